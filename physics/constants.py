@@ -1,0 +1,29 @@
+"""The limits on a walker, and the physical constants. Imports nothing heavy."""
+
+from typing import NamedTuple
+
+MAX_JOINTS = 512
+MAX_LINKS_PER_JOINT = 10  # The default springs are stable up to here at the default step.
+MAX_COORDINATE = 1e6
+MAX_STRAIN = 0.3  # A muscle's amplitude, as a share of its rest length.
+MAX_AMPLITUDE = 3.0
+
+
+def amplitude_limit(rest_length: float) -> float:
+    """The largest amplitude that a muscle of this length can have."""
+    return min(MAX_STRAIN * rest_length, MAX_AMPLITUDE)
+
+
+class Constants(NamedTuple):
+    """Physical constants. Every joint has mass 1; lengths are in the walker's own units."""
+
+    gravity: float = 30.0
+    """Downward acceleration."""
+    friction: float = 1.0
+    """Coulomb coefficient between a joint and the ground."""
+    spring_frequency: float = 4.0
+    """Natural frequency of two joints on one link, in hertz."""
+    damping_ratio: float = 0.3
+    """Damping of two joints on one link; 1 is critical."""
+    muscle_period: float = 1.0
+    """Seconds in one cycle of every muscle."""

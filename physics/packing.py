@@ -1,0 +1,79 @@
+"""Sorts walkers into buckets by size and pads them to their bucket's shape."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from physics.constants import MAX_LINKS_PER_JOINT
+from physics.walkers import Walker, read_walker
+
+Array = jax.Array | np.ndarray
+
+
+class Bodies(NamedTuple):
+    """Walkers padded to one shape. A padding link joins joint 0 to itself."""
+
+    position: Array  # [walkers, joints, 2]
+    joint_mask: Array  # [walkers, joints], False on padding
+    ends: Array  # [walkers, links, 2], indices into joints
+    amplitude: Array  # [walkers, links], a length
+    phase: Array  # [walkers, links], in radians
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Batch:
+    """Packed walkers. A pytree, so it passes through `jax.jit`."""
+
+    buckets: tuple[Bodies, ...]
+    slot: Array  # [walkers], each walker's row once the buckets are laid end to end
+
+    def __len__(self) -> int:
+        return len(self.slot)
+
+
+def pack(walkers: Iterable[Mapping[str, Any]]) -> Batch:
+    """Pack walkers of any sizes for `simulate`. Raises ValueError naming a bad walker."""
+    if isinstance(walkers, Mapping):
+        raise ValueError("pack takes a list of walkers; put a single walker in a list")
+    checked = []
+    for index, data in enumerate(walkers):
+        try:
+            checked.append(read_walker(data))
+        except ValueError as error:
+            raise ValueError(f"walker {index}: {error}") from None
+
+    members = defaultdict(list)
+    for index, walker in enumerate(checked):
+        members[bucket_shape(len(walker.joints), len(walker.ends))].append(index)
+    shapes = sorted(members)
+    buckets = tuple(_pad([checked[i] for i in members[shape]], *shape) for shape in shapes)
+    order = [index for shape in shapes for index in members[shape]]
+    return Batch(buckets, np.argsort(order).astype(np.int32))
+
+
+def bucket_shape(joints: int, links: int) -> tuple[int, int]:
+    """The padded (joints, links). It depends on the walker alone, never on its batch."""
+    padded = max(8, 1 << (joints - 1).bit_length())
+    per_joint = next(n for n in (1, 2, 3, MAX_LINKS_PER_JOINT // 2) if links <= n * padded)
+    return padded, per_joint * padded
+
+
+def _pad(walkers: list[Walker], joints: int, links: int) -> Bodies:
+    count = len(walkers)
+    position = np.zeros((count, joints, 2), np.float32)
+    joint_mask = np.zeros((count, joints), bool)
+    ends = np.zeros((count, links, 2), np.int32)
+    amplitude, phase = np.zeros((2, count, links), np.float32)
+    for row, walker in enumerate(walkers):
+        # Centre in float64, so that where a walker was drawn costs no float32 precision.
+        position[row, : len(walker.joints)] = walker.joints - walker.joints.mean(axis=0)
+        joint_mask[row, : len(walker.joints)] = True
+        ends[row, : len(walker.ends)] = walker.ends
+        amplitude[row, : len(walker.ends)] = walker.amplitude
+        phase[row, : len(walker.ends)] = walker.phase % (2 * np.pi)
+    return Bodies(position, joint_mask, ends, amplitude, phase)

@@ -1,0 +1,105 @@
+"""Reads and checks one walker given as plain data."""
+
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from physics.constants import MAX_COORDINATE, MAX_JOINTS, MAX_LINKS_PER_JOINT
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+class Walker(NamedTuple):
+    joints: np.ndarray  # [joints, 2], as drawn
+    ends: np.ndarray  # [links, 2], indices into joints
+    amplitude: np.ndarray  # [links], 0 on a passive link
+    phase: np.ndarray  # [links]
+
+    @property
+    def rest_length(self) -> np.ndarray:
+        """[links]"""
+        return np.hypot(*(self.joints[self.ends[:, 1]] - self.joints[self.ends[:, 0]]).T)
+
+
+def read_walker(data: Any) -> Walker:
+    """Turn `{"joints": ..., "muscles": ...}` into arrays, or raise ValueError with the cause."""
+    if isinstance(data, Walker):
+        return data
+    if not isinstance(data, Mapping) or "joints" not in data or "muscles" not in data:
+        raise ValueError("a walker is a dict with the keys 'joints' and 'muscles'")
+    joints = _read_joints(data["joints"])
+    muscles = data["muscles"]
+    if not isinstance(muscles, list | tuple):
+        raise ValueError("'muscles' must be a list")
+
+    links: dict[tuple[int, int], tuple[float, float]] = {}
+    degree = [0] * len(joints)
+    for number, muscle in enumerate(muscles):
+        try:
+            first, second, amplitude, phase = _read_muscle(muscle, len(joints))
+        except ValueError as error:
+            raise ValueError(f"muscle {number} {error}") from None
+        if (first, second) in links or (second, first) in links:
+            raise ValueError(f"muscle {number} links joints {first} and {second} a second time")
+        links[first, second] = amplitude, phase
+        for end in (first, second):
+            degree[end] += 1
+            if degree[end] > MAX_LINKS_PER_JOINT:
+                raise ValueError(f"joint {end} is past the limit of {MAX_LINKS_PER_JOINT} links")
+
+    ends = np.array(list(links), np.int32).reshape(-1, 2)
+    return Walker(joints, ends, *np.array(list(links.values()), float).reshape(-1, 2).T)
+
+
+def _read_joints(data: Any) -> np.ndarray:
+    try:
+        count = len(data)
+        joints = np.asarray(data[:MAX_JOINTS])
+    except (TypeError, ValueError, KeyError):
+        raise ValueError("'joints' must be a list of [x, y] pairs of numbers") from None
+    if count == 0:
+        raise ValueError("it has no joints")
+    if count > MAX_JOINTS:
+        raise ValueError(f"its {count} joints are past the limit of {MAX_JOINTS}")
+    if joints.shape != (count, 2) or joints.dtype.kind not in "iuf":
+        raise ValueError("'joints' must be a list of [x, y] pairs of numbers")
+    joints = joints.astype(float)
+    in_range = (np.abs(joints) <= MAX_COORDINATE).all(axis=1)
+    if not in_range.all():
+        bad = int(in_range.argmin())
+        raise ValueError(
+            f"joint {bad} is at {tuple(joints[bad].tolist())}; "
+            f"coordinates must be finite and within the limit of {MAX_COORDINATE:g}"
+        )
+    return joints
+
+
+def _read_muscle(data: Any, joints: int) -> tuple[int, int, float, float]:
+    if not (isinstance(data, list | tuple) and len(data) == 3 and isinstance(data[2], dict)):
+        raise ValueError("must be [joint, joint, {'type': ...}]")
+    first, second, details = data
+    for end in (first, second):
+        if not (isinstance(end, (int, Integral)) and 0 <= int(end) < joints):
+            raise ValueError(f"has the joint index {end!r:.40}, out of the range 0 to {joints - 1}")
+    if first == second:
+        raise ValueError(f"links joint {first} to itself")
+    kind = details.get("type")
+    if kind == "distance":
+        return int(first), int(second), 0.0, 0.0
+    if kind != "muscle":
+        raise ValueError(f"has the type {kind!r:.40}, not 'distance' or 'muscle'")
+    return (
+        int(first),
+        int(second),
+        _read_number(details, "amplitude"),
+        _read_number(details, "phase"),
+    )
+
+
+def _read_number(details: dict, name: str) -> float:
+    value: Any = details.get(name)
+    if not isinstance(value, (float, Real)) or value != value or abs(value) > FLOAT32_MAX:
+        raise ValueError(f"has the {name} {value!r:.40}, not a finite number")
+    return float(value)
