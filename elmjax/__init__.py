@@ -1,0 +1,55 @@
+"""Evolve programs with language models.
+
+What `__all__` lists is the public interface. Names load on first use, so importing this package
+starts neither jax nor flax.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from elmjax.core import Candidate, Outcome, Status, UsageError
+    from elmjax.lm.model import load_model
+    from elmjax.methods.evaluation import evaluate
+    from elmjax.methods.runs import evolve, resume, write_report
+    from elmjax.store.run import Run, open_run
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Candidate",
+    "Outcome",
+    "Run",
+    "Status",
+    "UsageError",
+    "evaluate",
+    "evolve",
+    "load_model",
+    "open_run",
+    "resume",
+    "write_report",
+]
+
+_HOMES = {
+    "Candidate": "core",
+    "Outcome": "core",
+    "Run": "store.run",
+    "Status": "core",
+    "UsageError": "core",
+    "evaluate": "methods.evaluation",
+    "evolve": "methods.runs",
+    "load_model": "lm.model",
+    "open_run": "store.run",
+    "resume": "methods.runs",
+    "write_report": "methods.runs",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'elmjax' has no attribute {name!r}")
+    return getattr(import_module(f"elmjax.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,24 @@
+"""What one candidate may use."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta
+
+MAX_PROGRAM_CHARACTERS = 100_000
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Limits on each candidate, its child processes included."""
+
+    seconds: Annotated[float, Meta(gt=0, le=86_400)] = 2.0
+    """Running time. Time spent waiting for a busy core is not counted."""
+    steps: Annotated[int, Meta(ge=0)] = 2_000_000
+    """Lines of the program executed; 0 for no limit. Unlike a clock, it is the same every time."""
+    memory_mb: Annotated[int, Meta(ge=16, le=2**30)] = 512
+    """Memory."""
+    output_mb: Annotated[int, Meta(ge=1, le=2**20)] = 4
+    """Printed output, the result, and the scratch folder, each."""
+    processes: Annotated[int, Meta(ge=1)] = 32
+    """Processes alive at one time."""

@@ -1,0 +1,182 @@
+"""The host's side of the sandbox: a pool of workers, and distrust of all that they send back."""
+
+import contextlib
+import functools
+import importlib.util
+import json
+import logging
+import os
+import selectors
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from elmjax.core import Outcome, Status, UsageError, printable
+from elmjax.sandbox.limits import MAX_PROGRAM_CHARACTERS, Limits
+
+log = logging.getLogger("elmjax")
+
+# A fresh interpreter, never a fork of the host: the host may have started jax.
+BOOTSTRAP = "import sys; sys.path += sys.argv[1:]; from elmjax.sandbox.worker import main; main()"
+ENVIRONMENT = {
+    "PATH": "/usr/local/bin:/usr/bin:/bin",
+    "LANG": "C.UTF-8",
+    "PYTHONHASHSEED": "0",
+    "JAX_PLATFORMS": "cpu",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+FAILURES = {Status.SYNTAX_ERROR, Status.ERROR, Status.TIMEOUT, Status.MEMORY, Status.INVALID}
+
+
+class Returned(NamedTuple):
+    """What a harness returned: plain data, and still untrusted."""
+
+    value: Any
+
+
+class Sandbox:
+    """Runs programs through a harness: a module whose `run(code)` returns plain data."""
+
+    def __init__(self, harness: str, limits: Limits, workers: int | None = None) -> None:
+        if os.name != "posix":
+            raise UsageError("the sandbox needs Linux or macOS; on Windows, use WSL")
+        self._setup = {
+            "harness": harness,
+            "limits": asdict(limits),
+            "python_paths": _python_paths(),
+            "temporary_folder": os.path.realpath(tempfile.gettempdir()),
+        }
+        self._size = workers or _cores()
+        self._workers: list[_Worker] = []
+
+    def run(self, programs: Sequence[str]) -> list[Returned | Outcome]:
+        """For each program, in order, what the harness returned or why it failed."""
+        too_long = Outcome(
+            Status.INVALID, detail=f"past the limit of {MAX_PROGRAM_CHARACTERS:,} characters"
+        )
+        results: list[Returned | Outcome] = [too_long] * len(programs)
+        waiting = [i for i, text in enumerate(programs) if len(text) <= MAX_PROGRAM_CHARACTERS]
+        waiting.reverse()
+        try:
+            while len(self._workers) < min(self._size, len(waiting)):
+                self._workers.append(_Worker(self._setup))
+            idle = list(self._workers)
+            with selectors.DefaultSelector() as busy:
+                while waiting or busy.get_map():
+                    while waiting and idle:
+                        worker, index = idle.pop(), waiting.pop()
+                        worker.submit(programs[index])
+                        busy.register(worker.answers, selectors.EVENT_READ, (worker, index))
+                    for key, _ in busy.select():
+                        worker, index = busy.unregister(key.fileobj).data
+                        results[index] = worker.collect()
+                        idle.append(worker)
+        except BaseException:
+            self.close()  # Answers still on their way must not reach a later call.
+            raise
+        return results
+
+    def close(self) -> None:
+        """End the workers, and whatever they are running. A later `run` starts new ones."""
+        while self._workers:
+            self._workers.pop().stop()
+
+
+class _Worker:
+    def __init__(self, setup: dict[str, Any]) -> None:
+        self._setup = setup
+        self._start()
+
+    def _start(self) -> None:
+        packages = [_home(name) for name in ("elmjax", "physics")]
+        libraries = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
+        self._process = subprocess.Popen(
+            [sys.executable, "-SPc", BOOTSTRAP, *_site_packages(), *packages],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=ENVIRONMENT | libraries,
+            cwd="/",
+            start_new_session=True,  # Ctrl-C is for the host; the worker must live to clean up.
+        )
+        assert self._process.stdin and self._process.stdout
+        self._requests, self.answers = self._process.stdin, self._process.stdout
+        self._write(self._setup)
+        self._greeted = False
+
+    def submit(self, program: str) -> None:
+        if self._process.poll() is not None:
+            self.stop()
+            self._start()
+        if not self._greeted:
+            if not (greeting := self.answers.readline()):
+                raise RuntimeError("the sandbox worker did not start; its error is on stderr")
+            _say_once(tuple(json.loads(greeting)))
+            self._greeted = True
+        self._write(program)
+
+    def collect(self) -> Returned | Outcome:
+        if not (line := self.answers.readline()):
+            self._process.wait()
+            return Outcome(Status.ERROR, detail="its sandbox worker was killed")
+        try:
+            name, value = json.loads(line)
+            status = Status(name)
+        except (ValueError, TypeError, RecursionError):
+            return Outcome(Status.ERROR, detail="it sent back a garbled result")
+        if status == Status.OK:
+            return Returned(value)
+        detail = printable(value[:500]) if isinstance(value, str) else ""
+        return Outcome(status if status in FAILURES else Status.ERROR, detail=detail)
+
+    def stop(self) -> None:
+        for pipe in (self._requests, self.answers):
+            with contextlib.suppress(BrokenPipeError):
+                pipe.close()
+        try:
+            self._process.wait(timeout=5)
+        except subprocess.TimeoutExpired:  # A fork of the host holds the pipe open.
+            self._process.kill()
+            self._process.wait()
+
+    def _write(self, message: Any) -> None:
+        with contextlib.suppress(BrokenPipeError):  # `collect` finds that the worker is gone.
+            self._requests.write(json.dumps(message).encode() + b"\n")
+            self._requests.flush()
+
+
+@functools.cache
+def _say_once(missing: tuple[str, ...]) -> None:
+    if missing:
+        log.warning("On this machine the sandbox cannot stop programs from %s.", "; ".join(missing))
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _home(package: str) -> str:
+    """The folder from which a package is imported."""
+    spec = importlib.util.find_spec(package)
+    assert spec and spec.origin
+    return str(Path(spec.origin).parent.parent)
+
+
+def _site_packages() -> list[str]:
+    return list(dict.fromkeys([_home("numpy"), *map(sysconfig.get_path, ("purelib", "platlib"))]))
+
+
+def _python_paths() -> list[str]:
+    """What Python and its packages need to read. Never the checkout of an editable install."""
+    return [
+        sysconfig.get_path("stdlib"),
+        str(Path(sys.base_prefix, "lib")),
+        str(Path(sys.prefix, "pyvenv.cfg")),
+        os.path.realpath(sys.executable),
+        *_site_packages(),
+    ]

@@ -1,0 +1,1 @@
+"""Problems to evolve programs for. Each implements `core.Task`."""

@@ -1,0 +1,1 @@
+"""Sodarace: a program builds a walker, and the walker is raced."""

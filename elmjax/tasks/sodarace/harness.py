@@ -1,0 +1,50 @@
+"""Inside the sandbox: runs a walker program and returns what `make_walker()` made."""
+
+import math
+import random
+import sys
+from types import CodeType, ModuleType
+from typing import Any
+
+from elmjax.sandbox.rejection import Rejected
+from elmjax.tasks.sodarace import builder
+
+OPENELM = "openelm.environments.sodaracer.walker"
+
+
+def _offer_builder() -> None:
+    """Make the builder importable under the paper's name and OpenELM's."""
+    sys.modules["walk_creator"] = sys.modules[f"{OPENELM}.walk_creator"] = builder
+    name, below = f"{OPENELM}.walk_creator", builder
+    while "." in name:
+        name, _, last = name.rpartition(".")
+        package = sys.modules[name] = ModuleType(name)
+        vars(package).update({"__path__": [], last: below})
+        below = package
+    vars(sys.modules[OPENELM]).update(
+        walker_creator=builder.walker_creator, query_cppn=builder.query_cppn
+    )
+
+
+_offer_builder()
+
+
+def run(code: CodeType) -> Any:
+    namespace: dict[str, Any] = {
+        "__name__": "walker",
+        "math": math,
+        "walker_creator": builder.walker_creator,
+        "query_cppn": builder.query_cppn,
+    }
+    random.seed(0)  # One program, one walker.
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(0)
+        namespace["np"] = numpy
+    exec(code, namespace)
+    if not callable(namespace.get("make_walker")):
+        raise Rejected("the program defines no function make_walker()")
+    walker = namespace["make_walker"]()
+    if not isinstance(walker, dict):
+        kind = "None" if walker is None else f"a {type(walker).__name__}"
+        raise Rejected(f"make_walker() returned {kind}; it should return wc.get_walker()")
+    return walker

@@ -1,0 +1,73 @@
+"""Builds walkers in the sandbox, checks them on the host, and races them in batches."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import physics
+from elmjax.core import Artifact, Outcome, Status, UsageError, printable
+from elmjax.sandbox.limits import Limits
+from elmjax.sandbox.pool import Returned, Sandbox
+from elmjax.tasks.sodarace.settings import SodaraceSettings
+from physics.walkers import Walker, read_walker
+
+
+class Sodarace:
+    """Fitness is the distance travelled; the descriptors are height, width and mass as drawn."""
+
+    def __init__(self, settings: SodaraceSettings, limits: Limits, workers: int | None) -> None:
+        self.settings = settings
+        try:
+            self.terrain = physics.terrain(settings.terrain)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+        self._sandbox = Sandbox("elmjax.tasks.sodarace.harness", limits, workers)
+
+    def build(self, programs: Sequence[str]) -> list[Artifact | Outcome]:
+        results = self._sandbox.run(programs)
+        return [_check(r.value) if isinstance(r, Returned) else r for r in results]
+
+    def score(self, artifacts: Sequence[Artifact]) -> list[Outcome]:
+        walkers = [artifact.data for artifact in artifacts]
+        distances = np.asarray(self.race(walkers).distance).tolist()
+        return [
+            Outcome(Status.OK, distance, describe(walker))
+            if math.isfinite(distance)
+            else Outcome(Status.INVALID, detail="the race diverged; raise steps_per_second")
+            for walker, distance in zip(walkers, distances, strict=True)
+        ]
+
+    def race(self, walkers: Sequence[Any], *, record: bool = False) -> physics.Race:
+        return physics.simulate(
+            physics.pack(walkers),
+            self.terrain,
+            self.settings.seconds,
+            steps_per_second=self.settings.steps_per_second,
+            constants=self.settings.constants,
+            record=record,
+        )
+
+    def close(self) -> None:
+        self._sandbox.close()
+
+
+def describe(walker: Walker) -> dict[str, float]:
+    """Mass counts as in OpenELM: one for a joint, and a half for each unit of link length."""
+    width, height = np.ptp(walker.joints, axis=0).tolist()
+    mass = len(walker.joints) + float(walker.rest_length.sum()) / 2
+    return {"height": height, "width": width, "mass": mass}
+
+
+def _check(data: Any) -> Artifact | Outcome:
+    """A program can bypass the builder, so nothing that it returns is taken on trust."""
+    try:
+        walker = read_walker(data)
+    except ValueError as error:
+        return Outcome(Status.INVALID, detail=printable(f"not a legal walker: {error}"))
+    key = hashlib.blake2b(len(walker.joints).to_bytes(4), digest_size=16)
+    for array in walker:
+        key.update((array + 0).tobytes())  # Adding 0 makes -0.0 into 0.0.
+    return Artifact(key.digest(), walker)

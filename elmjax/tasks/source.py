@@ -1,0 +1,45 @@
+"""Brings a user's program into one form, however an editor saved it."""
+
+import contextlib
+import io
+import re
+import tokenize
+from importlib.util import decode_source
+from pathlib import Path
+
+from elmjax.core import UsageError
+from elmjax.sandbox.limits import MAX_PROGRAM_CHARACTERS
+
+INDENTATION = re.compile(r"^[ \t]+")
+MAX_FILE_BYTES = 4 * MAX_PROGRAM_CHARACTERS
+
+
+def read_program(path: Path) -> str:
+    """The text of a program file, decoded as Python itself would."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise UsageError(f"{path} is past the limit of {MAX_PROGRAM_CHARACTERS:,} characters")
+        return decode_source(data)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except (SyntaxError, UnicodeError):
+        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def tidy(program: str) -> str:
+    """No byte-order mark, LF line ends, a final newline, and four spaces for an indenting tab."""
+    program = re.sub(r"\r\n?", "\n", program.removeprefix("\ufeff"))
+    if not program.endswith("\n"):
+        program += "\n"
+    if "\t" not in program or len(program) > MAX_PROGRAM_CHARACTERS:
+        return program
+    original = program.split("\n")
+    lines = [INDENTATION.sub(lambda match: match[0].expandtabs(4), line) for line in original]
+    tokens = tokenize.generate_tokens(io.StringIO("\n".join(lines)).readline)
+    with contextlib.suppress(tokenize.TokenError, SyntaxError, ValueError):  # The sandbox says why.
+        for token in tokens:  # Tabs inside a string of several lines are data.
+            inside = slice(token.start[0], token.end[0])
+            lines[inside] = original[inside]
+    return "\n".join(lines)
