@@ -1,0 +1,1 @@
+"""Language models in Flax NNX: the transformer, its checkpoints, and a sampler."""
