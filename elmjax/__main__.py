@@ -1,0 +1,3 @@
+from elmjax.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `elmjax` command: one thin module for each verb."""

@@ -1,0 +1,24 @@
+"""Print every candidate of a run as JSON Lines, in order, the seed first."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+import elmjax
+
+
+@dataclass(frozen=True)
+class Arguments:
+    folder: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="DIR")]
+    """The run folder."""
+
+
+def main(arguments: list[str]) -> None:
+    given = tyro.cli(Arguments, args=arguments, prog="elmjax export", description=__doc__)
+    for candidate in elmjax.open_run(given.folder):
+        row = dict(vars(candidate))
+        outcome = row.pop("outcome")
+        print(json.dumps(row | vars(outcome)))

@@ -1,0 +1,28 @@
+"""The flags of a run, generated from its settings."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import tyro
+
+from elmjax.methods.settings import Settings
+
+
+@dataclass(frozen=True)
+class Flags(Settings):
+    config: Path | None = None
+    """A YAML file of settings. Flags beat it."""
+
+
+def given_flags(arguments: list[str], prog: str, description: str) -> dict[str, Any]:
+    """Just the settings that the arguments name, so that a flag's default never beats the file."""
+    values = asdict(tyro.cli(Flags, args=arguments, prog=prog, description=description))
+    given: dict[str, Any] = {}
+    for argument in arguments:
+        if argument.startswith("--"):
+            group, _, name = argument[2:].partition("=")[0].replace("-", "_").rpartition(".")
+            source = values.get(group, values)
+            if name in source:
+                (given.setdefault(group, {}) if group else given)[name] = source[name]
+    return given

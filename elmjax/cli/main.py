@@ -1,0 +1,50 @@
+"""Finds the verb, runs it, and turns a user's mistake into one message and exit code 2."""
+
+import argparse
+import logging
+import os
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import elmjax
+from elmjax.core import UsageError, printable
+
+VERBS = {
+    "evolve": "start a run",
+    "resume": "go on with a stopped run, or extend a finished one",
+    "evaluate": "score program files",
+    "export": "print every candidate of a run as JSON Lines",
+    "report": "write a run's report.html",
+}
+
+
+def main() -> NoReturn:
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: list[str]) -> int:
+    # Each verb's parser is built only when it is called for, which keeps this one quick.
+    parser = argparse.ArgumentParser(
+        prog="elmjax", description="Evolve programs with language models."
+    )
+    parser.add_argument("--version", action="version", version=f"elmjax {elmjax.__version__}")
+    verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
+    for name, summary in VERBS.items():
+        verbs.add_parser(name, help=summary)
+    verb = parser.parse_args(arguments[:1]).verb
+
+    if not (log := logging.getLogger("elmjax")).handlers:
+        log.addHandler(logging.lastResort or logging.StreamHandler())
+        log.propagate = False
+    try:
+        import_module(f"elmjax.cli.{verb}").main(arguments[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:  # As under `| head`. Python would complain again when it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (UsageError, OSError) as error:
+        print(f"elmjax: error: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0

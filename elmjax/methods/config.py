@@ -1,0 +1,109 @@
+"""Layers of plain data (a YAML file, flags, keywords) to checked settings, and back."""
+
+import dataclasses
+import difflib
+import io
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from ruamel.yaml import YAML, YAMLError
+
+from elmjax.core import UsageError
+from elmjax.methods.settings import Settings
+
+MAX_FILE_BYTES = 1 << 18
+Layer = Mapping[str, Any]
+
+
+def read_yaml(path: Path) -> Layer:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise UsageError(f"{path} is past the limit of {MAX_FILE_BYTES:,} bytes for settings")
+        layer = YAML(typ="safe", pure=True).load(data)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except (YAMLError, RecursionError) as error:
+        line = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
+        problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
+        raise UsageError(f"{path}{line}: not valid YAML: {problem}") from None
+    if not isinstance(layer, dict | None):
+        raise UsageError(f"{path} must hold settings as `name: value` lines")
+    return layer or {}
+
+
+def to_yaml(settings: Settings) -> str:
+    text, yaml = io.StringIO(), YAML(pure=True)
+    yaml.dump(to_plain(settings), text)
+    return text.getvalue()
+
+
+def to_plain(settings: Settings) -> dict[str, Any]:
+    return msgspec.json.decode(msgspec.json.encode(settings))
+
+
+def merge(*layers: Layer) -> Settings:
+    """The defaults, overridden by each layer in turn. Raises UsageError naming a bad setting."""
+    merged = to_plain(Settings())
+    for layer in layers:
+        _override(merged, layer, Settings(), "")
+    try:
+        return msgspec.convert(merged, Settings, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$.")
+        name = re.sub(r"\[.*|`", "", place)
+        value = dict(flatten(merged)).get(name)
+        shown = "" if value is None else f" to {value!r:.60}"
+        raise UsageError(f"cannot set {name}{shown}: {problem[0].lower()}{problem[1:]}") from None
+
+
+def _override(merged: dict[str, Any], layer: Layer, defaults: Any, path: str) -> None:
+    for spelling, value in layer.items():
+        key = str(spelling).replace("-", "_")
+        if key not in merged:
+            raise UsageError(f"unknown setting {path + str(spelling)!r}{_suggest(path + key)}")
+        default = getattr(defaults, key)
+        if dataclasses.is_dataclass(default):
+            if not isinstance(value, Mapping | None):
+                raise UsageError(f"{path}{key} is a group of settings: {', '.join(merged[key])}")
+            _override(merged[key], value or {}, default, f"{path}{key}.")
+        elif isinstance(default, dict) and isinstance(value, Mapping):
+            merged[key] = {**merged[key], **value}
+        elif key == "mutator" and isinstance(value, Mapping):
+            merged[key] = ",".join(f"{name}:{weight}" for name, weight in value.items())
+        elif isinstance(value, os.PathLike):
+            merged[key] = str(Path(value).absolute())
+        else:  # A sweep's numpy numbers count as Python's.
+            merged[key] = value.tolist() if hasattr(value, "tolist") else value
+
+
+def _suggest(name: str) -> str:
+    """The nearest setting, in whichever group it is."""
+    known = [*to_plain(Settings()), *dict(flatten(to_plain(Settings())))]
+    if name in known:
+        group, _, key = name.partition(".")
+        return f"; write {key!r} inside the group {group!r}"
+    by_spelling = {full.rpartition(".")[2]: full for full in reversed(known)} | {
+        k: k for k in known
+    }
+    nearest = difflib.get_close_matches(name.lower(), by_spelling, n=1, cutoff=0.5)
+    return f"; did you mean {by_spelling[nearest[0]]!r}?" if nearest else ""
+
+
+def flatten(plain: Layer, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Each setting under its dotted name."""
+    for key, value in plain.items():
+        if isinstance(value, Mapping) and value:
+            yield from flatten(value, f"{path}{key}.")
+        else:
+            yield f"{path}{key}", value
+
+
+def require_one_of(kind: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise UsageError(f"unknown {kind} {name!r}; choose from: {', '.join(known)}")

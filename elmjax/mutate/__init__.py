@@ -1,0 +1,1 @@
+"""Mutation operators. Each is a `core.Mutator`: a callable from requests to proposals."""

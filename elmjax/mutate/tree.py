@@ -1,0 +1,212 @@
+"""The `ast` operator: random edits guided by the syntax tree. It knows nothing about any task.
+
+It gets its competence from the program itself. An argument is replaced by one that the same
+function takes elsewhere; a variable is cloned together with the statements that use it.
+"""
+
+import ast
+import math
+import re
+from collections.abc import Callable, Sequence
+from itertools import count
+from random import Random
+
+from elmjax.core import Proposal, Request
+from elmjax.mutate.edits import Splice, bad_edit, propose, splice
+from elmjax.mutate.outline import Call, Constant, Expression, Statement, outline
+
+OPERATOR_FAMILIES = (
+    ("+", "-", "*", "/"),
+    ("//", "%", "**", "*"),
+    ("<", "<=", ">", ">=", "==", "!="),
+    ("and", "or"),
+)
+OPERATOR = re.compile(r"[-+*/%<>=!]+|and|or")
+ATTEMPTS = 20
+
+
+def mutate_trees(requests: Sequence[Request]) -> list[Proposal]:
+    return [_mutate(request.parents[0].program, Random(request.seed)) for request in requests]
+
+
+def _mutate(program: str, rng: Random) -> Proposal:
+    editor = _Editor(program, rng)
+    for _ in range(ATTEMPTS if editor.statements else 0):
+        (edit,) = rng.choices(list(EDITS), list(EDITS.values()))
+        if (child := splice(program, edit(editor))) != program:
+            return propose("ast", program, child)
+    return bad_edit("ast", "found nothing to change")
+
+
+class _Editor:
+    """Each edit returns its splices; none, if the program offers it no place."""
+
+    def __init__(self, program: str, rng: Random) -> None:
+        self.program, self.rng = program, rng
+        self.statements = outline(program)
+
+    def change_constants(self) -> list[Splice]:
+        constants = [c for statement in self.statements for c in statement.constants]
+        how_many = min(len(constants), self.rng.choice((1, 1, 2, 3)))
+        return [self._nudge(constant) for constant in self.rng.sample(constants, how_many)]
+
+    def change_operator(self) -> list[Splice]:
+        gaps = [gap for statement in self.statements for gap in statement.operators]
+        if not (gaps and (old := OPERATOR.search(self.program, *self.rng.choice(gaps)[:2]))):
+            return []
+        family = next((family for family in OPERATOR_FAMILIES if old[0] in family), (old[0],))
+        return [Splice(*old.span(), self.rng.choice(family))]
+
+    def change_name(self) -> list[Splice]:
+        statement = self.rng.choice(self.statements)
+        known = [name for name, since in statement.scope.items() if since <= statement.start]
+        reads = [r for r in statement.reads if self.program[r.end] not in ".(["]
+        if not (reads and known):
+            return []
+        return [Splice(*self.rng.choice(reads)[:2], self.rng.choice(known))]
+
+    def borrow_arguments(self) -> list[Splice]:
+        return self._borrow(self.rng.choice(self.statements))
+
+    def vary_with_loop(self) -> list[Splice]:
+        looped = [s for s in self.statements if s.loop_names and s.constants]
+        if not looped:
+            return []
+        statement = self.rng.choice(looped)
+        return [
+            self._ramp(self.rng.choice(statement.constants), self.rng.choice(statement.loop_names))
+        ]
+
+    def delete(self) -> list[Splice]:
+        """A statement, and those that depend on a name which it alone assigns."""
+        statement = self.rng.choice(self.statements)
+        doomed = [statement, *self._users(statement)]
+        if not all(s.is_movable for s in doomed) or len(doomed) >= len(statement.block):
+            return []
+        return [Splice(s.start, s.end, "") for s in doomed]
+
+    def copy_statement(self) -> list[Splice]:
+        """Repeat a call, with a difference, further down its block."""
+        statement = self.rng.choice(self.statements)
+        if statement.kind is not ast.Expr:
+            return []
+        later = [s for s in statement.block if s.start >= statement.start and s.is_movable]
+        at = self.rng.choice(later).end
+        changes = self._borrow(statement, at)
+        return [Splice(at, at, self._copy(statement, changes))] if changes else []
+
+    def clone_variable(self, looped: bool = False) -> list[Splice]:
+        """Repeat an assignment under a new name, with other constants, and some of its uses."""
+        sources = [s for s in self.statements if s.target and s.constants]
+        if not sources:
+            return []
+        source = self.rng.choice(sources)
+        users = [s for s in self._users(source) if s.block is source.block and s.kind is ast.Expr]
+        if not (users and source.target):
+            return []
+        (old,) = source.target.names
+        new, counter = self._fresh_name(old), self._fresh_name("i")
+        at = users[-1].end
+        changes = [self._ramp(c, counter) if looped else self._nudge(c) for c in source.constants]
+        lines = self._copy(source, [Splice(*source.target[:2], new), *changes])
+        for user in self.rng.choices(users, k=self.rng.choice((2, 3, 3, 4))):
+            renamed = [Splice(*read[:2], new) for read in user.reads if old in read.names]
+            lines += self._copy(user, renamed + self._borrow(user, at, keep=old))
+        if looped:
+            header = f"{source.indent}for {counter} in range({self.rng.randint(2, 4)}):\n"
+            lines = header + "".join(f"    {line}\n" for line in lines.split("\n")[:-1])
+        return [Splice(at, at, lines)]
+
+    def clone_in_loop(self) -> list[Splice]:
+        return self.clone_variable(looped=True)
+
+    def _nudge(self, constant: Constant) -> Splice:
+        value = constant.value
+        if isinstance(value, bool):
+            value = not value
+        elif constant.counts or not abs(value) < 1e15:
+            value += self.rng.choice((-2, -1, -1, 1, 1, 2))
+        else:
+            size = math.exp(self.rng.uniform(math.log(0.05), math.log(1.5))) * max(abs(value), 3)
+            step = self.rng.gauss(0, size)
+            value = (
+                value + (round(step) or self.rng.choice((-1, 1)))
+                if isinstance(value, int)
+                else round(value + step, 2)
+            )
+        return Splice(constant.start, constant.end, repr(value))
+
+    def _ramp(self, constant: Constant, counter: str) -> Splice:
+        """Make a constant grow with a loop's counter."""
+        if constant.counts:
+            return Splice(constant.start, constant.end, counter)
+        start, slope = self._nudge(constant).text, round(self.rng.gauss(0, 2), 1)
+        return Splice(constant.start, constant.end, f"({start} + {slope} * {counter})")
+
+    def _borrow(self, statement: Statement, at: int | None = None, keep: str = "") -> list[Splice]:
+        """Take one argument, or all from some position on, from a call of the same function.
+
+        What is borrowed has its names defined by the offset `at`. Arguments that read the name
+        `keep` stay.
+        """
+        if not (calls := [call for call in statement.calls if call.arguments]):
+            return []
+        call = self.rng.choice(calls)
+        at = statement.start if at is None else at
+        donor = self.rng.choice(self._calls_like(call, statement))
+        index = self.rng.randrange(len(call.arguments))
+        mine = call.arguments[index]
+
+        def usable(arguments: Sequence[Expression]) -> bool:
+            return all(statement.scope.get(name, 0) <= at for a in arguments for name in a.names)
+
+        if len(donor.arguments) != len(call.arguments) and self.rng.random() < 0.3:
+            shared = min(len(call.arguments), len(donor.arguments))
+            last, tail = call.arguments[shared - 1], donor.arguments[shared:]
+            text = "".join(f", {self.program[a.start : a.end]}" for a in tail)
+            return [Splice(last.end, call.arguments[-1].end, text)] if usable(tail) else []
+        # Literals keep their position; an argument made of names may come from any other such.
+        options = (
+            [a for a in donor.arguments if a.names]
+            if mine.names
+            else donor.arguments[index : index + 1]
+        )
+        if keep in mine.names or not options or not usable([theirs := self.rng.choice(options)]):
+            return []
+        return [Splice(mine.start, mine.end, self.program[theirs.start : theirs.end])]
+
+    def _calls_like(self, call: Call, statement: Statement) -> list[Call]:
+        nearby = (s for s in self.statements if s.scope is statement.scope)
+        return [c for s in nearby for c in s.calls if c.function == call.function and c.arguments]
+
+    def _users(self, statement: Statement) -> list[Statement]:
+        """The later statements that read the name which this one is the first to assign."""
+        if not statement.target:
+            return []
+        (name,) = statement.target.names
+        if statement.scope[name] != statement.end:
+            return []
+        later = (
+            s for s in self.statements if s.start > statement.start and s.scope is statement.scope
+        )
+        return [s for s in later if any(name in read.names for read in s.reads)]
+
+    def _copy(self, statement: Statement, changes: list[Splice]) -> str:
+        return splice(self.program, changes, statement.start, statement.end)
+
+    def _fresh_name(self, like: str) -> str:
+        stem = like.rstrip("0123456789")
+        return next(name for n in count(2) if (name := f"{stem}{n}") not in self.program)
+
+
+EDITS: dict[Callable[[_Editor], list[Splice]], float] = {
+    _Editor.change_constants: 8,
+    _Editor.borrow_arguments: 3,
+    _Editor.delete: 4,
+    _Editor.copy_statement: 1.5,
+    _Editor.clone_variable: 2,
+    _Editor.clone_in_loop: 0.3,
+    _Editor.vary_with_loop: 0.3,
+    _Editor.change_operator: 0.4,
+    _Editor.change_name: 0.3,
+}

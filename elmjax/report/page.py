@@ -1,0 +1,90 @@
+"""Puts report.html together: one file, with no outside address in it."""
+
+import base64
+import hashlib
+import math
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import get_lexer_by_name
+
+from elmjax.core import Candidate, printable
+from elmjax.report import plots, replay
+from elmjax.search.map_elites import MapElites
+from elmjax.store.run import Run, read_database
+from elmjax.tasks.sodarace.task import Sodarace
+
+HERE = Path(__file__).parent
+CHAMPIONS_SHOWN, DIFFS_SHOWN = 5, 100
+CURVES = {"niches": "Niches", "qd_score": "QD score", "best_fitness": "Best distance"}
+
+
+def render(run: Run, task: Sodarace) -> str:
+    archive = MapElites(run.settings["map"]["bounds"], run.settings["map"]["bins"])
+    with read_database(run.folder) as database:
+        for candidate in database.admitted(0, len(database)):
+            archive.add(candidate)
+        tallies = database.tallies()
+    history, script = run.history, (HERE / "player.js").read_text("utf-8")
+
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    environment.filters.update(code=_code, count="{:,}".format, number="{:,.1f}".format)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment.from_string((HERE / "page.html").read_text("utf-8")).render(
+        name=printable(run.folder.name),
+        settings=run.settings,
+        summary=run.summary,
+        archive=archive,
+        champions=[_portrait(champion, run, task) for champion in _choose(archive)],
+        heat_maps=plots.heat_maps(archive),
+        colour_scale=plots.colour_scale(),
+        curves={title: plots.curve(history, metric) for metric, title in CURVES.items()},
+        operators=_by_operator(tallies),
+        style=Markup(
+            (HERE / "page.css").read_text("utf-8") + HtmlFormatter().get_style_defs("pre")
+        ),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _choose(archive: MapElites) -> list[Candidate]:
+    """The best walker, then the best of those that lie well apart from it and each other."""
+    ranked = sorted(archive.champions.items(), key=lambda item: (item[1].merit, -item[1].id))
+    chosen: dict[tuple[int, ...], Candidate] = {}
+    for niche, champion in reversed(ranked):
+        if len(chosen) < CHAMPIONS_SHOWN and all(
+            math.dist(niche, n) >= archive.bins / 3 for n in chosen
+        ):
+            chosen[niche] = champion
+    return list(chosen.values())
+
+
+def _portrait(champion: Candidate, run: Run, task: Sodarace) -> dict[str, Any]:
+    edits = run.lineage(champion.id)[1:]
+    return {
+        "candidate": champion,
+        "race": replay.record(champion, task),
+        "generations": len(edits),
+        "edits": edits[-DIFFS_SHOWN:][::-1],
+    }
+
+
+def _by_operator(tallies: list[tuple[str, str, int, int, int]]) -> dict[str, Counter[str]]:
+    table: dict[str, Counter[str]] = defaultdict(Counter)
+    for operator, status, children, admitted, duplicates in tallies:
+        table[operator].update(
+            {status: children, "children": children, "admitted": admitted, "duplicates": duplicates}
+        )
+    return table
+
+
+def _code(text: str, language: str) -> Markup:
+    """Pygments escapes all that it is given."""
+    shown = "\t".join(map(printable, text.split("\t")))
+    return Markup(highlight(shown, get_lexer_by_name(language), HtmlFormatter(nowrap=True)))

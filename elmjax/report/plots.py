@@ -1,0 +1,65 @@
+"""The report's curves and heat maps."""
+
+import base64
+import io
+from typing import NamedTuple
+
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from elmjax.core import Candidate
+from elmjax.search.map_elites import MapElites
+
+COLOURS = colormaps["viridis"]
+
+
+class Cell(NamedTuple):
+    column: int
+    row: int  # From the top.
+    colour: str
+    champion: Candidate
+
+
+class HeatMap(NamedTuple):
+    title: str
+    cells: list[Cell]
+
+
+def curve(history: list[dict[str, float]], metric: str) -> str:
+    """The metric against evaluations, as the data address of an SVG."""
+    figure = Figure(figsize=(4, 2.5), layout="constrained")
+    axes = figure.subplots()
+    evaluations, values = ([row[name] for row in history] for name in ("evaluations", metric))
+    axes.plot(evaluations, values, color="#2a6f8e", marker="o", markevery=[-1], markersize=4)
+    axes.set(xlabel="evaluations", xlim=(0, 1.03 * max(evaluations[-1], 1)), ylim=(0, None))
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(
+            EngFormatter(sep="") if axis.get_view_interval()[1] > 5e3 else "{x:g}"
+        )
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def heat_maps(archive: MapElites) -> list[HeatMap]:
+    """The first descriptor runs up and the second across. One map for each bin of the third."""
+    _, _, (name, (low, high)) = archive.bounds.items()
+    best = archive.metrics()["best_fitness"] or 1.0
+    step = (high - low) / archive.bins
+    maps = [
+        HeatMap(f"{name} {low + k * step:.4g} to {low + (k + 1) * step:.4g}", [])
+        for k in range(archive.bins)
+    ]
+    for (up, across, layer), champion in sorted(archive.champions.items()):
+        colour = to_hex(COLOURS(champion.merit[0] / best))
+        maps[layer].cells.append(Cell(across, archive.bins - 1 - up, colour, champion))
+    return maps
+
+
+def colour_scale() -> list[str]:
+    return [to_hex(COLOURS(k / 8)) for k in range(9)]

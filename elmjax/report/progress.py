@@ -1,0 +1,86 @@
+"""Progress on stderr: a live display on a terminal, plain lines anywhere else."""
+
+import math
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from elmjax.core import Step
+
+SECONDS_BETWEEN_LINES = 5
+RATE_WINDOW = 20  # batches
+
+
+class Tally:
+    """Where the run stands. `summary` is the run's, from before this stretch of it."""
+
+    def __init__(self, summary: dict[str, Any], total: int) -> None:
+        self.done, self.total, self.metrics = summary["evaluations"], total, summary
+        self.statuses = Counter(summary["statuses"])
+        self._recent = deque([(time.monotonic(), self.done)], maxlen=RATE_WINDOW)
+
+    def add(self, step: Step) -> None:
+        self.done, self.metrics = step.entries[-1].candidate.id, step.metrics
+        self.statuses.update(entry.candidate.outcome.status for entry in step.entries)
+        self._recent.append((time.monotonic(), self.done))
+
+    def lines(self) -> list[str]:
+        pace = f"{self.done:,}/{self.total:,} evaluations"
+        (then, before), (now, _) = self._recent[0], self._recent[-1]
+        if self.done > before:
+            rate = (self.done - before) / (now - then)
+            pace += (
+                f", {rate:,.1f}/s, {timedelta(seconds=round((self.total - self.done) / rate))} left"
+            )
+        failures = [
+            f"{n:,} {status}" for status, n in self.statuses.most_common() if status != "ok"
+        ]
+        return [
+            pace,
+            f"{self.metrics['niches']:,} niches, best {self.metrics['best_fitness']:.2f}",
+            f"failures: {', '.join(failures) or 'none'}",
+        ]
+
+
+@contextmanager
+def show_progress(
+    summary: dict[str, Any], total: int, shown: bool
+) -> Iterator[Callable[[Step], None]]:
+    """Yields the function to call after each batch."""
+    tally, console = Tally(summary, total), Console(stderr=True)
+    if not shown:
+        yield tally.add
+    elif console.is_interactive and not console.is_jupyter:
+        with Live(
+            _panel(tally), console=console, auto_refresh=False, redirect_stdout=False
+        ) as live:
+
+            def redraw(step: Step) -> None:
+                tally.add(step)
+                live.update(_panel(tally), refresh=True)
+
+            yield redraw
+    else:
+        printed = -math.inf
+
+        def print_line(step: Step) -> None:
+            nonlocal printed
+            tally.add(step)
+            if time.monotonic() - printed >= SECONDS_BETWEEN_LINES or tally.done == total:
+                print(" | ".join(tally.lines()), file=console.file, flush=True)
+                printed = time.monotonic()
+
+        yield print_line
+
+
+def _panel(tally: Tally) -> Group:
+    bar = ProgressBar(total=tally.total, completed=tally.done, width=60)
+    return Group(bar, Text("\n" + "\n".join(tally.lines())))

@@ -1,0 +1,35 @@
+"""Races champions again, to record their motion for the page's player."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from elmjax.core import Artifact, Candidate
+from elmjax.tasks.sodarace.task import Sodarace
+
+FRAMES_PER_SECOND, MAX_FRAMES = 30, 600
+UNIT = 0.02  # Positions are sent as whole multiples of this.
+
+
+def record(champion: Candidate, task: Sodarace) -> dict[str, Any] | None:
+    """The champion's race as plain numbers; None if its program no longer builds."""
+    (made,) = task.build([champion.program])
+    if not isinstance(made, Artifact):
+        return None
+    walker, rate = made.data, task.settings.steps_per_second
+    race = task.race([walker], record=True)
+    path = np.asarray(race.trajectory)[0, :, : len(walker.joints)]
+    if not np.isfinite(path).all():
+        return None
+    stride = max(round(rate / FRAMES_PER_SECOND), math.ceil(len(path) / MAX_FRAMES))
+    return {
+        "distance": float(race.distance[0]),
+        "frameSeconds": stride / rate,
+        "unit": UNIT,
+        "links": np.column_stack([walker.ends, walker.amplitude != 0]).tolist(),
+        "frames": np.rint(path[::stride] / UNIT)
+        .astype(int)
+        .reshape(-1, walker.joints.size)
+        .tolist(),
+    }

@@ -1,0 +1,97 @@
+"""Choose parents, mutate them, evaluate the children, keep the good ones.
+
+A run is a function of its seed and settings. Batches lie at fixed ids, each child's randomness
+comes from the seed and its id, and children are committed in order. So a run can stop anywhere,
+even inside a batch, and go on as if it had not.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from random import Random
+
+from elmjax.core import (
+    Candidate,
+    Entry,
+    Journal,
+    Mutator,
+    Population,
+    Proposal,
+    Request,
+    Step,
+    Task,
+    UsageError,
+    Verdict,
+)
+from elmjax.search.evaluator import judge
+from elmjax.search.stopwatch import Stopwatch
+
+
+@dataclass
+class Search:
+    task: Task
+    population: Population  # Empty at first.
+    journal: Journal
+    seed: int
+    batch: int  # Children proposed from one state of the population.
+    siblings: int  # Consecutive children that share their parents.
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
+
+    def plant(self, program: str) -> None:
+        """Record the starting program as candidate 0. Raises UsageError if it fails."""
+        proposal = Proposal("seed", program)
+        (verdict,) = judge([proposal], self.task, self.journal, self.stopwatch)
+        outcome = self.population.screen(verdict.outcome)
+        if outcome.fitness is None:
+            raise UsageError(f"the starting program fails ({outcome.status}): {outcome.detail}")
+        self._commit([self._enter(0, (), proposal, verdict)])
+
+    def run(self, mutate: Mutator, evaluations: int) -> Iterator[Step]:
+        """Go on from what the journal holds, up to `evaluations` children, batch by batch."""
+        done = len(self.journal) - 1
+        start = done - done % self.batch + 1
+        self._replay(0, start)
+        while done < evaluations:
+            ids = range(start, start + self.batch)
+            with self.stopwatch("mutate"):
+                # Always the whole batch: a model's rounding depends on what shares its batch.
+                requests = self._choose_parents(ids)
+                proposals = mutate(requests)
+            self._replay(start, done + 1)
+            due = slice(done + 1 - start, evaluations + 1 - start)
+            verdicts = judge(proposals[due], self.task, self.journal, self.stopwatch)
+            children = zip(ids[due], requests[due], proposals[due], verdicts, strict=True)
+            yield self._commit([self._enter(i, r.parents, p, v) for i, r, p, v in children])
+            done, start = ids[due][-1], ids.stop
+
+    def _choose_parents(self, ids: range) -> list[Request]:
+        requests = []
+        for id in ids:
+            rng = Random(f"{self.seed} {id}")
+            if (id - ids.start) % self.siblings == 0:
+                parents = self.population.sample(rng)
+            requests.append(Request(parents, rng.getrandbits(64)))
+        return requests
+
+    def _replay(self, start: int, stop: int) -> None:
+        for candidate in self.journal.admitted(start, stop):
+            self.population.add(candidate)
+
+    def _enter(
+        self, id: int, parents: Sequence[Candidate], proposal: Proposal, verdict: Verdict
+    ) -> Entry:
+        candidate = Candidate(
+            id=id,
+            parents=tuple(parent.id for parent in parents),
+            operator=proposal.operator,
+            program=proposal.program,
+            outcome=self.population.screen(verdict.outcome),
+            reply=proposal.reply,
+            diff=proposal.diff,
+        )
+        return Entry(candidate, self.population.add(candidate), verdict.duplicate, verdict.keys)
+
+    def _commit(self, entries: list[Entry]) -> Step:
+        step = Step(entries, dict(self.population.metrics()), self.stopwatch.lap())
+        with self.stopwatch("store"):
+            self.journal.commit(step)
+        return step

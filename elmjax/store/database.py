@@ -1,0 +1,133 @@
+"""Every candidate of a run, in one SQLite file. Implements `core.Journal`.
+
+It uses a rollback journal, not WAL: the run stays one file, and works on network file systems.
+Readers would hold a writer up, so they read a page of rows at a time.
+"""
+
+import json
+import sqlite3
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from elmjax.core import Candidate, Outcome, Status, Step, UsageError
+
+SCHEMA = """
+BEGIN;
+CREATE TABLE candidates (
+    id INTEGER PRIMARY KEY, parents TEXT NOT NULL, operator TEXT NOT NULL, status TEXT NOT NULL,
+    fitness REAL, descriptors TEXT NOT NULL, detail TEXT NOT NULL,
+    admitted INTEGER NOT NULL, duplicate INTEGER NOT NULL
+);
+CREATE TABLE texts (
+    id INTEGER PRIMARY KEY, program TEXT NOT NULL, reply TEXT NOT NULL, diff TEXT NOT NULL
+);
+CREATE TABLE seen (key BLOB PRIMARY KEY, id INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE steps (evaluations INTEGER PRIMARY KEY, metrics TEXT NOT NULL, seconds TEXT NOT NULL);
+COMMIT;
+"""
+OUTCOME = "status, fitness, descriptors, detail"
+CANDIDATE = f"""
+    SELECT id, parents, operator, program, reply, diff, {OUTCOME}
+    FROM candidates JOIN texts USING (id)
+"""
+PAGE = 500
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        """Opens the file, and makes its tables if it has none."""
+        self._path = path
+        with self._explained():
+            self._connection = sqlite3.connect(path, timeout=60)
+            if not self._query("SELECT 1 FROM sqlite_master LIMIT 1"):
+                self._connection.executescript(SCHEMA)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def __len__(self) -> int:
+        return self._query("SELECT coalesce(max(id) + 1, 0) FROM candidates")[0][0]
+
+    def commit(self, step: Step) -> None:
+        rows, texts, seen = [], [], []
+        for child, admitted, duplicate, keys in step.entries:
+            outcome = child.outcome
+            origin = child.id, json.dumps(child.parents), child.operator
+            result = (
+                outcome.status,
+                outcome.fitness,
+                json.dumps(outcome.descriptors),
+                outcome.detail,
+            )
+            rows.append((*origin, *result, admitted, duplicate))
+            texts.append((child.id, child.program, child.reply, child.diff))
+            seen += [(key, child.id) for key in keys]
+        progress = step.entries[-1].candidate.id, json.dumps(step.metrics), json.dumps(step.seconds)
+        with self._explained(), self._connection as connection:
+            connection.executemany("INSERT INTO candidates VALUES (?,?,?,?,?,?,?,?,?)", rows)
+            connection.executemany("INSERT INTO texts VALUES (?,?,?,?)", texts)
+            connection.executemany("INSERT INTO seen VALUES (?,?)", seen)
+            connection.execute("INSERT INTO steps VALUES (?,?,?)", progress)
+
+    def recall(self, keys: Collection[bytes]) -> dict[bytes, Outcome]:
+        keys, outcomes = list(keys), {}
+        for start in range(0, len(keys), PAGE):
+            page = keys[start : start + PAGE]
+            sql = f"SELECT key, {OUTCOME} FROM seen JOIN candidates USING (id) WHERE key IN "
+            for key, *outcome in self._query(f"{sql} ({','.join('?' * len(page))})", *page):
+                outcomes[key] = _outcome(*outcome)
+        return outcomes
+
+    def candidates(self, start: int, stop: int, *, where: str = "TRUE") -> Iterator[Candidate]:
+        sql = f"{CANDIDATE} WHERE id >= ? AND id < ? AND {where} ORDER BY id LIMIT {PAGE}"
+        while rows := self._query(sql, start, stop):
+            yield from map(_candidate, rows)
+            start = rows[-1][0] + 1
+
+    def admitted(self, start: int, stop: int) -> Iterator[Candidate]:
+        return self.candidates(start, stop, where="admitted")
+
+    def best(self) -> Candidate:
+        """The fittest; of those the shortest; of those the first."""
+        fittest = "fitness = (SELECT max(fitness) FROM candidates)"
+        sql = f"{CANDIDATE} WHERE admitted AND {fittest} ORDER BY length(program), id LIMIT 1"
+        return _candidate(self._query(sql)[0])
+
+    def tallies(self) -> list[tuple[str, str, int, int, int]]:
+        """(operator, status, children, admitted, duplicates). The seed is no child."""
+        return self._query(
+            "SELECT operator, status, count(*), sum(admitted), sum(duplicate) FROM candidates "
+            "WHERE id > 0 GROUP BY operator, status"
+        )
+
+    def steps(self) -> list[tuple[int, dict[str, float], dict[str, float]]]:
+        """(evaluations, metrics, seconds by phase) for each batch."""
+        rows = self._query("SELECT evaluations, metrics, seconds FROM steps ORDER BY evaluations")
+        return [(done, json.loads(metrics), json.loads(seconds)) for done, metrics, seconds in rows]
+
+    def _query(self, sql: str, *parameters: Any) -> list[Any]:
+        with self._explained():
+            return self._connection.execute(sql, parameters).fetchall()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        """A full disk or a damaged file is for the user to mend, and needs no traceback."""
+        try:
+            yield
+        except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
+            raise
+        except sqlite3.DatabaseError as error:
+            raise UsageError(f"cannot use {self._path}: {error}") from None
+
+
+def _outcome(status: str, fitness: float | None, descriptors: str, detail: str) -> Outcome:
+    return Outcome(Status(status), fitness, json.loads(descriptors), detail)
+
+
+def _candidate(row: tuple[Any, ...]) -> Candidate:
+    id, parents, operator, program, reply, diff, *outcome = row
+    return Candidate(
+        id, tuple(json.loads(parents)), operator, program, _outcome(*outcome), reply, diff
+    )

@@ -1,0 +1,93 @@
+"""Reading a run, finished or not."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from elmjax.core import Candidate, UsageError
+from elmjax.store.database import Database
+from elmjax.store.folder import DATABASE, read_manifest
+
+
+def open_run(folder: str | os.PathLike[str]) -> "Run":
+    """Open a run folder for reading. The run may still be going."""
+    return Run(Path(folder).expanduser())
+
+
+def read_database(folder: Path) -> closing[Database]:
+    path = folder / DATABASE
+    if path.exists() and path.stat().st_size:
+        database = Database(path)
+        if len(database):
+            return closing(database)
+        database.close()
+    raise UsageError(f"{folder} holds no candidates yet; to go on with it: elmjax resume {folder}")
+
+
+class Run:
+    """A run's candidates, by id: `run[0]` is the seed, and iterating gives them all in order."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        self.settings: dict[str, Any] = read_manifest(folder).settings
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r})"
+
+    def __len__(self) -> int:
+        with read_database(self.folder) as database:
+            return len(database)
+
+    def __iter__(self) -> Iterator[Candidate]:
+        with read_database(self.folder) as database:
+            yield from database.candidates(0, len(database))
+
+    def __getitem__(self, id: int) -> Candidate:
+        with read_database(self.folder) as database:
+            id = range(len(database))[id]
+            return next(database.candidates(id, id + 1))
+
+    @property
+    def best(self) -> Candidate:
+        """The fittest candidate; in a tie, the shortest."""
+        with read_database(self.folder) as database:
+            return database.best()
+
+    def lineage(self, id: int) -> list[Candidate]:
+        """From the seed to this candidate, by first parents."""
+        line = [self[id]]
+        with read_database(self.folder) as database:
+            while parents := line[-1].parents:
+                line.extend(database.candidates(parents[0], parents[0] + 1))
+        return line[::-1]
+
+    @property
+    def history(self) -> list[dict[str, float]]:
+        """After each batch: `evaluations`, `best_fitness`, `niches` and `qd_score`."""
+        with read_database(self.folder) as database:
+            return [{"evaluations": done, **metrics} for done, metrics, _ in database.steps()]
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """What summary.json holds, as of now."""
+        with read_database(self.folder) as database:
+            steps, tallies = database.steps(), database.tallies()
+        statuses: Counter[str] = Counter()
+        seconds: dict[str, float] = defaultdict(float)
+        for _, status, children, _, _ in tallies:
+            statuses[status] += children
+        for _, _, phases in steps:
+            for phase, spent in phases.items():
+                seconds[phase] += spent
+        evaluations, metrics, _ = steps[-1]
+        return {
+            "evaluations": evaluations,
+            "statuses": dict(statuses.most_common()),
+            "duplicates": sum(duplicates for *_, duplicates in tallies),
+            "seed_fitness": steps[0][1]["best_fitness"],
+            **metrics,
+            "seconds": {phase: round(spent, 3) for phase, spent in seconds.items()},
+        }
