@@ -100,6 +100,7 @@ def _read_muscle(data: Any, joints: int) -> tuple[int, int, float, float]:
 
 def _read_number(details: dict, name: str) -> float:
     value: Any = details.get(name)
-    if not isinstance(value, (float, Real)) or value != value or abs(value) > FLOAT32_MAX:
+    is_number = isinstance(value, (float, Real))
+    if not (is_number and abs(value) <= FLOAT32_MAX):
         raise ValueError(f"has the {name} {value!r:.40}, not a finite number")
     return float(value)

@@ -23,7 +23,7 @@ class Settings:
     """The operator: lm, ast, or a weighted mixture such as lm:1,ast:3."""
     model: str = "HuggingFaceTB/SmolLM2-135M"
     """A Llama-family model, for lm: its name on the Hugging Face Hub, or a folder."""
-    evaluations: Annotated[int, Meta(ge=0)] = 2048
+    evaluations: Annotated[int, Meta(ge=0)] = 1536
     """Children to propose, failed ones included."""
     seed: int = 0
     """All randomness derives from it."""

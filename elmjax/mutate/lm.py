@@ -91,38 +91,48 @@ def plan_edit(program: str, rng: Random) -> Plan | None:
     statements = [s for s in outline(program) if s.is_movable or s.kind is ast.Return]
     for _ in range(20 if statements else 0):
         (planner,) = rng.choices(list(PLANNERS), list(PLANNERS.values()))
-        if plan := planner(program, rng.choice(statements), rng):
+        if plan := planner(program, statements, rng):
             return plan
     return None
 
 
-def _expressions(statement: Statement) -> list[tuple[int, int]]:
-    arguments = [argument for call in statement.calls for argument in call.arguments]
-    values = [statement.value] if statement.value and not arguments else []
-    return [c[:2] for c in statement.constants] + [e[:2] for e in arguments + values]
-
-
-def _replace_expression(program: str, statement: Statement, rng: Random) -> Plan | None:
-    if not (spans := _expressions(statement)):
+def _replace_constant(program: str, statements: list[Statement], rng: Random) -> Plan | None:
+    """A number may keep its first digits: 10 could not otherwise become 12."""
+    if not (constants := [c for statement in statements for c in statement.constants]):
         return None
-    start, end = rng.choice(spans)
+    weights = [0.25 if c.counts or isinstance(c.value, bool) else 1 for c in constants]
+    ((start, end, _, _),) = rng.choices(constants, weights)
+    cut = rng.choice([start, *(i for i in range(start, end) if program[i].isdigit())])
+    kept = program[start:cut]
+    return Plan(start, end, cut, lambda reply: read_expression(kept + reply), program[cut:end])
+
+
+def _replace_expression(program: str, statements: list[Statement], rng: Random) -> Plan | None:
+    """An argument, or a value that is assigned, returned or tested."""
+    expressions = [a for s in statements for call in s.calls for a in call.arguments]
+    expressions += [s.value for s in statements if s.value and not s.calls]
+    if not expressions:
+        return None
+    start, end, _ = rng.choice(expressions)
     return Plan(start, end, start, read_expression, unlike=program[start:end])
 
 
-def _replace_line_end(program: str, statement: Statement, rng: Random) -> Plan | None:
-    if not (spans := _expressions(statement)):
+def _replace_line_end(program: str, statements: list[Statement], rng: Random) -> Plan | None:
+    if not (plan := _replace_expression(program, statements, rng)):
         return None
-    start, end = rng.choice(spans)
-    return Plan(start, program.index("\n", end), start, read_line_end, unlike=program[start:end])
+    return plan._replace(end=program.index("\n", plan.end), read=read_line_end)
 
 
-def _insert_lines(program: str, statement: Statement, rng: Random) -> Plan:
+def _insert_lines(program: str, statements: list[Statement], rng: Random) -> Plan:
+    # Later places are likelier: the model has then seen more of the program.
+    (statement,) = rng.choices(statements, range(1, len(statements) + 1))
     # Just before a `return`, the likeliest thing to write is that `return`.
     unlike = "return" if statement.kind is ast.Return else "#"
     return _write_statements(statement, statement.start, rng)._replace(unlike=unlike)
 
 
-def _replace_lines(program: str, statement: Statement, rng: Random) -> Plan | None:
+def _replace_lines(program: str, statements: list[Statement], rng: Random) -> Plan | None:
+    statement = rng.choice(statements)
     if not statement.is_movable:
         return None
     following = [s for s in statement.block if s.start >= statement.start and s.is_movable]
@@ -134,16 +144,18 @@ def _write_statements(first: Statement, end: int, rng: Random) -> Plan:
     return Plan(first.start, end, first.start + len(first.indent), read, unlike="#")
 
 
-def _delete_lines(program: str, statement: Statement, rng: Random) -> Plan | None:
+def _delete_lines(program: str, statements: list[Statement], rng: Random) -> Plan | None:
+    statement = rng.choice(statements)
     if not statement.is_movable or len(statement.block) == 1:
         return None
     return Plan(statement.start, statement.end, statement.start, None)
 
 
-PLANNERS: dict[Callable[[str, Statement, Random], Plan | None], float] = {
-    _replace_expression: 12,
-    _replace_line_end: 3,
-    _insert_lines: 2,
-    _replace_lines: 1,
-    _delete_lines: 0.5,
+PLANNERS: dict[Callable[[str, list[Statement], Random], Plan | None], float] = {
+    _replace_constant: 55,
+    _replace_expression: 20,
+    _replace_line_end: 7,
+    _insert_lines: 11,
+    _replace_lines: 4,
+    _delete_lines: 3,
 }

@@ -10,11 +10,11 @@ from msgspec import Meta
 class LmSettings:
     """How the `lm` operator samples."""
 
-    temperature: Annotated[float, Meta(ge=0, le=100)] = 1.0
+    temperature: Annotated[float, Meta(ge=0, le=100)] = 1.2
     """Higher gives bolder edits; 0 always takes the likeliest token."""
     top_k: Annotated[int, Meta(ge=0)] = 40
     """Draw among this many likeliest tokens; 0 for all."""
     top_p: Annotated[float, Meta(gt=0, le=1)] = 1.0
     """Draw among the likeliest tokens that hold this much probability."""
-    max_new_tokens: Annotated[int, Meta(ge=1)] = 48
+    max_new_tokens: Annotated[int, Meta(ge=1)] = 40
     """Longest reply."""

@@ -47,8 +47,11 @@ class _Editor:
 
     def change_constants(self) -> list[Splice]:
         constants = [c for statement in self.statements for c in statement.constants]
-        how_many = min(len(constants), self.rng.choice((1, 1, 2, 3)))
-        return [self._nudge(constant) for constant in self.rng.sample(constants, how_many)]
+        if not constants:
+            return []
+        weights = [0.25 if constant.counts else 1 for constant in constants]
+        chosen = self.rng.choices(constants, weights, k=self.rng.choice((1, 1, 2, 3)))
+        return [self._nudge(constant) for constant in chosen]
 
     def change_operator(self) -> list[Splice]:
         gaps = [gap for statement in self.statements for gap in statement.operators]
@@ -81,7 +84,8 @@ class _Editor:
         """A statement, and those that depend on a name which it alone assigns."""
         statement = self.rng.choice(self.statements)
         doomed = [statement, *self._users(statement)]
-        if not all(s.is_movable for s in doomed) or len(doomed) >= len(statement.block):
+        starts = {s.start for s in doomed}
+        if any(not s.is_movable or all(t.start in starts for t in s.block) for s in doomed):
             return []
         return [Splice(s.start, s.end, "") for s in doomed]
 

@@ -10,16 +10,14 @@ import importlib
 import json
 import os
 import re
-import shutil
 import sys
-import tempfile
 from typing import Any, NoReturn
 
 from elmjax.sandbox import child, watchdog
 from elmjax.sandbox.confine import Confinement, adopt_orphans
 
-# numpy triples the cost of a fork, so a worker loads it only once a program asks for it.
-MENTIONS_NUMPY = re.compile(r"\b(np|numpy)\b")
+# Each loaded module slows every fork, so a worker loads these only once a program mentions them.
+ON_DEMAND = {"numpy.random": re.compile(r"\b(np|numpy)\b"), "random": re.compile(r"\brandom\b")}
 
 
 def main() -> None:
@@ -35,9 +33,9 @@ def main() -> None:
             if not line.endswith(b"\n"):
                 break
             program = json.loads(line)
-            if "numpy" not in sys.modules and MENTIONS_NUMPY.search(program):
-                importlib.import_module("numpy.random")
-                gc.freeze()
+            for module, mention in ON_DEMAND.items():
+                if module not in sys.modules and mention.search(program):
+                    importlib.import_module(module)
             _send(_run(program, harness, confinement, setup))
     os._exit(0)
 
@@ -45,7 +43,8 @@ def main() -> None:
 def _run(
     program: str, harness: child.Harness, confinement: Confinement, setup: dict[str, Any]
 ) -> bytes:
-    scratch = tempfile.mkdtemp(prefix="elmjax-", dir=setup["temporary_folder"])
+    scratch = f"{setup['temporary_folder']}/elmjax-{os.urandom(8).hex()}"
+    os.mkdir(scratch, 0o700)
     (result, result_end), (output, output_end) = os.pipe(), os.pipe()
     try:
         if (pid := os.fork()) == 0:
@@ -61,8 +60,7 @@ def _run(
         try:
             os.rmdir(scratch)
         except OSError:
-            with contextlib.suppress(RecursionError):
-                shutil.rmtree(scratch, ignore_errors=True)
+            _remove_tree(scratch)
 
 
 def _become_child(
@@ -88,6 +86,12 @@ def _become_child(
         child.run(program, harness, setup["limits"]["steps"])
     finally:
         os._exit(1)
+
+
+def _remove_tree(folder: str) -> None:
+    """At any depth, and whatever modes its folders were made with."""
+    for command in (["chmod", "-R", "u+rwx", folder], ["rm", "-rf", folder]):
+        os.spawnvp(os.P_WAIT, command[0], command)
 
 
 def _send(line: bytes) -> None:

@@ -1,7 +1,6 @@
 """Inside the sandbox: runs a walker program and returns what `make_walker()` made."""
 
 import math
-import random
 import sys
 from types import CodeType, ModuleType
 from typing import Any
@@ -36,7 +35,8 @@ def run(code: CodeType) -> Any:
         "walker_creator": builder.walker_creator,
         "query_cppn": builder.query_cppn,
     }
-    random.seed(0)  # One program, one walker.
+    if random := sys.modules.get("random"):
+        random.seed(0)  # One program, one walker.
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed(0)
         namespace["np"] = numpy
