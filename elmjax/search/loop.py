@@ -17,6 +17,7 @@ from elmjax.core import (
     Population,
     Proposal,
     Request,
+    Status,
     Step,
     Task,
     UsageError,
@@ -42,7 +43,10 @@ class Search:
         (verdict,) = judge([proposal], self.task, self.journal, self.stopwatch)
         outcome = self.population.screen(verdict.outcome)
         if outcome.fitness is None:
-            raise UsageError(f"the starting program fails ({outcome.status}): {outcome.detail}")
+            remedy = "; widen --map.bounds" if outcome.status == Status.OUT_OF_RANGE else ""
+            raise UsageError(
+                f"the starting program fails ({outcome.status}): {outcome.detail}{remedy}"
+            )
         self._commit([self._enter(0, (), proposal, verdict)])
 
     def run(self, mutate: Mutator, evaluations: int) -> Iterator[Step]:

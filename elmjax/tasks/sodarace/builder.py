@@ -66,13 +66,12 @@ class walker_creator:
         The paper's form is `(j0, j1, isDistance=True, amplitude=0, phase=0)`. OpenELM's has no
         flag: `(j0, j1, amplitude, phase)`, by position or by keyword.
         """
-        flag_given = "isDistance" in keywords or (
-            bool(args) and (_is_bool(args[0]) or len(args) + len(keywords) != 2)
-        )
-        if flag_given or not (args or keywords):
-            self._link(j0, j1, *args, **keywords)
+        if args:
+            two_values = len(args) + len(keywords) == 2 and "amplitude" not in keywords
+            lacks_flag = two_values and not _is_bool(args[0])
         else:
-            self._link(j0, j1, False, *args, **keywords)
+            lacks_flag = bool(keywords) and "isDistance" not in keywords
+        self._link(j0, j1, *((False, *args) if lacks_flag else args), **keywords)
 
     def _link(
         self, j0: Joint, j1: Joint, isDistance: Any = True, amplitude: float = 0, phase: float = 0

@@ -1,0 +1,26 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: run test test-hub lint
+
+run: $(VENV)/installed
+	$(BIN)/elmjax evolve $(ARGS)
+
+test: $(VENV)/installed
+	$(BIN)/pytest -n 2 --dist loadfile -m "not hub"
+
+# These download the default model.
+test-hub: $(VENV)/installed
+	$(BIN)/pytest -m hub
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@

@@ -1,0 +1,31 @@
+import pytest
+from helpers import TINY
+
+import elmjax
+from elmjax.cli.main import run
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    return elmjax.load_model(TINY)
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    """A short run, for tests that only read it or copy it."""
+    folder = tmp_path_factory.mktemp("finished") / "run"
+    return elmjax.evolve(mutator="ast", evaluations=200, batch=32, seed=3, out=folder)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process; gives its exit code, stdout and stderr."""
+
+    def call(*arguments):
+        try:
+            code = run(list(map(str, arguments)))
+        except SystemExit as stop:
+            code = stop.code
+        return code, *capsys.readouterr()
+
+    return call

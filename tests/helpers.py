@@ -1,0 +1,59 @@
+"""Walkers, programs and commands that several test files use."""
+
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+
+from elmjax.tasks.sodarace.settings import SEEDS
+
+DATA = Path(__file__).parent / "data"
+TINY = str(DATA / "tiny")
+SQUARE = SEEDS["square"].read_text()
+PASSIVE = {"type": "distance"}
+COMMAND = [sys.executable, "-m", "elmjax"]
+
+
+def muscle(amplitude, phase=0.0):
+    return {"type": "muscle", "amplitude": amplitude, "phase": phase}
+
+
+def random_walker(rng, joints, active=True):
+    """A chain of triangles."""
+    pairs = [(i, j) for j in range(joints) for i in (j - 2, j - 1) if i >= 0]
+    return {
+        "joints": rng.uniform(0, 12, (joints, 2)).tolist(),
+        "muscles": [
+            [i, j, muscle(rng.uniform(0, 1), rng.uniform(0, 2 * np.pi)) if active else PASSIVE]
+            for i, j in pairs
+        ],
+    }
+
+
+def program(body):
+    """A walker program that runs `body` first, and then makes a small legal walker."""
+    return (
+        f"def make_walker():\n{textwrap.indent(textwrap.dedent(body).strip(), '    ')}\n"
+        "    wc = walker_creator()\n"
+        "    wc.add_muscle(wc.add_joint(0, 0), wc.add_joint(math.pi, 0))\n"
+        "    return wc.get_walker()\n"
+    )
+
+
+def command(*arguments, **options):
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=240, **options
+    )
+
+
+def processes_mentioning(word):
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            if word.encode() in path.read_bytes():
+                found.append(path.parent.name)
+        except OSError:
+            continue
+    return found

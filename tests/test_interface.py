@@ -1,0 +1,137 @@
+"""Settings, flags, program files, and the public names."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from helpers import SQUARE, program
+
+import elmjax
+import physics
+from elmjax.cli.flags import given_flags
+from elmjax.methods import config, parts
+from elmjax.tasks.source import tidy
+
+
+def test_public_names_exist():
+    for package in (elmjax, physics):
+        assert all(callable(getattr(package, name)) for name in package.__all__)
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["evolve", "--help"], ["resume", "--help"]])
+def test_help_loads_neither_jax_nor_flax(arguments):
+    script = (
+        f"import sys, elmjax.cli.main as cli\ntry: cli.run({arguments})\n"
+        "except SystemExit: print({'jax', 'flax', 'numpy'} & set(sys.modules))"
+    )
+    out = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert "usage" in out and out.endswith("set()\n")
+
+
+def read(tmp_path, text, *flags):
+    (tmp_path / "c.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+    given = given_flags(list(flags), "", "")
+    return parts.resolve(config.merge(config.read_yaml(tmp_path / "c.yaml"), given))
+
+
+def test_flags_beat_the_file_even_when_they_equal_the_default(tmp_path):
+    text = "seed: 5\nevaluations: 1e3\nlm: {top_k: 3, temperature: 1e-5}\n"
+        "map: {bounds: {mass: [1, 9]}}"
+    settings = read(
+        tmp_path, text, "--seed=0", "--lm.top-k", "7", "--map.bounds", "width", "2", "4"
+    )
+    assert (settings.seed, settings.evaluations) == (0, 1000)
+    assert (settings.lm.top_k, settings.lm.temperature) == (7, 1e-5)
+    assert settings.map.bounds == {"height": (0, 36), "width": (2, 4), "mass": (1, 9)}
+    assert read(tmp_path, config.to_yaml(settings)) == settings
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_yaml_from_windows(tmp_path, encoding):
+    assert read(tmp_path, "seed: 5\r\nlm:\r\n  top-k: 2\r\n".encode(encoding)).lm.top_k == 2
+
+
+def test_numpy_numbers_are_numbers():
+    assert config.merge({"seed": np.int64(4), "lm": {"top_p": np.float32(0.5)}}).lm.top_p == 0.5
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("temprature: 0", "did you mean 'lm.temperature'"),
+        ("lm: {temprature: 0}", "did you mean 'lm.temperature'"),
+        ("lm.top_k: 1", "inside the group 'lm'"),
+        ("lm: 3", "group of settings"),
+        ("lm: {temperature: .nan}", "cannot set lm.temperature"),
+        ("evaluations: -1", "cannot set evaluations to -1"),
+        ("evaluations: 2.5", "cannot set evaluations"),
+        ("workers: 0", "cannot set workers"),
+        ("seed: 1\nseed: 2", "line 2"),
+        ("seed: [", "not valid YAML"),
+        ("- seed", "name: value"),
+        ("seed: !!python/object:os.system x", "not valid YAML"),
+        ("task: chess", "choose from: sodarace"),
+        ("mutator: lm:x", "weight"),
+        ("mutator: ast:0", "no operator"),
+        ("map: {bounds: {hight: [0, 1]}}", "choose from: height"),
+        ("map: {bounds: {mass: [1, 1]}}", "rise"),
+        ("map: {bounds: {mass: 3}}", "map.bounds"),
+    ],
+)
+def test_a_bad_setting_is_named(tmp_path, text, cause):
+    with pytest.raises(elmjax.UsageError, match=cause):
+        read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["evolve", "--config", "missing.yaml"], "missing.yaml"),
+        (["evolve", "--start", "sqare"], "square"),
+        (["evolve", "--evaluatons", "5"], "--evaluations"),
+        (["evolve", "--sodarace.terrain", "moon", "--out", "run"], "flat"),
+        (["evaluate", "missing.py"], "missing.py"),
+        (["evaluate"], "file"),
+        (["export", "."], "not a run folder"),
+        (["resume", "."], "not a run folder"),
+        (["frobnicate"], "evolve"),
+    ],
+)
+def test_a_mistake_exits_with_2_and_leaves_nothing(cli, tmp_path, monkeypatch, arguments, cause):
+    monkeypatch.chdir(tmp_path)
+    code, out, said = cli(*arguments)
+    assert (code, out) == (2, "") and cause.lower() in said.lower()
+    assert not list(tmp_path.iterdir())
+
+
+def test_evaluate_prints_one_result_for_each_file(cli, tmp_path):
+    (tmp_path / "good.py").write_text(SQUARE)
+    (tmp_path / "bad.py").write_text(program("raise ValueError('[/red]\\x1b[2J')"))
+    files = tmp_path / "good.py", tmp_path / "bad.py"
+    code, out, _ = cli("evaluate", *files, "--json", "--terrain", "flat", "--task", "sodarace")
+    good, bad = map(json.loads, out.splitlines())
+    assert code == 0 and good["status"] == "ok" and good["descriptors"]["height"] == 10
+    assert (bad["status"], bad["fitness"]) == ("error", None)
+    _, out, _ = cli("evaluate", *files)
+    assert out.endswith("ValueError: [/red]\\x1b[2J\n")
+
+
+def test_a_file_that_is_not_text_is_named(cli, tmp_path):
+    (tmp_path / "wide.py").write_text(SQUARE, encoding="utf-16")
+    code, _, said = cli("evaluate", tmp_path / "wide.py")
+    assert code == 2 and "wide.py is not UTF-8" in said
+
+
+def test_tabs_inside_strings_are_kept():
+    assert (
+        tidy('if x:\n\ty = """a\n\tb"""\n\tz = "\t"')
+        == 'if x:\n    y = """a\n\tb"""\n    z = "\t"\n'
+    )
+
+
+def test_evaluate_takes_a_list():
+    assert elmjax.evaluate([]) == []
+    with pytest.raises(elmjax.UsageError, match="list"):
+        elmjax.evaluate(SQUARE)
