@@ -38,7 +38,7 @@ def read(tmp_path, text, *flags):
 
 def test_flags_beat_the_file_even_when_they_equal_the_default(tmp_path):
     text = "seed: 5\nevaluations: 1e3\nlm: {top_k: 3, temperature: 1e-5}\n"
-        "map: {bounds: {mass: [1, 9]}}"
+    text += "map: {bounds: {mass: [1, 9]}}"
     settings = read(
         tmp_path, text, "--seed=0", "--lm.top-k", "7", "--map.bounds", "width", "2", "4"
     )
