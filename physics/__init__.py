@@ -11,17 +11,35 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from physics.constants import Constants
+    from physics.drawing import animate, picture
+    from physics.environment import brax_env
     from physics.packing import Batch, pack
     from physics.race import Race, simulate
-    from physics.terrains import Terrain, terrain
+    from physics.terrains import Terrain, stack_terrains, terrain
 
-__all__ = ["Batch", "Constants", "Race", "Terrain", "pack", "simulate", "terrain"]
+__all__ = [
+    "Batch",
+    "Constants",
+    "Race",
+    "Terrain",
+    "animate",
+    "brax_env",
+    "pack",
+    "picture",
+    "simulate",
+    "stack_terrains",
+    "terrain",
+]
 
 _HOMES = {
     "Batch": "packing",
     "Constants": "constants",
     "Race": "race",
     "Terrain": "terrains",
+    "animate": "drawing",
+    "brax_env": "environment",
+    "picture": "drawing",
+    "stack_terrains": "terrains",
     "pack": "packing",
     "simulate": "race",
     "terrain": "terrains",

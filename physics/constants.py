@@ -6,7 +6,10 @@ MAX_JOINTS = 512
 MAX_LINKS_PER_JOINT = 10  # The default springs are stable up to here at the default step.
 MAX_COORDINATE = 1e6
 MAX_STRAIN = 0.3  # A muscle's amplitude, as a share of its rest length.
-MAX_AMPLITUDE = 3.0
+MAX_AMPLITUDE = 1.5  # Stronger muscles throw a walker about, and its score turns into luck.
+
+STEPS_PER_SECOND = 120
+NUDGE = 0.05  # The standard deviation, in each coordinate, of a joint at a perturbed start.
 
 
 def amplitude_limit(rest_length: float) -> float:
@@ -17,13 +20,13 @@ def amplitude_limit(rest_length: float) -> float:
 class Constants(NamedTuple):
     """Physical constants. Every joint has mass 1; lengths are in the walker's own units."""
 
-    gravity: float = 30.0
+    gravity: float = 25.0
     """Downward acceleration."""
-    friction: float = 1.0
+    friction: float = 0.5
     """Coulomb coefficient between a joint and the ground."""
-    spring_frequency: float = 4.0
+    spring_frequency: float = 3.0
     """Natural frequency of two joints on one link, in hertz."""
-    damping_ratio: float = 0.3
+    damping_ratio: float = 0.5
     """Damping of two joints on one link; 1 is critical."""
-    muscle_period: float = 1.0
+    muscle_period: float = 0.75
     """Seconds in one cycle of every muscle."""

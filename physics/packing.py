@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from physics.constants import MAX_LINKS_PER_JOINT
@@ -22,6 +24,15 @@ class Bodies(NamedTuple):
     ends: Array  # [walkers, links, 2], indices into joints
     amplitude: Array  # [walkers, links], a length
     phase: Array  # [walkers, links], in radians
+    nudge: Array  # [walkers, joints, 2], moves the start but not the rest lengths
+
+
+class Parameters(NamedTuple):
+    """What a gradient can be taken for. Walkers, joints and links are in their given order."""
+
+    position: jax.Array  # [walkers, joints, 2], padded with zeros
+    amplitude: jax.Array  # [walkers, links]
+    phase: jax.Array  # [walkers, links]
 
 
 @jax.tree_util.register_dataclass
@@ -34,6 +45,33 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.slot)
+
+    def members(self, xp: ModuleType) -> list[Array]:
+        """For each bucket, the indices of its walkers."""
+        ends = np.cumsum([len(bodies.position) for bodies in self.buckets], dtype=int)
+        return xp.split(xp.argsort(self.slot), ends)[:-1]
+
+    @property
+    def parameters(self) -> Parameters:
+        def gather(name: str) -> jax.Array:
+            parts = [getattr(bodies, name) for bodies in self.buckets] or [np.zeros((0, 0))]
+            width = max(part.shape[1] for part in parts)
+            padding = [(0, 0)] * (parts[0].ndim - 2)
+            padded = [jnp.pad(p, [(0, 0), (0, width - p.shape[1]), *padding]) for p in parts]
+            return jnp.concatenate(padded)[self.slot]
+
+        return Parameters(*map(gather, Parameters._fields))
+
+    def with_parameters(self, parameters: Parameters) -> "Batch":
+        """The same walkers, with other positions, amplitudes and phases."""
+        buckets = []
+        for bodies, members in zip(self.buckets, self.members(jnp), strict=True):
+            new: dict[str, Any] = {
+                name: jnp.asarray(array)[members, : getattr(bodies, name).shape[1]]
+                for name, array in parameters._asdict().items()
+            }
+            buckets.append(bodies._replace(**new))
+        return Batch(tuple(buckets), self.slot)
 
 
 def pack(walkers: Iterable[Mapping[str, Any]]) -> Batch:
@@ -76,4 +114,4 @@ def _pad(walkers: list[Walker], joints: int, links: int) -> Bodies:
         ends[row, : len(walker.ends)] = walker.ends
         amplitude[row, : len(walker.ends)] = walker.amplitude
         phase[row, : len(walker.ends)] = walker.phase % (2 * np.pi)
-    return Bodies(position, joint_mask, ends, amplitude, phase)
+    return Bodies(position, joint_mask, ends, amplitude, phase, np.zeros_like(position))

@@ -1,11 +1,8 @@
-"""Races a whole batch: cuts each bucket into chunks and spreads them over the cores."""
+"""Races a whole batch, bucket by bucket, and puts the results back in order."""
 
 import math
-import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from numbers import Real
+from collections.abc import Sequence
+from numbers import Integral, Real
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -13,24 +10,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from physics import dynamics
-from physics.constants import Constants
+from physics import engines
+from physics.constants import MAX_JOINTS, NUDGE, STEPS_PER_SECOND, Constants
+from physics.dynamics import Clock, Result
 from physics.packing import Batch, Bodies
 from physics.terrains import Terrain
 
-# Joints in one chunk: on a CPU it should stay in cache, on an accelerator fill the device.
-CPU_CHUNK_JOINTS = 256
-ACCELERATOR_CHUNK_JOINTS = 65_536
-
-Kernel = Callable[[Bodies], Any]
+MAX_STEPS = 10_000_000
 
 
 class Race(NamedTuple):
     """Results, in the order in which the walkers were packed."""
 
-    distance: jax.Array  # [walkers], how far the centre of mass ends from its start, in x
+    distance: jax.Array  # [walkers], the travel of the centre of mass in x; a mean over starts
     displacement: jax.Array  # [walkers], the same with its sign
-    trajectory: jax.Array | None  # [walkers, steps + 1, joints, 2]; a walker's own joints first
+    distances: jax.Array  # [walkers, starts]
+    fits: jax.Array  # [walkers], False if it would start inside a ceiling. It then stays put.
+    trajectory: jax.Array | None  # [walkers, steps + 1, joints, 2], from the first start
 
 
 def simulate(
@@ -38,37 +34,66 @@ def simulate(
     terrain: Terrain,
     seconds: float = 10.0,
     *,
-    steps_per_second: int = 120,
     constants: Constants = Constants(),  # noqa: B008
+    steps_per_second: int = STEPS_PER_SECOND,
+    starts: int = 1,
+    seed: int = 0,
     record: bool = False,
+    engine: str = "auto",
+    devices: Sequence[Any] | None = None,
 ) -> Race:
-    """Race every walker from rest. Works under `jax.jit`, with `seconds` a plain number."""
+    """Race every walker from rest.
+
+    With several `starts`, all but the first have the joints nudged, by noise that `seed` fixes.
+    It works under `jax.jit`, `vmap` and `grad`, where `batch`, `terrain` and `constants` may be
+    traced and the rest are static.
+    """
     if not isinstance(batch, Batch):
         raise TypeError("simulate takes a batch: call physics.pack(walkers) first")
     if not isinstance(terrain, Terrain):
-        raise TypeError("simulate takes a terrain, such as physics.terrain('flat')")
+        raise TypeError("simulate takes one physics.terrain(...), or physics.stack_terrains([...])")
+    if len(terrain.period) not in (1, len(batch)):
+        raise ValueError(f"there are {len(terrain.period)} terrains for {len(batch)} walkers")
+    if not (isinstance(starts, Integral) and starts >= 1):
+        raise ValueError(f"starts must be a whole number, 1 or more: {starts}")
+    plan = engines.Plan(
+        engine, _clock(seconds, steps_per_second, record), tuple(devices or jax.local_devices())
+    )
+    engines.choose(engine, plan.platform)
+
+    traced = _is_traced(batch, terrain, constants)
+    xp, run = (jnp, engines.run_traced) if traced else (np, engines.run_eagerly)
+    frames = plan.clock.steps + 1 if record else 0
+    joints = max((bodies.joint_mask.shape[1] for bodies in batch.buckets), default=0)
+    empty = (
+        xp.zeros((0, starts), "float32"),
+        xp.zeros(0, bool),
+        xp.zeros((0, frames, joints, 2), "float32"),
+    )
+    results = [Result(*empty)]
+    for bodies, members in zip(batch.buckets, batch.members(xp), strict=True):
+        ground = terrain
+        if len(terrain.period) > 1:
+            ground = Terrain(*(xp.asarray(array)[xp.repeat(members, starts)] for array in terrain))
+        moved, fits, path = run(_restart(bodies, starts, seed, xp), ground, constants, plan)
+        path = xp.pad(path[::starts], [(0, 0), (0, 0), (0, joints - path.shape[2]), (0, 0)])
+        results.append(Result(moved.reshape(-1, starts), fits[::starts], path))
+
+    moved, fits, path = jax.tree.map(lambda *arrays: xp.concatenate(arrays)[batch.slot], *results)
+    race = Race(
+        abs(moved).mean(axis=1), moved.mean(axis=1), abs(moved), fits, path if record else None
+    )
+    return race if traced else jax.device_put(race)
+
+
+def _clock(seconds: float, steps_per_second: int, record: bool) -> Clock:
     if not (isinstance(seconds, Real) and 0 <= seconds < math.inf):
         raise ValueError(f"seconds must be a plain number (static under jit), 0 or more: {seconds}")
     if not (isinstance(steps_per_second, Real) and 0 < steps_per_second < math.inf):
         raise ValueError(f"steps_per_second must be a plain number above 0: {steps_per_second}")
-    steps = round(seconds * steps_per_second)
-    if not batch.buckets:
-        empty = jnp.zeros(0, jnp.float32)
-        return Race(empty, empty, jnp.zeros((0, steps + 1, 0, 2)) if record else None)
-
-    kernel = partial(
-        dynamics.race,
-        terrain=terrain,
-        constants=constants,
-        steps=steps,
-        dt=1 / steps_per_second,
-        record=record,
-    )
-    xp, run = (jnp, _run_traced) if _is_traced(batch, terrain, constants) else (np, _run_eagerly)
-    displacements, paths = zip(*run(kernel, batch.buckets), strict=True)
-    displacement = xp.concatenate(displacements)[batch.slot]
-    trajectory = _join_paths(paths, xp)[batch.slot] if record else None
-    return jax.device_put(Race(abs(displacement), displacement, trajectory))
+    if (steps := round(seconds * steps_per_second)) > MAX_STEPS:
+        raise ValueError(f"a race of {steps:,} steps is past the limit of {MAX_STEPS:,}")
+    return Clock(steps, 1 / float(steps_per_second), bool(record))
 
 
 def _is_traced(*inputs: Any) -> bool:
@@ -77,60 +102,12 @@ def _is_traced(*inputs: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
 
 
-def _run_eagerly(kernel: Kernel, buckets: tuple[Bodies, ...]) -> list[Any]:
-    """One call for each chunk, so a bucket compiles once however many walkers it holds."""
-    pool = ThreadPoolExecutor(_cores())
-    try:
-        jobs = [
-            [
-                pool.submit(lambda chunk: jax.device_get(kernel(chunk)), Bodies(*chunk))
-                for chunk in zip(*_chunk(jax.device_get(bodies), np), strict=True)
-            ]
-            for bodies in buckets
-        ]
-        return [
-            _unchunk([job.result() for job in chunks], len(bodies.position), np)
-            for chunks, bodies in zip(jobs, buckets, strict=True)
-        ]
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _run_traced(kernel: Kernel, buckets: tuple[Bodies, ...]) -> list[Any]:
-    """One loop over each bucket's chunks."""
-    results = []
-    for bodies in buckets:
-        chunks = jax.lax.map(kernel, _chunk(bodies, jnp))
-        rows = jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), chunks)
-        results.append(_unchunk([rows], len(bodies.position), jnp))
-    return results
-
-
-def _cores() -> int:
-    if jax.default_backend() != "cpu":
-        return 1
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _chunk(bodies: Bodies, xp: ModuleType) -> Bodies:
-    """[walkers, ...] to [chunks, walkers in a chunk, ...], filled up with empty walkers."""
+def _restart(bodies: Bodies, starts: int, seed: int, xp: ModuleType) -> Bodies:
+    """Each walker `starts` times in a row. All walkers get the same nudges, whatever the batch."""
+    if starts == 1:
+        return bodies
     walkers, joints = bodies.joint_mask.shape
-    on_cpu = jax.default_backend() == "cpu"
-    size = max(1, (CPU_CHUNK_JOINTS if on_cpu else ACCELERATOR_CHUNK_JOINTS) // joints)
-
-    def cut(array: Any) -> Any:
-        filler = xp.zeros((-walkers % size, *array.shape[1:]), array.dtype)
-        return xp.concatenate([array, filler]).reshape(-1, size, *array.shape[1:])
-
-    return jax.tree.map(cut, bodies)
-
-
-def _unchunk(parts: list[Any], walkers: int, xp: ModuleType) -> Any:
-    return jax.tree.map(lambda *arrays: xp.concatenate(arrays)[:walkers], *parts)
-
-
-def _join_paths(paths: tuple[Any, ...], xp: ModuleType) -> Any:
-    joints = max(path.shape[2] for path in paths)
-    return xp.concatenate(
-        [xp.pad(path, [(0, 0), (0, 0), (0, joints - path.shape[2]), (0, 0)]) for path in paths]
-    )
+    noise = np.random.default_rng(seed).normal(0, NUDGE, (starts, MAX_JOINTS, 2))[:, :joints]
+    noise[0] = 0
+    bodies = jax.tree.map(lambda array: xp.repeat(array, starts, axis=0), bodies)
+    return bodies._replace(nudge=xp.tile(noise.astype(np.float32), (walkers, 1, 1)))

@@ -1,0 +1,60 @@
+// Joints against the terrain, as in contact.py. T is a float or a Wide.
+#pragma once
+
+#include "wide.h"
+
+template <class T> struct Line {
+  T height, slope, nx, ny;
+};
+
+template <class T> struct Segment {
+  T left, right;
+  Line<T> floor, ceiling;
+  T At(const Line<T>& line, T x) const { return line.height + line.slope * (x - left); }
+};
+
+struct Terrain {
+  const float* table;
+  int size;
+  float period;
+
+  Segment<float> LookUp(int segment) const {
+    const float* row = table + 6 * (segment & (size - 1));
+    float shift = (segment >> __builtin_ctz(size)) * period;
+    auto line = [](float height, float slope, float up) {
+      float ny = slope == 0 ? up : up / std::sqrt(1 + slope * slope);
+      return Line<float>{height, slope, -slope * ny, ny};
+    };
+    return {row[0] + shift, row[1] + shift, line(row[2], row[3], 1), line(row[4], row[5], -1)};
+  }
+
+  int Locate(float x) const {
+    int laps = period > 0 && std::isfinite(x) ? std::floor((x - table[0]) / period) : 0, row = 0;
+    while (row < size - 1 && table[6 * row + 1] < x - laps * period) ++row;
+    return row + laps * size;
+  }
+};
+
+struct Rules {
+  float gravity, friction, stiffness, damping, dt, rate;
+};
+
+template <class T> struct Motion {
+  T x, y, u, v;
+
+  void Push(T nx, T ny, T gap, const Rules& rules) {
+    T impulse = Max(-gap * rules.rate - (u * nx + v * ny), T{});
+    T limit = rules.friction * impulse, grip = Clip(u * ny - v * nx, -limit, limit);
+    u += impulse * nx - grip * ny;
+    v += impulse * ny + grip * nx;
+  }
+
+  void KeepOff(const Segment<T>& segment, const Line<T>& line, const Rules& rules) {
+    Push(line.nx, line.ny, (y - segment.At(line, x)) * line.ny, rules);
+  }
+
+  void Advance(const Segment<T>& segment, const Rules& rules) {
+    x = Clip(x + rules.dt * u, segment.left, segment.right);
+    y = Clip(y + rules.dt * v, segment.At(segment.floor, x), segment.At(segment.ceiling, x));
+  }
+};

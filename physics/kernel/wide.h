@@ -1,0 +1,49 @@
+// Eight floats at a time, in the vector types that GCC and Clang share.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#ifdef __AVX__
+#include <immintrin.h>
+#endif
+
+constexpr int kLanes = 8;
+
+using Wide = float __attribute__((vector_size(32)));
+using Mask = int32_t __attribute__((vector_size(32)));
+using Quad = float __attribute__((vector_size(16)));
+using Pair = float __attribute__((vector_size(8)));
+
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, Mask{__VA_ARGS__})
+#endif
+
+inline Wide WeaveLow(Wide a, Wide b) { return SHUFFLE(a, b, 0, 8, 1, 9, 4, 12, 5, 13); }
+inline Wide WeaveHigh(Wide a, Wide b) { return SHUFFLE(a, b, 2, 10, 3, 11, 6, 14, 7, 15); }
+inline Wide Evens(Wide a, Wide b) { return SHUFFLE(a, b, 0, 2, 8, 10, 4, 6, 12, 14); }
+inline Wide Odds(Wide a, Wide b) { return SHUFFLE(a, b, 1, 3, 9, 11, 5, 7, 13, 15); }
+
+#ifdef __AVX__
+inline Wide Join(Quad a, Quad b) { return _mm256_insertf128_ps(_mm256_castps128_ps256(a), b, 1); }
+inline Wide Sqrt(Wide a) { return _mm256_sqrt_ps(a); }
+inline int Bits(Mask m) { return _mm256_movemask_ps((Wide)m); }
+#else
+inline Wide Join(Quad a, Quad b) { return Wide{a[0], a[1], a[2], a[3], b[0], b[1], b[2], b[3]}; }
+inline Wide Sqrt(Wide a) {
+  for (int i = 0; i < kLanes; ++i) a[i] = std::sqrt(a[i]);
+  return a;
+}
+inline int Bits(Mask m) {
+  int bits = 0;
+  for (int i = 0; i < kLanes; ++i) bits |= (m[i] & 1) << i;
+  return bits;
+}
+#endif
+
+// These keep a NaN in `a`, so that a diverged race shows as one.
+template <class T> T Max(T a, T b) { return b > a ? b : a; }
+template <class T> T Min(T a, T b) { return b < a ? b : a; }
+template <class T> T Clip(T a, T low, T high) { return Min(Max(a, low), high); }

@@ -1,0 +1,84 @@
+"""Spring forces, in two layouts. Both give [joints, walkers] forces from the same law."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from physics.constants import Constants
+from physics.contact import Motion
+from physics.packing import Array
+
+TINY = 1e-12  # Added to squared lengths: a link of length 0 has no direction and no force.
+
+
+def spring_rates(constants: Constants) -> tuple[float, float]:
+    """Stiffness and damping. Two unit masses on a spring swing as one mass of 1/2."""
+    omega = 2 * jnp.pi * constants.spring_frequency
+    return omega**2 / 2, constants.damping_ratio * omega
+
+
+def pull(gap: Any, target: jax.Array, constants: Constants) -> jax.Array:
+    """Tension over length: Hooke's law, with damping along the link."""
+    (dx, dy, du, dv), (stiffness, damping) = gap, spring_rates(constants)
+    inverse = jax.lax.rsqrt(dx * dx + dy * dy + TINY)
+    return stiffness + inverse * (damping * (dx * du + dy * dv) * inverse - stiffness * target)
+
+
+class Sparse(NamedTuple):
+    """All the walkers' links end to end: one gather and one scatter, whatever the wiring."""
+
+    first: jax.Array  # [walkers * links], indices into the flattened [joints, walkers]
+    second: jax.Array
+
+    @classmethod
+    def of(cls, ends: Array, joints: int) -> "Sparse":
+        walkers = len(ends)
+        flat = jnp.asarray(ends) * walkers + jnp.arange(walkers, dtype=jnp.int32)[:, None, None]
+        return cls(*flat.reshape(-1, 2).T)
+
+    def arrange(self, values: jax.Array) -> jax.Array:
+        """From [walkers, links] to this layout."""
+        return values.ravel()
+
+    def forces(
+        self, target: jax.Array, motion: Motion, constants: Constants
+    ) -> tuple[jax.Array, ...]:
+        unchecked: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+        state = jnp.stack(motion[:4], axis=-1).reshape(-1, 4)
+        gap = state.at[self.second].get(**unchecked) - state.at[self.first].get(**unchecked)
+        force = gap[:, :2] * pull(gap.T, target, constants)[:, None]
+        total = jnp.zeros_like(state[:, :2]).at[self.first].add(force, **unchecked)
+        total = total.at[self.second].subtract(force, **unchecked)
+        return jnp.unstack(total.reshape(*motion.x.shape, 2), axis=-1)
+
+
+class Dense(NamedTuple):
+    """Every pair of joints, with walkers on the last axis. No scatter, which is slow on a TPU."""
+
+    ends: jax.Array  # [walkers, links, 2, joints], one-hot
+    linked: jax.Array  # [joints, joints, walkers]
+
+    @classmethod
+    def of(cls, ends: Array, joints: int) -> "Dense":
+        one_hot = jax.nn.one_hot(ends, joints, dtype=jnp.float32)
+        return cls(one_hot, _by_pair(one_hot, jnp.ones(ends.shape[:2], jnp.float32)) > 0)
+
+    def arrange(self, values: jax.Array) -> jax.Array:
+        return _by_pair(self.ends, values)
+
+    def forces(
+        self, target: jax.Array, motion: Motion, constants: Constants
+    ) -> tuple[jax.Array, ...]:
+        gap = [array[:, None] - array[None] for array in motion[:4]]
+        pulls = jnp.where(self.linked, pull(gap, target, constants), 0)
+        return (pulls * gap[0]).sum(axis=0), (pulls * gap[1]).sum(axis=0)
+
+
+def _by_pair(ends: jax.Array, values: jax.Array) -> jax.Array:
+    first, second = ends[:, :, 0] * values[..., None], ends[:, :, 1]
+    pairs = jnp.einsum("wli,wlj->ijw", first, second, precision=jax.lax.Precision.HIGHEST)
+    return pairs + pairs.swapaxes(0, 1)
+
+
+Layout = Sparse | Dense
