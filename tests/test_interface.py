@@ -121,7 +121,7 @@ def test_evaluate_prints_one_result_for_each_file(cli, tmp_path):
 def test_a_file_that_is_not_text_is_named(cli, tmp_path):
     (tmp_path / "wide.py").write_text(SQUARE, encoding="utf-16")
     code, _, said = cli("evaluate", tmp_path / "wide.py")
-    assert code == 2 and "wide.py is not UTF-8" in said
+    assert code == 2 and "wide.py" in said and "save it as UTF-8" in said
 
 
 def test_tabs_inside_strings_are_kept():

@@ -20,7 +20,7 @@ class Arguments:
     task: str | None = None
     """The problem; sodarace if unset."""
     terrain: str | None = None
-    """The ground to race on; flat if unset."""
+    """flat, left-wall, right-wall, bumpy or tunnel; flat if unset."""
     config: Path | None = None
     """A YAML file of settings, such as a run's settings.yaml. Flags beat it."""
     json: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False

@@ -6,6 +6,7 @@ from typing import Any
 
 import tyro
 
+from elmjax.core import UsageError
 from elmjax.methods.settings import Settings
 
 
@@ -24,5 +25,8 @@ def given_flags(arguments: list[str], prog: str, description: str) -> dict[str, 
             group, _, name = argument[2:].partition("=")[0].replace("-", "_").rpartition(".")
             source = values.get(group, values)
             if name in source:
-                (given.setdefault(group, {}) if group else given)[name] = source[name]
+                target = given.setdefault(group, {}) if group else given
+                if name in target and isinstance(source[name], dict):  # Only the last would count.
+                    raise UsageError(f"give {argument} once, with all of its entries after it")
+                target[name] = source[name]
     return given

@@ -3,6 +3,7 @@
 import json
 import math
 import zlib
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +59,9 @@ def read_architecture(config: dict[str, Any]) -> Architecture:
             kv_heads=config.get("num_key_value_heads") or heads,
             head_size=head_size,
             context=config.get("max_position_embeddings", 2048),
-            rope_frequencies=tuple(_rope_frequencies(config, head_size).tolist()),
+            rope_frequencies=tuple(
+                _rope_frequencies(config, head_size).astype(np.float32).tolist()
+            ),
             norm_epsilon=config.get("rms_norm_eps", 1e-6),
             attention_bias=config.get("attention_bias", False),
             mlp_bias=config.get("mlp_bias", False),
@@ -94,11 +97,13 @@ def read_end_tokens(folder: Path) -> frozenset[int]:
 
 
 def read_transformer(folder: Path) -> tuple[Transformer, str]:
-    """The model in float32, and a checksum of its architecture and weights."""
+    """The model in float32, and a checksum of its architecture, tokenizer and weights."""
     shape = read_architecture(read_json(folder / "config.json"))
     graph, state = nnx.split(nnx.eval_shape(lambda: Transformer(shape, nnx.Rngs(0))))
     files = _open_weights(folder)
-    checksum = zlib.crc32(json.dumps([shape.heads, shape.norm_epsilon]).encode())
+    checksum = zlib.crc32(repr([*astuple(shape), *sorted(read_end_tokens(folder))]).encode())
+    if (tokenizer := folder / "tokenizer.json").exists():
+        checksum = zlib.crc32(tokenizer.read_bytes(), checksum)
     for path, parameter in nnx.to_flat_state(state):
         if (name := _foreign_name(path)) not in files:
             raise UsageError(f"the checkpoint in {folder} lacks the tensor {name}")

@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.constructor import SafeConstructor
 
 from elmjax.core import UsageError
 from elmjax.methods.settings import Settings
@@ -19,18 +20,29 @@ MAX_FILE_BYTES = 1 << 18
 Layer = Mapping[str, Any]
 
 
+class _Constructor(SafeConstructor):
+    """No setting is a date: `out: 2025-01-31` names a folder."""
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
 def read_yaml(path: Path) -> Layer:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise UsageError(f"{path} is past the limit of {MAX_FILE_BYTES:,} bytes for settings")
-        layer = YAML(typ="safe", pure=True).load(data)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    except (YAMLError, RecursionError) as error:
+    if len(data) > MAX_FILE_BYTES:
+        raise UsageError(f"{path} is past the limit of {MAX_FILE_BYTES:,} bytes for settings")
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
+    try:
+        layer = yaml.load(data)
+    except (YAMLError, ValueError, TypeError, AssertionError, RecursionError) as error:
         line = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
-        problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
+        parts = filter(None, (getattr(error, name, None) for name in ("context", "problem")))
+        problem = ", ".join(parts) or str(error).partition("\n")[0]
         raise UsageError(f"{path}{line}: not valid YAML: {problem}") from None
     if not isinstance(layer, dict | None):
         raise UsageError(f"{path} must hold settings as `name: value` lines")
@@ -67,19 +79,26 @@ def _override(merged: dict[str, Any], layer: Layer, defaults: Any, path: str) ->
         key = str(spelling).replace("-", "_")
         if key not in merged:
             raise UsageError(f"unknown setting {path + str(spelling)!r}{_suggest(path + key)}")
+        if key != spelling and key in layer:
+            raise UsageError(f"the setting {path}{key} is given twice")
         default = getattr(defaults, key)
         if dataclasses.is_dataclass(default):
             if not isinstance(value, Mapping | None):
                 raise UsageError(f"{path}{key} is a group of settings: {', '.join(merged[key])}")
             _override(merged[key], value or {}, default, f"{path}{key}.")
         elif isinstance(default, dict) and isinstance(value, Mapping):
-            merged[key] = {**merged[key], **value}
+            merged[key] = merged[key] | {str(name): _plain(item) for name, item in value.items()}
         elif key == "mutator" and isinstance(value, Mapping):
             merged[key] = ",".join(f"{name}:{weight}" for name, weight in value.items())
-        elif isinstance(value, os.PathLike):
-            merged[key] = str(Path(value).absolute())
-        else:  # A sweep's numpy numbers count as Python's.
-            merged[key] = value.tolist() if hasattr(value, "tolist") else value
+        else:
+            merged[key] = _plain(value)
+
+
+def _plain(value: Any) -> Any:
+    """Paths as text, and a sweep's numpy numbers as Python's."""
+    if isinstance(value, os.PathLike):
+        return str(Path(value).absolute())
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _suggest(name: str) -> str:

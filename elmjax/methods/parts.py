@@ -36,20 +36,24 @@ def resolve(settings: Settings) -> Settings:
     return replace(
         settings,
         model=str(folder.absolute()) if folder.is_dir() else settings.model,
+        mutator=",".join(
+            n if w == 1 else f"{n}:{w}" for n, w in operator_weights(settings.mutator).items()
+        ),
         batch=settings.batch or batch,
         siblings=settings.siblings or siblings,
         map=replace(settings.map, bounds=BOUNDS | settings.map.bounds),
     )
 
 
-def starting_program(start: str) -> str:
-    """A seed by its name, a file by its path, or the text of a program."""
+def find_start(start: str) -> tuple[str, str]:
+    """From a seed's name, a path or a program's text: a lasting name for it, and the program."""
     if "\n" in start:
-        return tidy(start)
-    path = SEEDS.get(start.lower().replace("_", "-")) or Path(start).expanduser()
+        return start, tidy(start)
+    seed = SEEDS.get(start.lower().replace("_", "-"))
+    path = seed or Path(start).expanduser().absolute()
     if not path.exists():
         raise UsageError(f"--start {start!r} is neither a file nor a seed ({', '.join(SEEDS)})")
-    return tidy(read_program(path))
+    return start if seed else str(path), tidy(read_program(path))
 
 
 def make_task(settings: Settings) -> "Sodarace":

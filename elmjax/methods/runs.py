@@ -5,7 +5,6 @@ import logging
 import os
 import shlex
 import time
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from itertools import count
@@ -36,15 +35,15 @@ def evolve(*, config: PathLike | None = None, progress: bool = True, **settings:
     """
     chosen = parts.resolve(configuration.merge(_read_config(config), settings))
     folder = Path(chosen.out).expanduser() if chosen.out else _new_folder(chosen.task)
-    chosen = replace(chosen, out=None)  # The folder can be moved, so it does not name itself.
-    program = parts.starting_program(chosen.start)
+    start, program = parts.find_start(chosen.start)
+    chosen = replace(chosen, start=start, out=None)  # A folder can move: it does not name itself.
     manifest = files.Manifest(configuration.to_plain(chosen), program, files.current_versions())
     existed = folder.exists()
     with files.create(folder, manifest):
         try:
             return _advance(folder, manifest, chosen, progress)
         except UsageError:
-            if not (folder / files.EVENTS).exists():  # It never got as far as its first batch.
+            if not (folder / files.SETTINGS).exists():  # Written once the seed and model are good.
                 files.discard(folder)
                 with contextlib.suppress(OSError):
                     if not existed:
@@ -66,6 +65,8 @@ def resume(
     Any other change is refused.
     """
     folder = Path(folder).expanduser()
+    if "out" in settings:
+        raise UsageError("a run resumes in its own folder; to have it elsewhere, move the folder")
     files.read_manifest(folder)  # Only a run folder gets a lock file.
     with files.hold(folder):
         manifest = files.read_manifest(folder)
@@ -100,8 +101,8 @@ def write_report(folder: PathLike) -> Path:
 def _advance(folder: Path, manifest: files.Manifest, settings: Settings, progress: bool) -> Run:
     with closing(Database(folder / files.DATABASE)) as database:
         try:
-            with stoppable() as check_for_stop:
-                _search(folder, manifest, settings, database, progress, check_for_stop)
+            with stoppable():
+                _search(folder, manifest, settings, database, progress)
                 _write_results(folder)
                 write_report(folder)
         except (KeyboardInterrupt, SystemExit):
@@ -123,7 +124,6 @@ def _search(
     settings: Settings,
     database: Database,
     progress: bool,
-    check_for_stop: Callable[[], None],
 ) -> None:
     from elmjax.report.progress import show_progress
     from elmjax.store.events import Events
@@ -141,7 +141,7 @@ def _search(
             model = parts.make_model(settings)
         if model and manifest.model_checksum not in (None, model.checksum):
             raise UsageError(
-                f"cannot resume with another model: the weights of {settings.model} are not those "
+                f"cannot resume with another model: {settings.model} is not the one "
                 "that the run began with"
             )
         manifest = replace(
@@ -159,7 +159,6 @@ def _search(
             for step in search.run(parts.make_mutator(settings, model), settings.evaluations):
                 events.write(step)
                 show(step)
-                check_for_stop()
 
 
 def _write_results(folder: Path) -> None:

@@ -1,37 +1,50 @@
 """Ctrl-C and SIGTERM stop a run at once. The batch in flight is dropped, to be redone on resume."""
 
 import signal
+import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 @contextmanager
-def stoppable() -> Iterator[Callable[[], None]]:
-    """SIGINT raises KeyboardInterrupt and SIGTERM SystemExit(143), unless the caller handles them.
-
-    Python swallows an exception raised inside a garbage-collector callback, and jax has one. So
-    this yields a check that raises it again.
-    """
-    received: list[BaseException] = []
-
-    def check() -> None:
-        if received:
-            raise received[0]
+def stoppable() -> Iterator[None]:
+    """SIGINT raises KeyboardInterrupt, SIGTERM SystemExit(143), unless the caller handles them."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    raised: dict[BaseException, int] = {}
+    timers: list[threading.Timer] = []
 
     def stop(number: int, frame: object) -> None:
-        received.append(
-            KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
-        )
-        check()
+        error = KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
+        raised[error] = number
+        raise error
+
+    def on_swallowed(event: Any) -> None:
+        """Python swallows what is raised in a garbage-collector callback, and jax has one."""
+        if event.exc_value not in raised:
+            return previous_hook(event)
+        again = threading.main_thread().ident, raised[event.exc_value]
+        timers.append(threading.Timer(0.02, signal.pthread_kill, again))
+        return timers[-1].start()
 
     # A shell starts its background jobs with SIGINT ignored; `kill -INT` should still stop a run.
     unhandled = (signal.SIG_DFL, signal.SIG_IGN, signal.default_int_handler)
     numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) in unhandled]
-    is_main = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.signal(number, stop) for number in numbers if is_main}
+    previous_hook, sys.unraisablehook = sys.unraisablehook, on_swallowed
+    previous = {number: signal.signal(number, stop) for number in numbers}
     try:
-        yield check
+        yield
+    except Exception:
+        if not raised:  # Else it is the stop in disguise, such as an interrupted import's error.
+            raise
     finally:
+        for timer in timers:
+            timer.cancel()
         for number, handler in previous.items():
             signal.signal(number, handler)
+        sys.unraisablehook = previous_hook
+    if raised:
+        raise next(iter(raised)) from None

@@ -6,6 +6,7 @@ diffs stay small. The program is parsed here, never run.
 
 import ast
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import accumulate
@@ -74,6 +75,17 @@ def outline(program: str) -> list[Statement]:
     return reader.statements
 
 
+def _subexpressions(node: ast.AST) -> Iterator[ast.expr]:
+    """The expressions directly in a node. A comprehension's own variables are left out."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.expr):
+            yield child
+        elif isinstance(child, ast.comprehension):
+            yield from (child.iter, *child.ifs)
+        elif isinstance(child, ast.keyword | ast.arguments | ast.withitem):
+            yield from _subexpressions(child)
+
+
 class _Reader:
     def __init__(self, program: str) -> None:
         self.program = program
@@ -111,8 +123,7 @@ class _Reader:
     def read_header(self, node: ast.stmt, statement: Statement) -> None:
         parts = {
             child: self.read_expression(child, statement, counts=False)
-            for child in ast.iter_child_nodes(node)
-            if isinstance(child, ast.expr)
+            for child in _subexpressions(node)
         }
         value = getattr(node, "value", None) or getattr(node, "test", None)
         if value and not isinstance(node, ast.Expr):
@@ -155,11 +166,9 @@ class _Reader:
         function = self.program[slice(*self.span(node.func))] if isinstance(node, ast.Call) else ""
         counts = function == "range" or (counts and not function)
         parts = {}
-        for child in ast.iter_child_nodes(node):
-            child = child.value if isinstance(child, ast.keyword) else child
-            if isinstance(child, ast.expr):
-                is_index = isinstance(node, ast.Subscript) and child is node.slice
-                parts[child] = self.read_expression(child, statement, counts or is_index)
+        for child in _subexpressions(node):
+            is_index = isinstance(node, ast.Subscript) and child is node.slice
+            parts[child] = self.read_expression(child, statement, counts or is_index)
         if isinstance(node, ast.Call):
             statement.calls.append(Call(function, tuple(parts[a] for a in node.args)))
         elif isinstance(node, ast.BinOp | ast.Compare | ast.BoolOp):

@@ -3,6 +3,7 @@
 Each reader takes the text so far, and returns the usable part and whether more can be of use.
 """
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -42,9 +43,13 @@ def read_statements(reply: str, indent: str, wanted: int) -> Reading:
         if not code or code.startswith("#"):
             continue
         depth = len(line) - len(code)
-        if in_block and depth <= len(indent) and not code.startswith("el"):
+        if (
+            in_block
+            and depth <= len(indent)
+            and not re.match(r"(else|elif|except|finally)\b", code)
+        ):
             in_block = False
-        leaves = depth < len(indent) or (found > 0 and code.startswith("return"))
+        leaves = depth < len(indent) or (found > 0 and re.match(r"return\b", code))
         if leaves or (found >= wanted and not in_block):
             return Reading(text[:usable], True)
         if end is None:

@@ -1,6 +1,6 @@
 "use strict";
 
-// Plays each recorded race on its canvas, with the camera following the centre of mass.
+// Plays each recorded race on its canvas.
 for (const player of document.querySelectorAll(".player")) {
   const race = JSON.parse(player.querySelector("script").textContent);
   const [canvas, button, slider, label] = ["canvas", "button", "input", "output"].map((tag) =>
@@ -11,14 +11,6 @@ for (const player of document.querySelectorAll(".player")) {
     Array.from({ length: flat.length / 2 }, (_, j) => [flat[2 * j] * race.unit, flat[2 * j + 1] * race.unit]),
   );
   const centres = frames.map((joints) => joints.reduce((sum, [x]) => sum + x, 0) / joints.length);
-  let top = 4;
-  let reach = 4;
-  frames.forEach((joints, f) => {
-    for (const [x, y] of joints) {
-      top = Math.max(top, y);
-      reach = Math.max(reach, Math.abs(x - centres[f]));
-    }
-  });
 
   function draw(frame) {
     const width = canvas.clientWidth;
@@ -26,22 +18,28 @@ for (const player of document.querySelectorAll(".player")) {
     canvas.width = width * devicePixelRatio;
     canvas.height = height * devicePixelRatio;
     pen.scale(devicePixelRatio, devicePixelRatio);
-    const scale = Math.min((0.78 * height) / top, (0.45 * width) / reach);
-    const at = ([x, y]) => [width / 2 + (x - centres[frame]) * scale, 0.86 * height - y * scale];
-    const ground = at([0, 0])[1];
+    const { x: track, bottom, span } = race.camera;
+    const scale = (0.8 * height) / span;
+    const at = ([x, y]) => [width / 2 + (x - track[frame]) * scale, 0.86 * height - (y - bottom) * scale];
 
-    pen.fillStyle = "#e6e2d6";
-    pen.fillRect(0, ground, width, height);
+    pen.fillStyle = "#ddd7c6";
+    race.terrain.forEach((line, isCeiling) => {
+      const edge = isCeiling ? -1e4 : 1e4;
+      pen.beginPath();
+      pen.moveTo(at(line[0])[0], edge);
+      for (const point of line) pen.lineTo(...at(point));
+      pen.lineTo(at(line.at(-1))[0], edge);
+      pen.fill();
+    });
     pen.fillStyle = "#5b6572";
     pen.font = "11px system-ui, sans-serif";
     pen.textAlign = "center";
     const gap = 5 * 2 ** Math.max(0, Math.ceil(Math.log2(10 / scale)));
-    const travelled = centres[frame] - centres[0];
     const half = width / 2 / scale;
-    for (let mark = Math.floor((travelled - half) / gap) * gap; mark < travelled + half; mark += gap) {
-      const x = at([centres[0] + mark, 0])[0];
-      pen.fillRect(x - 0.5, ground, 1, 7);
-      pen.fillText(mark, x, ground + 20);
+    for (let mark = Math.floor((track[frame] - half) / gap) * gap; mark < track[frame] + half; mark += gap) {
+      const x = at([mark, 0])[0];
+      pen.fillRect(x - 0.5, 0.86 * height, 1, 7);
+      pen.fillText(mark, x, 0.86 * height + 20);
     }
 
     const joints = frames[frame].map(at);
@@ -60,7 +58,7 @@ for (const player of document.querySelectorAll(".player")) {
       pen.fill();
     }
     slider.value = frame;
-    label.textContent = `${(frame * race.frameSeconds).toFixed(1)} s, ${Math.abs(travelled).toFixed(1)}`;
+    label.textContent = `${(frame * race.frameSeconds).toFixed(1)} s, ${Math.abs(centres[frame] - centres[0]).toFixed(1)}`;
   }
 
   let playing, zero;

@@ -7,6 +7,7 @@ import numpy as np
 
 from elmjax.core import Artifact, Candidate
 from elmjax.tasks.sodarace.task import Sodarace
+from physics.drawing import follow, profiles
 
 FRAMES_PER_SECOND, MAX_FRAMES = 30, 600
 UNIT = 0.02  # Positions are sent as whole multiples of this.
@@ -22,9 +23,20 @@ def record(champion: Candidate, task: Sodarace) -> dict[str, Any] | None:
     path = np.asarray(race.trajectory)[0, :, : len(walker.joints)]
     if not np.isfinite(path).all():
         return None
+    camera = follow(path, walker.ends)
+    left, right = camera.centres.min() - 4 * camera.span, camera.centres.max() + 4 * camera.span
     stride = max(round(rate / FRAMES_PER_SECOND), math.ceil(len(path) / MAX_FRAMES))
     return {
         "distance": float(race.distance[0]),
+        "camera": {
+            "x": camera.centres[::stride].round(2).tolist(),
+            "bottom": camera.bottom,
+            "span": camera.span,
+        },
+        "terrain": [
+            line.round(2).tolist()
+            for line in profiles(task.terrain, left, right, camera.bottom + 4 * camera.span)
+        ],
         "frameSeconds": stride / rate,
         "unit": UNIT,
         "links": np.column_stack([walker.ends, walker.amplitude != 0]).tolist(),

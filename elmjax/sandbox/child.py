@@ -1,5 +1,6 @@
 """Runs one program, inside the confined process, and reports how it went."""
 
+import builtins
 import json
 import os
 import re
@@ -26,6 +27,7 @@ def run(program: str, harness: Harness, steps: int) -> NoReturn:
         line = f"line {number}: " if (number := getattr(error, "lineno", None)) else ""
         finish("syntax_error", f"{line}{type(error).__name__}: {getattr(error, 'msg', error)}")
     try:
+        _seed_generators()
         if steps:
             _count_steps(steps)
         value = harness(code)
@@ -53,6 +55,24 @@ def _plain(value: Any) -> Any:
     if type(value).__module__ == "numpy":
         return value.tolist()
     raise TypeError(f"it holds a {type(value).__name__}")
+
+
+def _seed_generators() -> None:
+    """Seed the global generators, whether the worker has loaded them or the program will."""
+    unseeded, plain_import = {"random", "numpy.random"}, builtins.__import__
+
+    def seed_loaded() -> None:
+        for name in [name for name in unseeded if hasattr(sys.modules.get(name), "seed")]:
+            unseeded.remove(name)
+            sys.modules[name].seed(0)
+
+    def import_and_seed(*arguments: Any, **keywords: Any) -> Any:
+        module = plain_import(*arguments, **keywords)
+        seed_loaded()
+        return module
+
+    seed_loaded()
+    builtins.__import__ = import_and_seed
 
 
 def _count_steps(limit: int) -> None:

@@ -7,6 +7,7 @@ import json
 import logging
 import os
 import selectors
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -18,6 +19,7 @@ from typing import Any, NamedTuple
 
 from elmjax.core import Outcome, Status, UsageError, printable
 from elmjax.sandbox.limits import MAX_PROGRAM_CHARACTERS, Limits
+from physics.machine import cores
 
 log = logging.getLogger("elmjax")
 
@@ -50,9 +52,8 @@ class Sandbox:
             "harness": harness,
             "limits": asdict(limits),
             "python_paths": _python_paths(),
-            "temporary_folder": os.path.realpath(tempfile.gettempdir()),
         }
-        self._size = workers or _cores()
+        self._size = workers or cores()
         self._workers: list[_Worker] = []
 
     def run(self, programs: Sequence[str]) -> list[Returned | Outcome]:
@@ -106,7 +107,8 @@ class _Worker:
         )
         assert self._process.stdin and self._process.stdout
         self._requests, self.answers = self._process.stdin, self._process.stdout
-        self._write(self._setup)
+        self._scratch = Path(tempfile.gettempdir(), f"elmjax-{os.urandom(8).hex()}").resolve()
+        self._write(self._setup | {"scratch": str(self._scratch)})
         self._greeted = False
 
     def submit(self, program: str) -> None:
@@ -118,12 +120,17 @@ class _Worker:
                 raise RuntimeError("the sandbox worker did not start; its error is on stderr")
             _say_once(tuple(json.loads(greeting)))
             self._greeted = True
+        self._program = program
         self._write(program)
 
     def collect(self) -> Returned | Outcome:
         if not (line := self.answers.readline()):
+            # Most likely something outside killed the worker, so the program gets another try.
             self._process.wait()
-            return Outcome(Status.ERROR, detail="its sandbox worker was killed")
+            self.submit(self._program)
+            if not (line := self.answers.readline()):
+                self._process.wait()
+                return Outcome(Status.ERROR, detail="its sandbox worker was killed, twice")
         try:
             name, value = json.loads(line)
             status = Status(name)
@@ -143,6 +150,7 @@ class _Worker:
         except subprocess.TimeoutExpired:  # A fork of the host holds the pipe open.
             self._process.kill()
             self._process.wait()
+        shutil.rmtree(self._scratch, ignore_errors=True)  # A killed worker leaves it behind.
 
     def _write(self, message: Any) -> None:
         with contextlib.suppress(BrokenPipeError):  # `collect` finds that the worker is gone.
@@ -154,10 +162,6 @@ class _Worker:
 def _say_once(missing: tuple[str, ...]) -> None:
     if missing:
         log.warning("On this machine the sandbox cannot stop programs from %s.", "; ".join(missing))
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _home(package: str) -> str:

@@ -43,7 +43,7 @@ def main() -> None:
 def _run(
     program: str, harness: child.Harness, confinement: Confinement, setup: dict[str, Any]
 ) -> bytes:
-    scratch = f"{setup['temporary_folder']}/elmjax-{os.urandom(8).hex()}"
+    scratch = setup["scratch"]
     os.mkdir(scratch, 0o700)
     (result, result_end), (output, output_end) = os.pipe(), os.pipe()
     try:

@@ -13,4 +13,4 @@ class MapSettings:
     bins: Annotated[int, Meta(ge=1, le=64)] = 12
     """Equal bins along each descriptor."""
     bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
-    """Lowest and highest value of a descriptor, as in `height 0 50`. Others keep the task's."""
+    """Ranges of descriptors, as in `height 0 50 mass 0 600`. Others keep the task's."""

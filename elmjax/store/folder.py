@@ -62,12 +62,15 @@ def write_json(path: Path, content: Any) -> None:
 
 def write_text(path: Path, text: str) -> None:
     """Replace the file in one step, so that a kill leaves either the old or the new."""
-    partial = path.with_name(path.name + PARTIAL)
-    with partial.open("w", encoding="utf-8", newline="") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}{PARTIAL}")
+    try:
+        with partial.open("w", encoding="utf-8", newline="") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -97,7 +100,7 @@ def create(folder: Path, manifest: Manifest) -> Iterator[None]:
 
 def discard(folder: Path) -> None:
     """Undo `create` for a run that could not start, so that the same folder can be tried again."""
-    for name in (DATABASE, SETTINGS, MANIFEST, LOCK):
+    for name in (DATABASE, MANIFEST, LOCK):
         (folder / name).unlink(missing_ok=True)
 
 
@@ -106,5 +109,6 @@ def _require_vacant(folder: Path) -> None:
         raise UsageError(
             f"{folder} already holds a run; choose another --out, or: elmjax resume {folder}"
         )
-    if folder.is_dir() and {p.name for p in folder.iterdir()} - {LOCK, MANIFEST + PARTIAL}:
+    ours = {folder / LOCK, *folder.glob(f".{MANIFEST}.*{PARTIAL}")}  # From a start that was killed.
+    if folder.is_dir() and set(folder.iterdir()) - ours:
         raise UsageError(f"{folder} is not empty; choose another --out")

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 from elmjax.core import Candidate, UsageError
 from elmjax.store.database import Database
@@ -45,10 +45,18 @@ class Run:
         with read_database(self.folder) as database:
             yield from database.candidates(0, len(database))
 
-    def __getitem__(self, id: int) -> Candidate:
+    @overload
+    def __getitem__(self, index: int) -> Candidate: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Candidate]: ...
+
+    def __getitem__(self, index: int | slice) -> Candidate | list[Candidate]:
         with read_database(self.folder) as database:
-            id = range(len(database))[id]
-            return next(database.candidates(id, id + 1))
+            ids = range(len(database))[index]
+            if isinstance(ids, range):
+                return [next(database.candidates(id, id + 1)) for id in ids]
+            return next(database.candidates(ids, ids + 1))
 
     @property
     def best(self) -> Candidate:

@@ -24,8 +24,8 @@ def read_program(path: Path) -> str:
         return decode_source(data)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    except (SyntaxError, UnicodeError):
-        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (SyntaxError, UnicodeError, LookupError) as error:
+        raise UsageError(f"cannot decode {path} ({error}); save it as UTF-8") from None
 
 
 def tidy(program: str) -> str:

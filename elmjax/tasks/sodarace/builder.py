@@ -68,7 +68,9 @@ class walker_creator:
         """
         if args:
             two_values = len(args) + len(keywords) == 2 and "amplitude" not in keywords
-            lacks_flag = two_values and not _is_bool(args[0])
+            # No flag is ever 2.5: a lone number other than 0 or 1 can only be an amplitude.
+            lone_amplitude = len(args) == 1 and not keywords and args[0] not in (0, 1, None)
+            lacks_flag = (two_values or lone_amplitude) and not _is_bool(args[0])
         else:
             lacks_flag = bool(keywords) and "isDistance" not in keywords
         self._link(j0, j1, *((False, *args) if lacks_flag else args), **keywords)

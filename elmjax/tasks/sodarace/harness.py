@@ -29,17 +29,16 @@ _offer_builder()
 
 
 def run(code: CodeType) -> Any:
-    namespace: dict[str, Any] = {
-        "__name__": "walker",
-        "math": math,
-        "walker_creator": builder.walker_creator,
-        "query_cppn": builder.query_cppn,
-    }
-    if random := sys.modules.get("random"):
-        random.seed(0)  # One program, one walker.
-    if numpy := sys.modules.get("numpy"):
-        numpy.random.seed(0)
-        namespace["np"] = numpy
+    module = sys.modules["walker"] = ModuleType("walker")
+    namespace = vars(module)
+    namespace.update(
+        __file__="walker.py",
+        math=math,
+        np=sys.modules.get("numpy"),  # The worker has loaded these two if the program names them.
+        random=sys.modules.get("random"),
+        walker_creator=builder.walker_creator,
+        query_cppn=builder.query_cppn,
+    )
     exec(code, namespace)
     if not callable(namespace.get("make_walker")):
         raise Rejected("the program defines no function make_walker()")

@@ -1,12 +1,12 @@
 """The settings of the Sodarace task, its seeds and its map."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta
 
-from physics.constants import Constants
+from physics.constants import STEPS_PER_SECOND, Constants
 
 SEEDS = {
     name: Path(__file__).with_name("seeds") / f"{name.replace('-', '_')}.py"
@@ -21,10 +21,18 @@ class SodaraceSettings:
     """The race."""
 
     terrain: str = "flat"
-    """The ground to race on."""
-    seconds: Annotated[float, Meta(gt=0, le=600)] = 10.0
+    """flat, left-wall, right-wall, bumpy, tunnel, or custom."""
+    dimensions: dict[str, float] = field(default_factory=dict)
+    """Of a named terrain, as in `headroom 4`."""
+    floor: tuple[tuple[float, float], ...] = ()
+    """Of the custom terrain: (x, y) points from left to right."""
+    ceiling: tuple[tuple[float, float], ...] = ()
+    """Of the custom terrain, likewise."""
+    starts: Annotated[int, Meta(ge=1, le=64)] = 1
+    """Races from slightly different starts; fitness is their mean, so luck counts for less."""
+    seconds: Annotated[float, Meta(gt=0, le=600)] = 20.0
     """Length of a race."""
-    steps_per_second: Annotated[int, Meta(ge=1, le=10_000)] = 120
+    steps_per_second: Annotated[int, Meta(ge=1, le=10_000)] = STEPS_PER_SECOND
     """Time steps in a second. The default springs need 120."""
     gravity: Annotated[float, Meta(ge=0, le=1e4)] = DEFAULT.gravity
     """Downward acceleration."""

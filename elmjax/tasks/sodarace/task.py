@@ -20,8 +20,9 @@ class Sodarace:
 
     def __init__(self, settings: SodaraceSettings, limits: Limits, workers: int | None) -> None:
         self.settings = settings
+        profiles = {name: p for name in ("floor", "ceiling") if (p := getattr(settings, name))}
         try:
-            self.terrain = physics.terrain(settings.terrain)
+            self.terrain = physics.terrain(settings.terrain, **settings.dimensions | profiles)
         except ValueError as error:
             raise UsageError(str(error)) from None
         self._sandbox = Sandbox("elmjax.tasks.sodarace.harness", limits, workers)
@@ -32,13 +33,8 @@ class Sodarace:
 
     def score(self, artifacts: Sequence[Artifact]) -> list[Outcome]:
         walkers = [artifact.data for artifact in artifacts]
-        distances = np.asarray(self.race(walkers).distance).tolist()
-        return [
-            Outcome(Status.OK, distance, describe(walker))
-            if math.isfinite(distance)
-            else Outcome(Status.INVALID, detail="the race diverged; raise steps_per_second")
-            for walker, distance in zip(walkers, distances, strict=True)
-        ]
+        race = self.race(walkers)
+        return list(map(_outcome, walkers, race.distance.tolist(), race.fits.tolist()))
 
     def race(self, walkers: Sequence[Any], *, record: bool = False) -> physics.Race:
         return physics.simulate(
@@ -47,6 +43,7 @@ class Sodarace:
             self.settings.seconds,
             steps_per_second=self.settings.steps_per_second,
             constants=self.settings.constants,
+            starts=self.settings.starts,
             record=record,
         )
 
@@ -59,6 +56,14 @@ def describe(walker: Walker) -> dict[str, float]:
     width, height = np.ptp(walker.joints, axis=0).tolist()
     mass = len(walker.joints) + float(walker.rest_length.sum()) / 2
     return {"height": height, "width": width, "mass": mass}
+
+
+def _outcome(walker: Walker, distance: float, fits: bool) -> Outcome:
+    if not fits:
+        return Outcome(Status.INVALID, detail="it would start inside the terrain's ceiling")
+    if not math.isfinite(distance):
+        return Outcome(Status.INVALID, detail="the race diverged; raise steps_per_second")
+    return Outcome(Status.OK, distance, describe(walker))
 
 
 def _check(data: Any) -> Artifact | Outcome:
