@@ -21,7 +21,7 @@ HARNESS = "elmjax.tasks.sodarace.harness"
 GOOD = program("pass")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 needs_landlock = pytest.mark.skipif(not landlock.version(), reason="needs Landlock")
-needs_seccomp = pytest.mark.skipif(not seccomp.compile_filter(0), reason="needs libseccomp")
+needs_seccomp = pytest.mark.skipif(not seccomp.compile_filters(0), reason="needs libseccomp")
 
 
 @pytest.fixture(scope="module")
@@ -206,7 +206,7 @@ def test_an_overlong_program_is_refused_unrun(sandbox):
 
 def test_missing_protection_is_said_once(monkeypatch, caplog):
     monkeypatch.setattr(landlock, "version", lambda: 0)
-    missing = tuple(confine.Confinement({}, []).missing())
+    missing = tuple(confine.Confinement({}).missing())
     pool._say_once.cache_clear()
     pool._say_once(missing)
     pool._say_once(missing)

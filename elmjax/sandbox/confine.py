@@ -1,4 +1,4 @@
-"""Locks a freshly forked child down, with whatever means this kernel has."""
+"""Locks a worker and its children down, with whatever means this kernel has."""
 
 import ctypes
 import math
@@ -17,60 +17,70 @@ SYSTEM_PATHS = """
     /etc/ld.so.cache /dev/urandom
 """
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 36, 38
-MB = 1 << 20
+MB, OPEN_FILES = 1 << 20, 64
 
 
 class Confinement:
-    """Prepared once in the worker; applied in each child."""
+    """Whatever a worker can live under, it takes on once, and its children inherit."""
 
-    def __init__(self, limits: dict[str, Any], python_paths: list[str]) -> None:
+    def __init__(self, limits: dict[str, Any]) -> None:
         self._limits = limits
-        self._readable = [p for p in (*SYSTEM_PATHS.split(), *python_paths) if os.path.exists(p)]
         self._landlock = landlock.version()
-        self._filter = seccomp.compile_filter(self._landlock)
+        self._filters = seccomp.compile_filters(self._landlock)
+        self._ruleset = self._address_space = 0
 
     def missing(self) -> list[str]:
         """The protections that this machine cannot give, in words."""
         gaps = []
         if not self._landlock:
             gaps.append("reading and writing your files (no Landlock)")
-        if self._filter is None:
+        if not self._filters:
             gaps.append("using the network and reaching other processes (no libseccomp)")
         if sys.platform != "linux":
             gaps.append("using any amount of memory and processes (not Linux)")
         return gaps
 
-    def apply(self, scratch: str) -> None:
-        """Raises OSError rather than leave the process less confined than `missing` says."""
+    def apply_to_worker(self, scratch: str, python_paths: list[str]) -> None:
         os.chdir(scratch)
         os.environ["HOME"] = os.environ["TMPDIR"] = scratch
         _limit(resource.RLIMIT_CORE, 0)
-        _limit(resource.RLIMIT_CPU, math.ceil(self._limits["seconds"]) + 1)
         _limit(resource.RLIMIT_FSIZE, self._limits["output_mb"] * MB)
-        _limit(resource.RLIMIT_NOFILE, 64)
+        _limit(resource.RLIMIT_NOFILE, OPEN_FILES)
         if sys.platform != "linux":
             return
-        with open("/proc/self/statm", "rb", buffering=0) as statm:
-            in_use = int(statm.read().split()[0]) * resource.getpagesize()
-        _limit(resource.RLIMIT_AS, in_use + self._limits["memory_mb"] * MB)
-        prctl(PR_SET_NO_NEW_PRIVS, 1)
+        _prctl(PR_SET_CHILD_SUBREAPER, 1)  # So that it can reap a candidate's orphans.
+        _prctl(PR_SET_NO_NEW_PRIVS, 1)
         if self._landlock:
-            landlock.restrict(self._landlock, self._readable, [scratch, os.devnull])
+            readable = filter(os.path.exists, [*SYSTEM_PATHS.split(), *python_paths])
+            self._ruleset = landlock.make_ruleset(self._landlock, readable, [scratch, os.devnull])
         # Without its capabilities, root cannot raise the limits again.
         check(libc.capset(ctypes.create_string_buffer(struct.pack("Ii", 0x20080522, 0)), bytes(24)))
-        prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-        if self._filter:
-            seccomp.install(self._filter)
+        if self._filters:
+            self._filters.worker.install()
+        self.measure_worker()
+
+    def measure_worker(self) -> None:
+        """A child's memory limit comes on top of what it inherits. Call again after an import."""
+        if sys.platform == "linux":
+            with open("/proc/self/statm", "rb") as statm:
+                in_use = int(statm.read().split()[0]) * resource.getpagesize()
+            self._address_space = in_use + self._limits["memory_mb"] * MB
+
+    def apply_to_child(self) -> None:
+        """Raises OSError rather than leave the process less confined than `missing` says."""
+        _limit(resource.RLIMIT_CPU, math.ceil(self._limits["seconds"]) + 1)
+        if sys.platform != "linux":
+            return
+        _limit(resource.RLIMIT_AS, self._address_space)
+        _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        if self._landlock:
+            landlock.restrict(self._ruleset)
+        if self._filters:
+            self._filters.child.install()
 
 
-def adopt_orphans() -> None:
-    """Make this process the parent of its orphaned descendants, so that it can reap them."""
-    if sys.platform == "linux":
-        prctl(PR_SET_CHILD_SUBREAPER, 1)
-
-
-def prctl(option: int, value: int) -> None:
-    check(libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
+def _prctl(option: int, value: int) -> None:
+    check(libc.prctl(option, ctypes.c_ulong(value), None, None, None))
 
 
 def _limit(kind: int, value: int) -> None:

@@ -24,8 +24,8 @@ def version() -> int:
     return max(0, libc.syscall(CREATE_RULESET, None, ctypes.c_size_t(0), 1))
 
 
-def restrict(abi: int, readable: Iterable[str], writable: Iterable[str]) -> None:
-    """Confine this process and its descendants, for good."""
+def make_ruleset(abi: int, readable: Iterable[str], writable: Iterable[str]) -> int:
+    """The file descriptor of a ruleset, for `restrict`."""
     everything = (1 << RIGHTS_IN_VERSION.get(abi, 16)) - 1
     scope = SCOPE_SOCKETS_AND_SIGNALS if abi >= SCOPE_VERSION else 0
     attributes = struct.pack("QQQ", everything, 0, scope)
@@ -39,8 +39,12 @@ def restrict(abi: int, readable: Iterable[str], writable: Iterable[str]) -> None
             allowed = rights if os.path.isdir(path) else rights & FILE_RIGHTS
             check(libc.syscall(ADD_RULE, ruleset, 1, struct.pack("=Qi", allowed, handle), 0))
             os.close(handle)
+    return ruleset
+
+
+def restrict(ruleset: int) -> None:
+    """Confine this process and its descendants, for good."""
     check(libc.syscall(RESTRICT_SELF, ruleset, 0))
-    os.close(ruleset)
 
 
 def check(result: int) -> int:

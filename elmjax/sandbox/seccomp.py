@@ -1,12 +1,17 @@
-"""The system calls that a candidate may make, as a seccomp filter compiled by libseccomp."""
+"""The system calls that a candidate may make, as seccomp filters compiled by libseccomp.
+
+A long filter is slow to install. So the worker takes on the long list of allowed calls, once, and
+each child adds a short filter that takes away the few calls which only the worker needs.
+"""
 
 import ctypes
 import errno
 import os
 import struct
 import sys
+from typing import NamedTuple
 
-from elmjax.sandbox.landlock import SCOPE_VERSION, TRUNCATE_VERSION, check, libc
+from elmjax.sandbox.landlock import RESTRICT_SELF, SCOPE_VERSION, TRUNCATE_VERSION, check, libc
 
 ALLOWED = """
     read write readv writev pread64 pwrite64 lseek open openat creat close close_range dup dup2
@@ -24,10 +29,13 @@ ALLOWED = """
 """
 # Everything unlisted fails with ENOSYS, which makes libc fall back on an older call. These say
 # EPERM instead, for a clearer message.
-REFUSED = "socket socketpair setsid setpgid chmod fchmod fchmodat chown fchown fchownat ptrace"
-SIGNALS = "kill tkill tgkill"
+REFUSED = "socket socketpair setsid fchmod chown fchown fchownat ptrace"
+WORKER_ONLY = "setpgid getpgid chmod fchmodat prctl"
+SIGNALS = "kill tkill tgkill"  # For children too, where Landlock keeps signals in.
 
 ALLOW, ERRNO, MASKED_EQUAL = 0x7FFF0000, 0x00050000, 7
+REFUSE = ERRNO | errno.EPERM
+PR_SET_SECCOMP, SECCOMP_MODE_FILTER = 22, ctypes.c_ulong(2)
 INT = 0xFFFFFFFF
 CLONE_NAMESPACES_OR_PARENT = 0x7E028000
 FCNTL_COMMANDS = (0, 1, 2, 3, 4, 1030)  # Duplicate; get and set flags. No locks, leases or owners.
@@ -44,8 +52,29 @@ class _Comparison(ctypes.Structure):
     )
 
 
-def compile_filter(landlock_version: int) -> bytes | None:
-    """The filter as BPF, closing the gaps that this Landlock leaves; None if seccomp is missing."""
+class Filter:
+    """BPF code, ready for the kernel."""
+
+    def __init__(self, code: bytes) -> None:
+        self._code = ctypes.create_string_buffer(code)
+        self._header = struct.pack("HP", len(code) // 8, ctypes.addressof(self._code))
+
+    def install(self) -> None:
+        """Filter this process and its descendants, for good."""
+        check(libc.prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, self._header))
+
+
+class Filters(NamedTuple):
+    worker: Filter
+    child: Filter
+
+
+# A call's name or number, what to do with it, and the (argument, mask, value) tests that must hold.
+Rule = tuple[str | int, int, *tuple[tuple[int, int, int], ...]]
+
+
+def compile_filters(landlock_version: int) -> Filters | None:
+    """They close the gaps that this version of Landlock leaves. None if seccomp is missing."""
     if sys.platform != "linux":
         return None
     try:
@@ -54,50 +83,46 @@ def compile_filter(landlock_version: int) -> bytes | None:
         return None
     if library.seccomp_api_get() < 2:
         return None
-    library.seccomp_init.restype = ctypes.c_void_p
-    context = ctypes.c_void_p(library.seccomp_init(ERRNO | errno.ENOSYS))
 
-    def rule(action: int, name: str, *only_if: tuple[int, int, int]) -> None:
-        """`only_if` holds (argument, mask, value) triples."""
-        number = library.seccomp_syscall_resolve_name(name.encode())
+    allowed = f"{ALLOWED} {WORKER_ONLY} {SIGNALS}".split()
+    rules: list[Rule] = [
+        (RESTRICT_SELF, ALLOW),  # By number: older releases of libseccomp lack the name.
+        ("clone", ALLOW, (0, CLONE_NAMESPACES_OR_PARENT, 0)),
+        ("prlimit64", ALLOW, (0, INT, 0)),  # Its own limits only.
+    ]
+    rules += [("fcntl", ALLOW, (1, INT, command)) for command in FCNTL_COMMANDS]
+    rules += [("ioctl", ALLOW, (1, INT, request)) for request in IOCTL_REQUESTS]
+    if landlock_version < TRUNCATE_VERSION:  # It would let a file opened for reading be emptied.
+        for name, flags in OPENS:
+            allowed.remove(name)
+            rules.append((name, ALLOW, (flags, os.O_TRUNC, 0)))
+            rules += [(name, ALLOW, (flags, os.O_ACCMODE, m)) for m in (os.O_WRONLY, os.O_RDWR)]
+    rules += [(name, ALLOW) for name in allowed]
+    rules += [(name, REFUSE) for name in REFUSED.split()]
+    withdrawn = WORKER_ONLY if landlock_version >= SCOPE_VERSION else f"{WORKER_ONLY} {SIGNALS}"
+    return Filters(
+        _compile(library, ERRNO | errno.ENOSYS, rules),
+        _compile(library, ALLOW, [(name, REFUSE) for name in withdrawn.split()]),
+    )
+
+
+def _compile(library: ctypes.CDLL, default: int, rules: list[Rule]) -> Filter:
+    library.seccomp_init.restype = ctypes.c_void_p
+    context = ctypes.c_void_p(library.seccomp_init(default))
+    for call, action, *only_if in rules:
+        number = (
+            call if isinstance(call, int) else library.seccomp_syscall_resolve_name(call.encode())
+        )
         if number < 0:  # This architecture has no such call.
-            return
+            continue
         tests = (_Comparison * len(only_if))(
             *(_Comparison(a, MASKED_EQUAL, m, v) for a, m, v in only_if)
         )
         if failure := library.seccomp_rule_add_array(context, action, number, len(tests), tests):
-            raise OSError(-failure, f"libseccomp refused the rule for {name}")
-
-    allowed = set(ALLOWED.split())
-    if landlock_version >= SCOPE_VERSION:
-        allowed.update(SIGNALS.split())
-    if landlock_version < TRUNCATE_VERSION:  # It would let a file opened for reading be emptied.
-        for name, flags in OPENS:
-            allowed.remove(name)
-            rule(ALLOW, name, (flags, os.O_TRUNC, 0))
-            for mode in (os.O_WRONLY, os.O_RDWR):
-                rule(ALLOW, name, (flags, os.O_ACCMODE, mode))
-    for name in sorted(allowed):
-        rule(ALLOW, name)
-    for name in REFUSED.split():
-        rule(ERRNO | errno.EPERM, name)
-    rule(ALLOW, "clone", (0, CLONE_NAMESPACES_OR_PARENT, 0))
-    rule(ALLOW, "prlimit64", (0, INT, 0))  # Its own limits only.
-    for command in FCNTL_COMMANDS:
-        rule(ALLOW, "fcntl", (1, INT, command))
-    for request in IOCTL_REQUESTS:
-        rule(ALLOW, "ioctl", (1, INT, request))
-
+            raise OSError(-failure, f"libseccomp refused the rule for {call}")
     with open(os.memfd_create("filter"), "rb") as file:
         if failure := library.seccomp_export_bpf(context, file.fileno()):
             raise OSError(-failure, "libseccomp could not export the filter")
         library.seccomp_release(context)
         file.seek(0)
-        return file.read()
-
-
-def install(program: bytes) -> None:
-    """Filter this process and its descendants, for good."""
-    code = ctypes.create_string_buffer(program)
-    header = struct.pack("HP", len(program) // 8, ctypes.addressof(code))
-    check(libc.prctl(22, ctypes.c_ulong(2), header))  # PR_SET_SECCOMP, SECCOMP_MODE_FILTER
+        return Filter(file.read())

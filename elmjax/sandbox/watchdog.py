@@ -31,8 +31,8 @@ def watch(pid: int, result_fd: int, output_fd: int, scratch: str, limits: dict[s
     if verdict:
         return verdict
     if code < 0:
-        return _failure("error", f"killed by a signal: {signal.strsignal(-code)}")
-    return _failure("error", f"exited with code {code} before it gave a result")
+        return failure("error", f"killed by a signal: {signal.strsignal(-code)}")
+    return failure("error", f"exited with code {code} before it gave a result")
 
 
 def _wait(pid: int, result_fd: int, output_fd: int, scratch: str, limits: dict[str, Any]) -> bytes:
@@ -51,7 +51,7 @@ def _wait(pid: int, result_fd: int, output_fd: int, scratch: str, limits: dict[s
             else:
                 printed += len(data)
         if max(printed, len(result)) > limits["output_mb"] * MB:
-            return _failure("error", f"more than {limits['output_mb']} MB of output")
+            return failure("error", f"more than {limits['output_mb']} MB of output")
         # The pipe closes a moment before a dying child has an exit code; after a result, no matter.
         if result.endswith(b"\n") or (result_fd not in watched and _has_exited(pid)):
             return bytes(result[:-1]).replace(b"\n", b" ")
@@ -71,13 +71,13 @@ def _breach(pid: int, elapsed: float, scratch: str, limits: dict[str, Any]) -> b
     """The limits that rlimits cannot hold, because they span processes or files."""
     resident = _resident_pages_in_group(pid)
     if len(resident) > limits["processes"]:
-        return _failure("error", f"more than {limits['processes']} processes")
+        return failure("error", f"more than {limits['processes']} processes")
     if len(resident) > 1 and sum(resident) * resource.getpagesize() > limits["memory_mb"] * MB:
-        return _failure("memory", "its processes together are past the memory limit")
+        return failure("memory", "its processes together are past the memory limit")
     if max(elapsed - _seconds_queued(pid), elapsed / MAX_STRETCH) > limits["seconds"]:
-        return _failure("timeout", f"still running after {limits['seconds']:g} s")
+        return failure("timeout", f"still running after {limits['seconds']:g} s")
     if _outgrew(scratch, limits["output_mb"] * MB):
-        return _failure("error", f"more than {limits['output_mb']} MB in its scratch folder")
+        return failure("error", f"more than {limits['output_mb']} MB in its scratch folder")
     return None
 
 
@@ -127,5 +127,5 @@ def _kill_group(pid: int) -> int:
     return code
 
 
-def _failure(status: str, detail: str) -> bytes:
+def failure(status: str, detail: str) -> bytes:
     return json.dumps([status, detail]).encode()

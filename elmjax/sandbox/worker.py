@@ -11,10 +11,10 @@ import json
 import os
 import re
 import sys
-from typing import Any, NoReturn
+from typing import Any
 
 from elmjax.sandbox import child, watchdog
-from elmjax.sandbox.confine import Confinement, adopt_orphans
+from elmjax.sandbox.confine import OPEN_FILES, Confinement
 
 # Each loaded module slows every fork, so a worker loads these only once a program mentions them.
 ON_DEMAND = {"numpy.random": re.compile(r"\b(np|numpy)\b"), "random": re.compile(r"\brandom\b")}
@@ -23,11 +23,12 @@ ON_DEMAND = {"numpy.random": re.compile(r"\b(np|numpy)\b"), "random": re.compile
 def main() -> None:
     setup = json.loads(sys.stdin.buffer.readline())
     harness = importlib.import_module(setup["harness"]).run
-    confinement = Confinement(setup["limits"], setup["python_paths"])
-    adopt_orphans()
-    compile("pass", "", "exec")  # The first call sets up the compiler: not once in each child.
-    gc.freeze()
-    with contextlib.suppress(watchdog.HostGone, BrokenPipeError):
+    scratch, confinement = setup["scratch"], Confinement(setup["limits"])
+    os.mkdir(scratch, 0o700)
+    try:
+        confinement.apply_to_worker(scratch, setup["python_paths"])
+        compile("pass", "", "exec")  # The first call sets the compiler up: not once in each child.
+        gc.freeze()
         _send(json.dumps(confinement.missing()).encode())
         for line in sys.stdin.buffer:
             if not line.endswith(b"\n"):
@@ -36,62 +37,67 @@ def main() -> None:
             for module, mention in ON_DEMAND.items():
                 if module not in sys.modules and mention.search(program):
                     importlib.import_module(module)
-            _send(_run(program, harness, confinement, setup))
+                    confinement.measure_worker()
+            _send(_run(program, harness, confinement, scratch, setup["limits"]))
+    except (watchdog.HostGone, BrokenPipeError):
+        pass
+    finally:
+        os.rmdir(scratch)
     os._exit(0)
 
 
 def _run(
-    program: str, harness: child.Harness, confinement: Confinement, setup: dict[str, Any]
+    program: str,
+    harness: child.Harness,
+    confinement: Confinement,
+    scratch: str,
+    limits: dict[str, Any],
 ) -> bytes:
-    scratch = setup["scratch"]
-    os.mkdir(scratch, 0o700)
     (result, result_end), (output, output_end) = os.pipe(), os.pipe()
+    if (pid := os.fork()) == 0:
+        try:
+            _isolate(confinement, result_end, output_end)
+            child.run(program, harness, limits["steps"])
+        except OSError as error:
+            os.write(
+                result_end,
+                watchdog.failure("error", f"not run: the sandbox failed: {error}") + b"\n",
+            )
+        finally:
+            os._exit(1)
     try:
-        if (pid := os.fork()) == 0:
-            _become_child(program, harness, confinement, setup, scratch, result_end, output_end)
         with contextlib.suppress(OSError):  # Both sides set the group: either may be first.
             os.setpgid(pid, pid)
         os.close(result_end)
         os.close(output_end)
-        return watchdog.watch(pid, result, output, scratch, setup["limits"])
+        return watchdog.watch(pid, result, output, scratch, limits)
     finally:
         os.close(result)
         os.close(output)
-        try:
-            os.rmdir(scratch)
-        except OSError:
-            _remove_tree(scratch)
+        if os.listdir(scratch):
+            _empty(scratch)
 
 
-def _become_child(
-    program: str,
-    harness: child.Harness,
-    confinement: Confinement,
-    setup: dict[str, Any],
-    scratch: str,
-    result_fd: int,
-    output_fd: int,
-) -> NoReturn:
-    try:
-        os.setpgid(0, 0)
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(output_fd, 1)
-        os.dup2(output_fd, 2)
-        os.dup2(result_fd, child.RESULT_FD, inheritable=False)
-        os.closerange(child.RESULT_FD + 1, 64)
-        try:
-            confinement.apply(scratch)
-        except OSError as error:
-            child.finish("error", f"not run, because the sandbox could not be set up: {error}")
-        child.run(program, harness, setup["limits"]["steps"])
-    finally:
-        os._exit(1)
+def _isolate(confinement: Confinement, result_fd: int, output_fd: int) -> None:
+    """Leave the child its result pipe, and nothing else of the worker's."""
+    os.setpgid(0, 0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    confinement.apply_to_child()
+    os.dup2(output_fd, 1)
+    os.dup2(output_fd, 2)
+    os.dup2(result_fd, child.RESULT_FD, inheritable=False)
+    os.closerange(child.RESULT_FD + 1, OPEN_FILES)
 
 
-def _remove_tree(folder: str) -> None:
+def _empty(folder: str) -> None:
     """At any depth, and whatever modes its folders were made with."""
-    for command in (["chmod", "-R", "u+rwx", folder], ["rm", "-rf", folder]):
+    for command in (
+        ["chmod", "-R", "u+rwx", folder],
+        ["find", folder, "-mindepth", "1", "-delete"],
+    ):
         os.spawnvp(os.P_WAIT, command[0], command)
+    if os.listdir(folder):  # The host then starts a new worker, with a new folder.
+        raise OSError(f"could not empty {folder}")
 
 
 def _send(line: bytes) -> None:
