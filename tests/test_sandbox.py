@@ -16,6 +16,9 @@ import elmjax
 from elmjax.sandbox import confine, landlock, pool, seccomp
 from elmjax.sandbox.limits import Limits
 from elmjax.sandbox.pool import Returned, Sandbox
+from elmjax.sandbox.purity import is_pure
+from elmjax.tasks.sodarace.harness import REACHABLE
+from elmjax.tasks.sodarace.settings import SEEDS
 
 HARNESS = "elmjax.tasks.sodarace.harness"
 GOOD = program("pass")
@@ -78,6 +81,54 @@ def test_state_does_not_leak(sandbox):
     first, _, second, good = sandbox.run([drawn, vandal, drawn, GOOD])
     assert first == second
     assert good.value["joints"][1][0] == pytest.approx(3.14159)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_seeds_are_pure(seed):
+    assert is_pure(compile(SEEDS[seed].read_text(), "", "exec"), REACHABLE)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "math.pi = 3",
+        "for math.pi in [3]: pass",
+        "del math.pi",
+        "setattr(math, 'pi', 3)",
+        "vars(math)['pi'] = 3",
+        "__builtins__['range'] = 3",
+        "make_walker.__globals__",
+        "(k for k in []).gi_frame",
+        "import os",
+        "from walk_creator import Joint",
+        "np.append([], 1)",
+        "print(1)",
+        "class Late: pass",
+        "def late():\n    try: yield\n    finally: pass",
+        "match math:\n    case int(__dict__=d): pass",
+    ],
+)
+def test_what_could_leave_a_trace_is_not_pure(body):
+    assert is_pure(compile(GOOD, "", "exec"), REACHABLE)
+    assert not is_pure(compile(program(body), "", "exec"), REACHABLE)
+
+
+@pytest.mark.parametrize("reuse", [True, False])
+def test_a_process_is_reused_only_after_a_pure_program(reuse):
+    witness = "import gc\ndef make_walker(): return {'seen': [o['mark'] for o in gc.get_objects() "
+    witness += "if type(o) is dict and 'mark' in o]}"
+    with closing(Sandbox(HARNESS, Limits(reuse=reuse), 1)) as box:
+        after_pure, after_impure = box.run(
+            ["mark = 1\n" + GOOD, witness, "import os; mark = 2\n" + GOOD, witness]
+        )[1::2]
+    assert (after_pure.value["seen"], after_impure.value["seen"]) == ([1] if reuse else [], [])
+
+
+def test_an_indirect_use_of_random_is_seeded_too():
+    drawn = program("import statistics; math.pi = statistics.NormalDist(5, 1).samples(1)[0]")
+    with closing(Sandbox(HARNESS, Limits(), 1)) as box:
+        first, _, second = box.run([drawn, program("import random"), drawn])
+    assert isinstance(first, Returned) and first == second
 
 
 def test_details_hold_nothing_that_varies(sandbox):

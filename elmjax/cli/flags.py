@@ -23,6 +23,7 @@ def given_flags(arguments: list[str], prog: str, description: str) -> dict[str, 
     for argument in arguments:
         if argument.startswith("--"):
             group, _, name = argument[2:].partition("=")[0].replace("-", "_").rpartition(".")
+            name = name.removeprefix("no_")  # As in --sandbox.no-reuse
             source = values.get(group, values)
             if name in source:
                 target = given.setdefault(group, {}) if group else given

@@ -140,7 +140,8 @@ class _Reader:
             loop_names = (*loop_names, node.target.id)
         for holder in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
             for name in ("body", "orelse", "finalbody"):
-                self.read_block(getattr(holder, name, []), scope, loop_names)
+                if nodes := getattr(holder, name, None):
+                    self.read_block(nodes, scope, loop_names)
 
     def read_expression(self, node: ast.expr, statement: Statement, counts: bool) -> Expression:
         start, end = self.span(node)

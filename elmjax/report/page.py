@@ -24,11 +24,17 @@ CHAMPIONS_SHOWN, DIFFS_SHOWN = 5, 100
 CURVES = {"niches": "Niches", "qd_score": "QD score", "best_fitness": "Best distance"}
 
 
-def render(run: Run, task: Sodarace) -> str:
+def final_map(run: Run) -> MapElites:
     archive = MapElites(run.settings["map"]["bounds"], run.settings["map"]["bins"])
     with read_database(run.folder) as database:
         for candidate in database.admitted(0, len(database)):
             archive.add(candidate)
+    return archive
+
+
+def render(run: Run, task: Sodarace) -> str:
+    archive = final_map(run)
+    with read_database(run.folder) as database:
         tallies = database.tallies()
     history, script = run.history, (HERE / "player.js").read_text("utf-8")
 

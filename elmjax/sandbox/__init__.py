@@ -1,5 +1,5 @@
-"""Runs untrusted programs, each in a confined process of its own.
+"""Runs untrusted programs, each in a confined process that nothing has altered.
 
-`pool` is the host's side. It talks to `worker` processes, which never import jax. For each
-program a worker forks a `child`, which `confine` locks down and `watchdog` watches.
+`pool` is the host's side. It talks to `worker` processes, which never import jax. A worker
+forks a `child`, which `confine` locks down and `watchdog` watches.
 """

@@ -1,54 +1,73 @@
-"""Runs one program, inside the confined process, and reports how it went."""
+"""Runs programs inside the confined process, and reports how each went."""
 
 import builtins
 import json
 import os
 import re
 import sys
-from collections.abc import Callable
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import Any, NoReturn
 
+from elmjax.sandbox.purity import is_pure
 from elmjax.sandbox.rejection import Rejected
 
 FILENAME = "<program>"
-RESULT_FD = 3
+RESULT_FD, REQUEST_FD = 3, 4
+CLEAN, SPENT = b"+", b"-"
 ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
-Harness = Callable[[CodeType], Any]
 
+def serve(harness: ModuleType, limits: dict[str, Any]) -> NoReturn:
+    """Answer each program with one byte, CLEAN or SPENT, and then a JSON line `[status, value]`.
 
-def run(program: str, harness: Harness, steps: int) -> NoReturn:
-    """Compile the program, hand it to the harness, write the verdict as JSON, and exit."""
+    The byte says whether the process can take another program. It is sent before the program
+    runs, so the program cannot forge it.
+    """
     scratch = os.getcwd()
+    _seed_generators()
+    with open(REQUEST_FD, "rb") as requests:
+        for line in requests:
+            try:
+                code = compile(json.loads(line), FILENAME, "exec", dont_inherit=True)
+            except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+                where = f"line {number}: " if (number := getattr(error, "lineno", None)) else ""
+                os.write(RESULT_FD, SPENT)
+                _send(
+                    "syntax_error", f"{where}{type(error).__name__}: {getattr(error, 'msg', error)}"
+                )
+                break
+            is_clean = limits["reuse"] and is_pure(code, harness.REACHABLE)
+            os.write(RESULT_FD, CLEAN if is_clean else SPENT)
+            _send(*_run(code, harness, limits["steps"], scratch))
+    os._exit(0)
+
+
+def _run(code: CodeType, harness: ModuleType, steps: int, scratch: str) -> tuple[str, Any]:
     try:
-        code = compile(program, FILENAME, "exec", dont_inherit=True)
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        line = f"line {number}: " if (number := getattr(error, "lineno", None)) else ""
-        finish("syntax_error", f"{line}{type(error).__name__}: {getattr(error, 'msg', error)}")
-    try:
-        _seed_generators()
         if steps:
             _count_steps(steps)
-        value = harness(code)
+        value = harness.run(code)
         sys.settrace(None)
-        finish("ok", value)
+        return "ok", value
     except BaseException as error:
         sys.settrace(None)
         status, message = _describe(error)
         # Addresses and the scratch folder's name would make two equal runs differ.
-        finish(status, ADDRESS.sub("", message.replace(scratch, "."))[:500])
+        return status, ADDRESS.sub("", message.replace(scratch, "."))[:500]
 
 
-def finish(status: str, value: Any) -> NoReturn:
+def _send(status: str, value: Any) -> None:
     try:
         message = json.dumps([status, value], allow_nan=False, default=_plain)
     except (TypeError, ValueError, RecursionError) as error:
         message = json.dumps(["invalid", f"the result is not finite, plain data: {error}"])
-    unsent = memoryview(f"{message}\n".encode())
+    write_all(RESULT_FD, f"{message}\n".encode())
+
+
+def write_all(fd: int, data: bytes) -> None:
+    unsent = memoryview(data)
     while unsent:
-        unsent = unsent[os.write(RESULT_FD, unsent) :]
-    os._exit(0)
+        unsent = unsent[os.write(fd, unsent) :]
 
 
 def _plain(value: Any) -> Any:
@@ -82,7 +101,8 @@ def _count_steps(limit: int) -> None:
         nonlocal left
         left -= 1
         if left < 0:
-            finish("timeout", f"still running after {limit:,} steps")
+            _send("timeout", f"still running after {limit:,} steps")
+            os._exit(0)
         return on_line
 
     sys.settrace(lambda frame, *_: on_line if frame.f_code.co_filename == FILENAME else None)

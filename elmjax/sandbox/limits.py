@@ -22,3 +22,5 @@ class Limits:
     """Printed output, the result, and the scratch folder, each."""
     processes: Annotated[int, Meta(ge=1)] = 32
     """Processes alive at one time."""
+    reuse: bool = True
+    """Reuse the process of a program whose bytecode shows that it can leave no trace."""

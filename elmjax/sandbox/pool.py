@@ -43,7 +43,11 @@ class Returned(NamedTuple):
 
 
 class Sandbox:
-    """Runs programs through a harness: a module whose `run(code)` returns plain data."""
+    """Runs programs through a harness.
+
+    A harness is a module with `run(code)`, which returns plain data, and `REACHABLE`, the names
+    for `purity.is_pure`.
+    """
 
     def __init__(self, harness: str, limits: Limits, workers: int | None = None) -> None:
         if os.name != "posix":

@@ -10,6 +10,7 @@ import sys
 import time
 from typing import Any
 
+from elmjax.sandbox.child import SPENT
 from elmjax.sandbox.confine import MB
 
 HOST_FD = 0
@@ -23,20 +24,9 @@ class HostGone(Exception):
 
 
 def watch(pid: int, result_fd: int, output_fd: int, scratch: str, limits: dict[str, Any]) -> bytes:
-    """Wait for the child's verdict, a JSON line `[status, value]`, then kill its process group."""
-    try:
-        verdict = _wait(pid, result_fd, output_fd, scratch, limits)
-    finally:
-        code = _kill_group(pid)
-    if verdict:
-        return verdict
-    if code < 0:
-        return failure("error", f"killed by a signal: {signal.strsignal(-code)}")
-    return failure("error", f"exited with code {code} before it gave a result")
-
-
-def _wait(pid: int, result_fd: int, output_fd: int, scratch: str, limits: dict[str, Any]) -> bytes:
-    started = checked = time.monotonic()
+    """The child's next answer, or SPENT and the limit that it passed. Empty if it died."""
+    checked = time.monotonic()
+    started: tuple[float, float] | None = None
     result, printed = bytearray(), 0
     watched = [HOST_FD, result_fd, output_fd]
     while True:
@@ -51,13 +41,19 @@ def _wait(pid: int, result_fd: int, output_fd: int, scratch: str, limits: dict[s
             else:
                 printed += len(data)
         if max(printed, len(result)) > limits["output_mb"] * MB:
-            return failure("error", f"more than {limits['output_mb']} MB of output")
-        # The pipe closes a moment before a dying child has an exit code; after a result, no matter.
-        if result.endswith(b"\n") or (result_fd not in watched and _has_exited(pid)):
+            return SPENT + failure("error", f"more than {limits['output_mb']} MB of output")
+        if result.endswith(b"\n"):
             return bytes(result[:-1]).replace(b"\n", b" ")
+        if result_fd not in watched and _has_exited(pid):
+            return b""
         if (now := time.monotonic()) - checked >= POLL_SECONDS:
-            if breach := _breach(pid, now - started, scratch, limits):
-                return breach
+            # Most programs end before this first look, and cost no reading of /proc.
+            queued = _seconds_queued(pid)
+            started = started or (checked, queued)
+            elapsed = now - started[0]
+            running = max(elapsed - (queued - started[1]), elapsed / MAX_STRETCH)
+            if breach := _breach(pid, running, scratch, limits):
+                return SPENT + breach
             checked = time.monotonic()
 
 
@@ -67,14 +63,14 @@ def _has_exited(pid: int) -> bool:
     return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
 
-def _breach(pid: int, elapsed: float, scratch: str, limits: dict[str, Any]) -> bytes | None:
+def _breach(pid: int, running: float, scratch: str, limits: dict[str, Any]) -> bytes | None:
     """The limits that rlimits cannot hold, because they span processes or files."""
     resident = _resident_pages_in_group(pid)
     if len(resident) > limits["processes"]:
         return failure("error", f"more than {limits['processes']} processes")
     if len(resident) > 1 and sum(resident) * resource.getpagesize() > limits["memory_mb"] * MB:
         return failure("memory", "its processes together are past the memory limit")
-    if max(elapsed - _seconds_queued(pid), elapsed / MAX_STRETCH) > limits["seconds"]:
+    if running > limits["seconds"]:
         return failure("timeout", f"still running after {limits['seconds']:g} s")
     if _outgrew(scratch, limits["output_mb"] * MB):
         return failure("error", f"more than {limits['output_mb']} MB in its scratch folder")
@@ -116,7 +112,7 @@ def _outgrew(scratch: str, budget: int) -> bool:
     return budget < 0
 
 
-def _kill_group(pid: int) -> int:
+def kill_group(pid: int) -> int:
     """Kill and reap the child and all its descendants. Returns the child's exit code."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGKILL)

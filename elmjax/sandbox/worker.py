@@ -1,4 +1,4 @@
-"""A small process that forks one confined child for each program that the host sends it.
+"""A small process that forks confined children to run the programs which the host sends it.
 
 It reads one JSON line of set-up, answers with the protections that are missing, and then answers
 each line that holds a program with a line that holds its verdict. It ends when its input does.
@@ -10,7 +10,10 @@ import importlib
 import json
 import os
 import re
+import signal
 import sys
+import time
+from types import ModuleType
 from typing import Any
 
 from elmjax.sandbox import child, watchdog
@@ -20,10 +23,16 @@ from elmjax.sandbox.confine import OPEN_FILES, Confinement
 ON_DEMAND = {"numpy.random": re.compile(r"\b(np|numpy)\b"), "random": re.compile(r"\brandom\b")}
 
 
+# A reused child stays well inside the second that its limit on processor time has to spare.
+REUSE_SECONDS = 0.5
+
+
 def main() -> None:
     setup = json.loads(sys.stdin.buffer.readline())
-    harness = importlib.import_module(setup["harness"]).run
     scratch, confinement = setup["scratch"], Confinement(setup["limits"])
+    runner = _Runner(
+        importlib.import_module(setup["harness"]), confinement, scratch, setup["limits"]
+    )
     os.mkdir(scratch, 0o700)
     try:
         confinement.apply_to_worker(scratch, setup["python_paths"])
@@ -33,60 +42,93 @@ def main() -> None:
         for line in sys.stdin.buffer:
             if not line.endswith(b"\n"):
                 break
-            program = json.loads(line)
             for module, mention in ON_DEMAND.items():
-                if module not in sys.modules and mention.search(program):
+                if module not in sys.modules and mention.search(json.loads(line)):
+                    runner.retire()
                     importlib.import_module(module)
                     confinement.measure_worker()
-            _send(_run(program, harness, confinement, scratch, setup["limits"]))
+            _send(runner.run(line))
     except (watchdog.HostGone, BrokenPipeError):
         pass
     finally:
+        runner.retire()
         os.rmdir(scratch)
     os._exit(0)
 
 
-def _run(
-    program: str,
-    harness: child.Harness,
-    confinement: Confinement,
-    scratch: str,
-    limits: dict[str, Any],
-) -> bytes:
-    (result, result_end), (output, output_end) = os.pipe(), os.pipe()
-    if (pid := os.fork()) == 0:
-        try:
-            _isolate(confinement, result_end, output_end)
-            child.run(program, harness, limits["steps"])
-        except OSError as error:
-            os.write(
-                result_end,
-                watchdog.failure("error", f"not run: the sandbox failed: {error}") + b"\n",
-            )
-        finally:
-            os._exit(1)
-    try:
+class _Runner:
+    """Keeps at most one child. It is killed after any program that might have left a trace."""
+
+    def __init__(
+        self, harness: ModuleType, confinement: Confinement, scratch: str, limits: dict[str, Any]
+    ) -> None:
+        self._harness, self._confinement = harness, confinement
+        self._scratch, self._limits = scratch, limits
+        self._pid = 0
+
+    def run(self, request: bytes) -> bytes:
+        """The verdict on one program: a JSON `[status, value]`."""
+        if not (reused := bool(self._pid)):
+            self._fork()
+        started = time.monotonic()
+        with contextlib.suppress(BrokenPipeError):  # The watchdog finds that it died.
+            child.write_all(self._requests, request)
+        answer = watchdog.watch(self._pid, self._results, self._output, self._scratch, self._limits)
+        self._busy += time.monotonic() - started
+        verdict = answer[1:]
+        finished = verdict.startswith((b'["ok"', b'["error"', b'["invalid"'))
+        if answer[:1] == child.CLEAN and finished and self._busy < REUSE_SECONDS:
+            return verdict
+        code = self.retire()
+        if reused and (not verdict or verdict.startswith(b'["memory"')):
+            return self.run(request)  # Earlier programs' garbage is not this one's fault.
+        if not verdict and code < 0:
+            return watchdog.failure("error", f"killed by a signal: {signal.strsignal(-code)}")
+        return verdict or watchdog.failure(
+            "error", f"exited with code {code} before it gave a result"
+        )
+
+    def retire(self) -> int:
+        """Leave nothing of the child. Returns its exit code."""
+        if not self._pid:
+            return 0
+        code, self._pid = watchdog.kill_group(self._pid), 0
+        for fd in (self._requests, self._results, self._output):
+            os.close(fd)
+        if os.listdir(self._scratch):
+            _empty(self._scratch)
+        return code
+
+    def _fork(self) -> None:
+        (self._results, results), (self._output, output) = os.pipe(), os.pipe()
+        requests, self._requests = os.pipe()
+        self._pid, self._busy = os.fork(), 0.0
+        if self._pid == 0:
+            try:
+                self._isolate(requests, results, output)
+                child.serve(self._harness, self._limits)
+            finally:
+                os._exit(1)
         with contextlib.suppress(OSError):  # Both sides set the group: either may be first.
-            os.setpgid(pid, pid)
-        os.close(result_end)
-        os.close(output_end)
-        return watchdog.watch(pid, result, output, scratch, limits)
-    finally:
-        os.close(result)
-        os.close(output)
-        if os.listdir(scratch):
-            _empty(scratch)
+            os.setpgid(self._pid, self._pid)
+        for fd in (requests, results, output):
+            os.close(fd)
 
-
-def _isolate(confinement: Confinement, result_fd: int, output_fd: int) -> None:
-    """Leave the child its result pipe, and nothing else of the worker's."""
-    os.setpgid(0, 0)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    confinement.apply_to_child()
-    os.dup2(output_fd, 1)
-    os.dup2(output_fd, 2)
-    os.dup2(result_fd, child.RESULT_FD, inheritable=False)
-    os.closerange(child.RESULT_FD + 1, OPEN_FILES)
+    def _isolate(self, requests: int, results: int, output: int) -> None:
+        """Leave the child its pipes, and nothing else of the worker's."""
+        try:
+            os.setpgid(0, 0)
+            self._confinement.apply_to_child()
+        except OSError as error:
+            verdict = watchdog.failure("error", f"not run: the sandbox failed: {error}")
+            os.write(results, child.SPENT + verdict + b"\n")
+            raise
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.dup2(results, child.RESULT_FD, inheritable=False)
+        os.dup2(requests, child.REQUEST_FD, inheritable=False)
+        os.closerange(child.REQUEST_FD + 1, OPEN_FILES)
 
 
 def _empty(folder: str) -> None:

@@ -9,6 +9,22 @@ from elmjax.sandbox.rejection import Rejected
 from elmjax.tasks.sodarace import builder
 
 OPENELM = "openelm.environments.sodaracer.walker"
+# None of these leads to anything that two programs share and one could change.
+REACHABLE = frozenset(
+    [
+        *(
+            "math",
+            "walk_creator",
+            OPENELM,
+            f"{OPENELM}.walk_creator",
+            "walker_creator",
+            "query_cppn",
+        ),
+        *("add_joint", "add_muscle", "get_walker", "x", "y"),
+        *("append", "extend", "items", "keys", "values"),
+        *(name for name in vars(math) if not name.startswith("_")),
+    ]
+)
 
 
 def _offer_builder() -> None:

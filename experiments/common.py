@@ -1,0 +1,94 @@
+"""What the experiments share: where things go, the hardware's name, and sets of walkers."""
+
+import json
+import platform
+import statistics
+from contextlib import closing
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+
+import elmjax
+from elmjax.tasks.sodarace.builder import walker_creator
+from physics.machine import cores
+
+RESULTS = Path(__file__).parent / "results"
+RUNS = Path(__file__).parents[1] / "runs" / "experiments"
+LONG_RUN = {"mutator": "ast", "evaluations": 100_000}
+
+
+def save(name, results):
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    machine = {
+        "processor": next(names, platform.machine()),
+        "cores": cores(),
+        "python": platform.python_version(),
+        "jax": metadata.version("jax"),
+    }
+    text = json.dumps(_rounded({"machine": machine, **results}), indent=1)
+    (RESULTS / f"{name}.json").write_text(text + "\n")
+    print(text)
+
+
+def _rounded(value):
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items()}
+    if hasattr(value, "tolist") or isinstance(value, tuple):
+        return _rounded(np.asarray(value).tolist())
+    if isinstance(value, list):
+        return list(map(_rounded, value))
+    return float(f"{value:.4g}") if isinstance(value, float) else value
+
+
+def spread(values):
+    values = [float(value) for value in values]
+    return {"median": statistics.median(values), "min": min(values), "max": max(values)}
+
+
+def evolved(name, **settings):
+    """The run of this name, started or finished as need be."""
+    folder = RUNS / name
+    if not (folder / "run.json").exists():
+        return elmjax.evolve(out=folder, **settings)
+    run = elmjax.open_run(folder)
+    done = (folder / "summary.json").exists() and len(run) > settings["evaluations"]
+    return run if done else elmjax.resume(folder, **settings)
+
+
+def champions(run):
+    """The walkers of a run's final map, best first."""
+    from elmjax.methods import config, parts
+    from elmjax.report.page import final_map
+
+    ranked = sorted(final_map(run).champions.values(), key=lambda c: c.merit, reverse=True)
+    with closing(parts.make_task(config.merge(run.settings))) as task:
+        return [_plain(made.data) for made in task.build([c.program for c in ranked])]
+
+
+def _plain(walker):
+    links = zip(walker.ends.tolist(), walker.amplitude.tolist(), walker.phase.tolist(), strict=True)
+    muscles = [
+        [*ends, {"type": "muscle", "amplitude": a, "phase": p} if a else {"type": "distance"}]
+        for ends, a, p in links
+    ]
+    return {"joints": walker.joints.tolist(), "muscles": muscles}
+
+
+def mixed_corpus(count, seed, joints=(5, 32), muscles=0.5):
+    """Random bodies 4 to 24 across. Each joint links to its 2 or 3 nearest forerunners."""
+    rng, walkers = np.random.default_rng(seed), []
+    for size in rng.integers(joints[0], joints[1] + 1, count):
+        wc, box = walker_creator(), rng.uniform(4, 24, 2) * max(1, np.sqrt(size / 32))
+        while len(wc.joints) < size:
+            wc.add_joint(*rng.uniform(0, box))
+        points = np.array([(joint.x, joint.y) for joint in wc.joints])
+        for index, joint in enumerate(wc.joints):
+            nearest = np.argsort(np.hypot(*(points[:index] - points[index]).T))
+            for other in nearest[: rng.integers(2, 4)]:
+                passive, amplitude, phase = rng.random(3) * (1, 1.5, 2 * np.pi)
+                wc.add_muscle(joint, wc.joints[other], bool(passive >= muscles), amplitude, phase)
+        walkers.append(wc.get_walker())
+    return walkers

@@ -1,0 +1,64 @@
+"""How fast does `elmjax evolve` go from Square, and how much of the map does it fill?
+
+    python -m experiments.stage1 --mutator ast     # 100,000 evaluations a seed, about 6 minutes
+    python -m experiments.stage1 --mutator lm      # the default run, about 3 minutes a seed
+
+Each run is a whole command in a process of its own, start-up and report included. Run it on an
+idle machine. Finished seeds are kept, and an unfinished one starts again.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from typing import Literal
+
+import numpy as np
+import tyro
+
+import elmjax
+from elmjax.store.run import read_database
+from experiments.common import LONG_RUN, RUNS, save
+
+
+def measure(mutator, seed):
+    folder = RUNS / f"{mutator}-{seed}"
+    if (record := folder / "measured.json").exists():
+        return json.loads(record.read_text())
+    shutil.rmtree(folder, ignore_errors=True)
+    flags = [f"--mutator={mutator}", f"--seed={seed}", f"--out={folder}"]
+    flags += [f"--evaluations={LONG_RUN['evaluations']}"] if mutator == "ast" else []
+    started = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-m", "elmjax", "evolve", *flags])
+    _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - started
+    if status:
+        raise SystemExit(f"the run in {folder} failed")
+
+    summary = elmjax.open_run(folder).summary
+    with read_database(folder) as database:
+        steps = database.steps()
+    done = [evaluations for evaluations, _, _ in steps]
+    elapsed = np.cumsum([sum(phases.values()) for _, _, phases in steps])
+    tenths = np.diff(np.interp(np.linspace(0, done[-1], 11), done, elapsed))
+    result = {
+        "seed": seed,
+        "wall_seconds": seconds,
+        "evaluations_per_second": done[-1] / seconds,
+        "per_second_by_tenth": (done[-1] / 10 / tenths).tolist(),
+        "peak_memory_mb": usage.ru_maxrss / 1024,
+        "filled": summary["niches"] / 12**3,
+        **summary,
+    }
+    record.write_text(json.dumps(result))
+    return result
+
+
+def main(mutator: Literal["ast", "lm"], seeds: int = 3):
+    save(f"stage1_{mutator}", {"runs": [measure(mutator, seed) for seed in range(seeds)]})
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
