@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import io
+import json
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -56,7 +57,8 @@ def to_yaml(settings: Settings) -> str:
 
 
 def to_plain(settings: Settings) -> dict[str, Any]:
-    return msgspec.json.decode(msgspec.json.encode(settings))
+    # JSON has no infinity, which an open ceiling needs; `merge` reads the word back as a number.
+    return json.loads(json.dumps(dataclasses.asdict(settings)), parse_constant=str)
 
 
 def merge(*layers: Layer) -> Settings:

@@ -1,0 +1,245 @@
+"""Packing, terrains as data, and `simulate` under jax's transformations."""
+
+import math
+import os
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import PASSIVE, muscle, random_walker
+
+import physics
+from physics import Constants, engines, native, packing
+
+FLAT, BUMPY = physics.terrain("flat"), physics.terrain("bumpy")
+RNG = np.random.default_rng(0)
+SMALL = [random_walker(RNG, joints) for joints in (7, 8, 6, 7, 8, 8)]
+MIXED = [random_walker(RNG, joints) for joints in (7, 30, 12, 300, 8, 14)]
+needs_kernel = pytest.mark.skipif(not native.is_available(), reason="needs a C++ compiler")
+
+
+def distance(walkers, terrain=FLAT, seconds=2.0, **options):
+    return np.asarray(physics.simulate(physics.pack(walkers), terrain, seconds, **options).distance)
+
+
+@needs_kernel
+@pytest.mark.parametrize(
+    "terrain",
+    [
+        FLAT,
+        BUMPY,
+        physics.terrain("right-wall", distance=5, height=3),
+        physics.terrain("custom", floor=[(-9, 3), (0, -9), (9, 3)], ceiling=[(-20, 20), (20, 13)]),
+    ],
+    ids=["flat", "bumpy", "wall", "valley"],
+)
+def test_the_three_engines_agree(terrain):
+    batch = physics.pack(SMALL)
+    first, *others = (
+        physics.simulate(batch, terrain, 2.0, engine=engine, record=True)
+        for engine in ("native", "sparse", "dense")
+    )
+    assert first.fits.any()
+    for other in others:
+        np.testing.assert_array_equal(other.fits, first.fits)
+        np.testing.assert_allclose(other.trajectory, first.trajectory, atol=0.01)
+        np.testing.assert_allclose(other.displacement, first.displacement, atol=0.01)
+
+
+@needs_kernel
+def test_the_kernels_scores_have_the_same_bits_in_any_batch_or_padding(monkeypatch):
+    together = distance(MIXED * 3, BUMPY, 10.0)
+    alone = [distance([walker], BUMPY, 10.0)[0] for walker in MIXED]
+    assert together.tolist() == alone * 3
+    assert distance(MIXED, BUMPY, 10.0, record=True).tolist() == alone
+    monkeypatch.setattr(packing, "bucket_shape", lambda *_: (512, 1024))
+    assert distance(MIXED[::-1], BUMPY, 10.0).tolist() == alone[::-1]
+
+
+def test_plain_jax_scores_do_not_depend_on_batch_or_padding(monkeypatch):
+    together = distance(SMALL * 15, engine="sparse")  # More than one chunk.
+    alone = [distance([walker], engine="sparse")[0] for walker in SMALL]
+    np.testing.assert_allclose(together, alone * 15, atol=1e-5)
+    monkeypatch.setattr(packing, "bucket_shape", lambda *_: (32, 160))
+    np.testing.assert_allclose(distance(SMALL, engine="sparse"), alone, atol=1e-3)
+
+
+@pytest.mark.parametrize("engine", ["auto", "sparse"])
+def test_each_walker_may_have_its_own_terrain(engine):
+    long_profile = physics.terrain("custom", floor=[(x, math.sin(x)) for x in range(-200, 200)])
+    terrains = [BUMPY, FLAT, long_profile, physics.terrain("left-wall", distance=3)]
+    walkers = [MIXED[2], *SMALL[:3]]
+    expected = [distance([w], t)[0] for w, t in zip(walkers, terrains, strict=True)]
+    stacked = physics.stack_terrains(terrains)
+    np.testing.assert_allclose(distance(walkers, stacked, engine=engine), expected, atol=0.01)
+    with pytest.raises(ValueError, match="4 terrains for 2 walkers"):
+        distance(walkers[:2], stacked)
+
+
+def test_a_bucket_compiles_once_whatever_the_count_terrain_and_constants():
+    distance(SMALL[:1])
+    before = engines._race_block._cache_size()
+    distance(SMALL * 500, BUMPY, constants=Constants(gravity=9.0))
+    distance(SMALL[:2], physics.terrain("custom", floor=[(0, 0), (50, 5)]))
+    assert engines._race_block._cache_size() == before
+
+
+@pytest.mark.parametrize("engine", ["auto", "sparse"])
+def test_under_the_users_jit(engine):
+    batch, traces = physics.pack(MIXED[:3]), []
+
+    @jax.jit
+    def score(batch, terrain):
+        traces.append(1)
+        return physics.simulate(batch, terrain, seconds=2.0, engine=engine).distance
+
+    for terrain in (FLAT, BUMPY, physics.terrain("tunnel")):
+        np.testing.assert_allclose(score(batch, terrain), distance(MIXED[:3], terrain), atol=0.01)
+    assert len(traces) == 1
+
+
+def test_constants_sweep_under_vmap_with_the_batch_closed_over():
+    batch = physics.pack(SMALL)
+    swept = jax.vmap(lambda g: physics.simulate(batch, FLAT, 2.0, constants=Constants(g)).distance)
+    expected = [distance(SMALL, constants=Constants(g)) for g in (10.0, 40.0)]
+    np.testing.assert_allclose(swept(jnp.array([10.0, 40.0])), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("platform", ["tpu", "cuda"])
+def test_it_lowers_for_accelerators(platform):
+    score = jax.jit(lambda batch, terrain: physics.simulate(batch, terrain).distance)
+    text = jax.export.export(score, platforms=[platform])(physics.pack(SMALL), BUMPY).mlir_module()
+    assert "stablehlo.while" in text and native.TARGET not in text
+    assert ("stablehlo.scatter" in text) == (platform == "cuda")
+    assert all("HIGHEST" in line for line in text.splitlines() if "stablehlo.dot_general" in line)
+
+
+def test_gradients_match_finite_differences():
+    with jax.enable_x64():
+        batch = physics.pack([MIXED[2], SMALL[0]])
+        point = jax.tree.map(lambda array: array.astype(float), batch.parameters)
+        np.testing.assert_allclose(
+            point.amplitude[1, :11], [m[2]["amplitude"] for m in SMALL[0]["muscles"]], rtol=1e-6
+        )
+
+        def total(parameters, engine="sparse"):
+            moved = batch.with_parameters(parameters)
+            return physics.simulate(moved, BUMPY, 0.6, engine=engine).distance.sum()
+
+        gradient, exact = jax.jit(jax.grad(lambda p: total(p, "auto")))(point), jax.jit(total)
+        for name, slope in gradient._asdict().items():
+            step = 1e-7 * np.random.default_rng(1).normal(size=slope.shape)
+            up, down = (
+                exact(point._replace(**{name: getattr(point, name) + s})) for s in (step, -step)
+            )
+            assert float((slope * step).sum()) == pytest.approx(float(up - down) / 2, rel=1e-3, abs=0) != 0
+
+
+def test_gradients_are_finite_in_single_precision():
+    batch = physics.pack(SMALL)
+    total = lambda p: physics.simulate(batch.with_parameters(p), FLAT, 2.0).distance.sum()  # noqa: E731
+    for slope in jax.grad(total)(batch.parameters):
+        assert np.isfinite(slope).all() and np.abs(slope).max() > 0
+
+
+def test_several_starts():
+    race = physics.simulate(physics.pack(MIXED[:3]), BUMPY, 2.0, starts=4)
+    np.testing.assert_allclose(race.distances[:, 0], distance(MIXED[:3], BUMPY), atol=1e-6)
+    np.testing.assert_allclose(race.distance, race.distances.mean(axis=1), rtol=1e-6)
+    assert all(len(set(row)) == 4 for row in race.distances.tolist())
+    assert distance(MIXED[2:3], BUMPY, starts=4) == pytest.approx(float(race.distance[2]), abs=1e-6)
+    assert distance(MIXED[2:3], BUMPY, starts=4, seed=1) != race.distance[2]
+
+
+def run_script(script, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", f"from test_batches import *\n{script}"],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_without_a_compiler_it_says_so_once_and_shards_over_all_devices(tmp_path):
+    script = """
+batch, terrains = physics.pack(SMALL), physics.stack_terrains([FLAT, BUMPY] * 3)
+score = jax.jit(lambda batch, terrain: physics.simulate(batch, terrain, 2.0).distance)
+assert "num_partitions = 4" in score.lower(batch, terrains).as_text()
+print(*score(batch, terrains), *distance(SMALL, terrains))
+"""
+    devices = "--xla_force_host_platform_device_count=4"
+    done = run_script(
+        script, CXX="no-such-compiler", XDG_CACHE_HOME=str(tmp_path), XLA_FLAGS=devices
+    )
+    expected = distance(SMALL, physics.stack_terrains([FLAT, BUMPY] * 3))
+    np.testing.assert_allclose(np.array(done.stdout.split(), float), [*expected] * 2, atol=0.01)
+    assert done.stderr.count("could not be built") == 1
+
+
+@needs_kernel
+def test_the_kernel_is_kept_on_disk():
+    run_script("assert native.is_available()", CXX="no-such-compiler")
+
+
+def test_an_empty_batch_and_an_empty_race():
+    assert distance([]).shape == (0,)
+    assert jax.jit(lambda b: physics.simulate(b, FLAT).distance)(physics.pack([])).shape == (0,)
+    assert distance(SMALL, seconds=0).tolist() == [0] * 6
+
+
+def test_a_walker_that_starts_inside_the_ceiling_does_not_race():
+    race = physics.simulate(
+        physics.pack(SMALL), physics.terrain("tunnel", opening=1, headroom=1), 2.0
+    )
+    assert not race.fits.any() and not race.distance.any()
+
+
+LINE = [[k, 0] for k in range(12)]
+
+
+@pytest.mark.parametrize(
+    ("joints", "muscles", "cause"),
+    [
+        ([], [], "no joints"),
+        ([[0, math.nan]], [], "joint 0 .* finite"),
+        ([[0, 0], [1e7, 0]], [], "joint 1 .* limit"),
+        ([[0, 0], [1]], [], "pairs"),
+        ([["0", "1"]], [], "pairs"),
+        ([[k, 0] for k in range(513)], [], "limit of 512"),
+        (LINE, [[0, 12, PASSIVE]], "muscle 0 .* 12, out of the range"),
+        (LINE, [[-1, 2, PASSIVE]], "out of the range"),
+        (LINE, [[3, 3, PASSIVE]], "itself"),
+        (LINE, [[0, 1, PASSIVE], [1, 0, PASSIVE]], "second time"),
+        (LINE, [[0, k, PASSIVE] for k in range(1, 12)], "joint 0 .* 10 links"),
+        (LINE, [[0, 1, muscle(math.nan)]], "amplitude nan"),
+        (LINE, [[0, 1, muscle(1, 10**400)]], "phase"),
+        (LINE, [[0, 1, {"type": "rope"}]], "'rope'"),
+        (LINE, [[0, 1]], "muscle 0 must be"),
+    ],
+)
+def test_pack_names_the_walker_and_the_cause(joints, muscles, cause):
+    with pytest.raises(ValueError, match=f"walker 1: .*{cause}"):
+        physics.pack([SMALL[0], {"joints": joints, "muscles": muscles}])
+
+
+@pytest.mark.parametrize(
+    ("name", "dimensions", "cause"),
+    [
+        ("moon", {}, "choose from: flat"),
+        ("tunnel", {"height": 3}, "opening, headroom"),
+        ("tunnel", {"headroom": 0}, "above 0"),
+        ("bumpy", {"wavelength": 1}, "at least 2"),
+        ("custom", {"floor": [1, 2, 3]}, "points"),
+        ("custom", {"floor": [(0, 0), (1, math.nan)]}, "point 1"),
+        ("custom", {"floor": [(0, 0), (-5, 1)]}, "to the right"),
+        ("custom", {"floor": [(0, 0), (9, 9)], "ceiling": [(0, 5)]}, "not above the floor"),
+    ],
+)
+def test_a_bad_terrain_is_named(name, dimensions, cause):
+    with pytest.raises(ValueError, match=cause):
+        physics.terrain(name, **dimensions)
