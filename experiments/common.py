@@ -88,7 +88,7 @@ def mixed_corpus(count, seed, joints=(5, 32), muscles=0.5):
         for index, joint in enumerate(wc.joints):
             nearest = np.argsort(np.hypot(*(points[:index] - points[index]).T))
             for other in nearest[: rng.integers(2, 4)]:
-                passive, amplitude, phase = rng.random(3) * (1, 1.5, 2 * np.pi)
+                passive, amplitude, phase = rng.uniform(0, (1, 1.5, 2 * np.pi)).tolist()
                 wc.add_muscle(joint, wc.joints[other], bool(passive >= muscles), amplitude, phase)
         walkers.append(wc.get_walker())
     return walkers

@@ -34,7 +34,7 @@ SOURCES = sorted(Path(__file__).with_name("kernel").iterdir())
 TARGET = "sodarace_race"
 SHARED = {"MAX_STRAIN": MAX_STRAIN, "MAX_AMPLITUDE": MAX_AMPLITUDE, "TINY": TINY, "SLACK": SLACK}
 FLAGS = [
-    *("-std=c++17", "-O2", "-shared", "-fPIC", "-pthread", "-w", "-fno-math-errno"),
+    *("-std=c++17", "-O3", "-shared", "-fPIC", "-pthread", "-w", "-fno-math-errno"),
     # Left to fuse multiplies and adds as it likes, a compiler may round a walker differently in
     # different heats.
     "-ffp-contract=off",

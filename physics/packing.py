@@ -102,16 +102,25 @@ def bucket_shape(joints: int, links: int) -> tuple[int, int]:
 
 
 def _pad(walkers: list[Walker], joints: int, links: int) -> Bodies:
-    count = len(walkers)
-    position = np.zeros((count, joints, 2), np.float32)
-    joint_mask = np.zeros((count, joints), bool)
-    ends = np.zeros((count, links, 2), np.int32)
-    amplitude, phase = np.zeros((2, count, links), np.float32)
-    for row, walker in enumerate(walkers):
-        # Centre in float64, so that where a walker was drawn costs no float32 precision.
-        position[row, : len(walker.joints)] = walker.joints - walker.joints.mean(axis=0)
-        joint_mask[row, : len(walker.joints)] = True
-        ends[row, : len(walker.ends)] = walker.ends
-        amplitude[row, : len(walker.ends)] = walker.amplitude
-        phase[row, : len(walker.ends)] = walker.phase % (2 * np.pi)
-    return Bodies(position, joint_mask, ends, amplitude, phase, np.zeros_like(position))
+    positions, ends, amplitudes, phases = zip(*walkers, strict=True)
+    joint_counts, link_counts = np.array([(len(w.joints), len(w.ends)) for w in walkers]).T
+    joint_mask = np.arange(joints) < joint_counts[:, None]
+    link_mask = np.arange(links) < link_counts[:, None]
+
+    def spread(values: np.ndarray, mask: np.ndarray, dtype: type) -> np.ndarray:
+        padded = np.zeros(mask.shape + values.shape[1:], dtype)
+        padded[mask] = values
+        return padded
+
+    # Centre in float64, so that where a walker was drawn costs no float32 precision.
+    drawn = np.concatenate(positions)
+    centres = np.add.reduceat(drawn, joint_counts.cumsum() - joint_counts) / joint_counts[:, None]
+    position = spread(drawn - centres.repeat(joint_counts, axis=0), joint_mask, np.float32)
+    return Bodies(
+        position=position,
+        joint_mask=joint_mask,
+        ends=spread(np.concatenate(ends), link_mask, np.int32),
+        amplitude=spread(np.concatenate(amplitudes), link_mask, np.float32),
+        phase=spread(np.concatenate(phases) % (2 * np.pi), link_mask, np.float32),
+        nudge=np.zeros_like(position),
+    )

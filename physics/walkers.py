@@ -1,6 +1,7 @@
 """Reads and checks one walker given as plain data."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -9,6 +10,9 @@ import numpy as np
 from physics.constants import MAX_COORDINATE, MAX_JOINTS, MAX_LINKS_PER_JOINT
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+IS_ACTIVE = {"distance": False, "muscle": True}
+
+Links = tuple[np.ndarray, np.ndarray, np.ndarray]  # ends, amplitude, phase
 
 
 class Walker(NamedTuple):
@@ -34,11 +38,39 @@ def read_walker(data: Any) -> Walker:
     if not isinstance(muscles, list | tuple):
         raise ValueError("'muscles' must be a list")
 
+    links = _read_plain_muscles(muscles, len(joints))
+    return Walker(joints, *(links or _read_muscles(muscles, len(joints))))
+
+
+def _read_plain_muscles(muscles: Sequence[Any], joints: int) -> Links | None:
+    """The quick way, for legal muscles of Python numbers. None leaves it to `_read_muscles`."""
+    try:
+        firsts, seconds, details = zip(*muscles, strict=True)
+        active = [IS_ACTIVE[d["type"]] and d for d in details]
+        numbers = [d[name] if d else 0.0 for name in ("amplitude", "phase") for d in active]
+        ends = firsts + seconds
+        if set(map(type, ends)) != {int} or not set(map(type, numbers)) <= {int, float, np.float64}:
+            return None
+        is_legal = (
+            0 <= min(ends) <= max(ends) < joints
+            and len({*zip(ends, seconds + firsts, strict=True)}) == len(ends)  # No loop or repeat.
+            and max(Counter(ends).values()) <= MAX_LINKS_PER_JOINT
+            and sum(map(abs, numbers)) <= FLOAT32_MAX
+        )
+    except (TypeError, ValueError, LookupError, OverflowError):
+        return None
+    if not is_legal:
+        return None
+    amplitude, phase = np.array(numbers, float).reshape(2, -1)
+    return np.array([firsts, seconds], np.int32).T, amplitude, phase
+
+
+def _read_muscles(muscles: Sequence[Any], joints: int) -> Links:
     links: dict[tuple[int, int], tuple[float, float]] = {}
-    degree = [0] * len(joints)
+    degree = [0] * joints
     for number, muscle in enumerate(muscles):
         try:
-            first, second, amplitude, phase = _read_muscle(muscle, len(joints))
+            first, second, amplitude, phase = _read_muscle(muscle, joints)
         except ValueError as error:
             raise ValueError(f"muscle {number} {error}") from None
         if (first, second) in links or (second, first) in links:
@@ -48,9 +80,8 @@ def read_walker(data: Any) -> Walker:
             degree[end] += 1
             if degree[end] > MAX_LINKS_PER_JOINT:
                 raise ValueError(f"joint {end} is past the limit of {MAX_LINKS_PER_JOINT} links")
-
-    ends = np.array(list(links), np.int32).reshape(-1, 2)
-    return Walker(joints, ends, *np.array(list(links.values()), float).reshape(-1, 2).T)
+    amplitudes, phases = np.array(list(links.values()), float).reshape(-1, 2).T
+    return np.array(list(links), np.int32).reshape(-1, 2), amplitudes, phases
 
 
 def _read_joints(data: Any) -> np.ndarray:
@@ -66,9 +97,8 @@ def _read_joints(data: Any) -> np.ndarray:
     if joints.shape != (count, 2) or joints.dtype.kind not in "iuf":
         raise ValueError("'joints' must be a list of [x, y] pairs of numbers")
     joints = joints.astype(float)
-    in_range = (np.abs(joints) <= MAX_COORDINATE).all(axis=1)
-    if not in_range.all():
-        bad = int(in_range.argmin())
+    if not np.abs(joints).max() <= MAX_COORDINATE:
+        bad = int((np.abs(joints) <= MAX_COORDINATE).all(axis=1).argmin())
         raise ValueError(
             f"joint {bad} is at {tuple(joints[bad].tolist())}; "
             f"coordinates must be finite and within the limit of {MAX_COORDINATE:g}"

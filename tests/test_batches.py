@@ -55,6 +55,9 @@ def test_the_kernels_scores_have_the_same_bits_in_any_batch_or_padding(monkeypat
     alone = [distance([walker], BUMPY, 10.0)[0] for walker in MIXED]
     assert together.tolist() == alone * 3
     assert distance(MIXED, BUMPY, 10.0, record=True).tolist() == alone
+    among_others = physics.stack_terrains([FLAT, BUMPY, physics.terrain("tunnel")] * 12)
+    level = distance(SMALL * 6, among_others, 10.0)[::3]
+    assert level.tolist() == distance(SMALL * 6, FLAT, 10.0)[::3].tolist()
     monkeypatch.setattr(packing, "bucket_shape", lambda *_: (512, 1024))
     assert distance(MIXED[::-1], BUMPY, 10.0).tolist() == alone[::-1]
 
@@ -135,7 +138,11 @@ def test_gradients_match_finite_differences():
             up, down = (
                 exact(point._replace(**{name: getattr(point, name) + s})) for s in (step, -step)
             )
-            assert float((slope * step).sum()) == pytest.approx(float(up - down) / 2, rel=1e-3, abs=0) != 0
+            assert (
+                float((slope * step).sum())
+                == pytest.approx(float(up - down) / 2, rel=1e-3, abs=0)
+                != 0
+            )
 
 
 def test_gradients_are_finite_in_single_precision():

@@ -12,7 +12,7 @@ namespace {
 
 namespace ffi = xla::ffi;
 
-constexpr int kHeatJoints = 96;
+constexpr int kHeatJoints = 112;
 
 void RaceAll(const Inputs& in, int threads) {
   int total = 0;
@@ -33,7 +33,7 @@ void RaceAll(const Inputs& in, int threads) {
     const unsigned mode = _mm_getcsr();  // Every thread flushes denormals to zero, as XLA's do.
     _mm_setcsr(mode | 0x8040);
 #endif
-    for (int heat; (heat = next++) < heats;) Heat(in).Race(starts[heat], starts[heat + 1]);
+    for (int heat; (heat = next++) < heats;) Heat(in, starts[heat], starts[heat + 1]).Race();
 #ifdef __AVX__
     _mm_setcsr(mode);
 #endif

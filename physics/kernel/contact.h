@@ -10,7 +10,7 @@ template <class T> struct Line {
 template <class T> struct Segment {
   T left, right;
   Line<T> floor, ceiling;
-  T At(const Line<T>& line, T x) const { return line.height + line.slope * (x - left); }
+  T At(const Line<T>& line, T x) const { return Fma(line.slope, x - left, line.height); }
 };
 
 struct Terrain {
@@ -43,7 +43,7 @@ template <class T> struct Motion {
   T x, y, u, v;
 
   void Push(T nx, T ny, T gap, const Rules& rules) {
-    T impulse = Max(-gap * rules.rate - (u * nx + v * ny), T{});
+    T impulse = Max(-gap * rules.rate - Fma(u, nx, v * ny), T{});
     T limit = rules.friction * impulse, grip = Clip(u * ny - v * nx, -limit, limit);
     u += impulse * nx - grip * ny;
     v += impulse * ny + grip * nx;
@@ -51,6 +51,18 @@ template <class T> struct Motion {
 
   void KeepOff(const Segment<T>& segment, const Line<T>& line, const Rules& rules) {
     Push(line.nx, line.ny, (y - segment.At(line, x)) * line.ny, rules);
+  }
+
+  // The same bits as KeepOff and Advance, where floors are level and the sky is open.
+  void KeepOffLevel(T floor, const Rules& rules) {
+    T impulse = Max(-(y - floor) * rules.rate - v, T{}), limit = rules.friction * impulse;
+    u -= Clip(u, -limit, limit);
+    v += impulse;
+  }
+
+  void AdvanceLevel(const Segment<T>& segment, const Rules& rules) {
+    x = Clip(x + rules.dt * u, segment.left, segment.right);
+    y = Max(y + rules.dt * v, segment.floor.height);
   }
 
   void Advance(const Segment<T>& segment, const Rules& rules) {

@@ -1,172 +1,115 @@
 // The race of dynamics.py, for a heat: walkers strung together, about a hundred joints in all.
 //
-// A heat stays in the L1 cache for its whole race. Links and joints go eight at a time. Lanes
-// never mix, and each joint adds up its forces in one fixed order, so a walker's result has the
-// same bits in any heat.
-//
-// MAX_STRAIN, MAX_AMPLITUDE, TINY and SLACK come from Python, as compiler flags.
+// A heat stays in the L1 cache for its whole race. Joints go eight at a time, and so do the links
+// that they own: a link shares a lane with its owner, so only its far end needs a gather and a
+// scatter. Lanes never mix, and each joint adds up its forces in one fixed order, so a walker's
+// result has the same bits in any heat.
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
-#include <vector>
-
-#include "contact.h"
-
-struct Inputs {
-  int walkers, joints, links, terrains, segments, steps;
-  const float *position, *nudge, *amplitude, *phase, *table, *period, *rhythm;
-  const bool* joint_mask;
-  const int32_t* ends;
-  Rules rules;
-  float *displacement, *path;
-  bool* fits;
-
-  int JointsOf(int walker) const {
-    const bool* mask = joint_mask + size_t(walker) * joints;
-    return std::find(mask, mask + joints, false) - mask;
-  }
-
-  Terrain TerrainOf(int walker) const {
-    size_t row = terrains == 1 ? 0 : walker;
-    return {table + row * segments * 6, segments, period[row]};
-  }
-};
-
-struct Link {
-  int first, second;
-  float rest, sine, cosine;
-};
-
-struct Links {
-  Wide rest, sine, cosine;
-  uint16_t first[kLanes], second[kLanes];
-};
+#include "walker.h"
 
 struct Joints {
   Motion<Wide> motion;
+  Wide fx, fy;  // From the links that they own.
   Segment<Wide> here;
   int segment[kLanes], walker[kLanes];
 };
 
+struct Links {
+  Wide rest, sine, cosine;
+  Wide dx, dy, square, closing;  // Passed from one stage of a step to the next.
+  uint16_t other[kLanes];        // Twice the far joint's index, which saves a shift.
+  Joints* owners;
+};
+
 class Heat {
  public:
-  explicit Heat(const Inputs& in) : in_(in), rules_(in.rules) {}
+  Heat(const Inputs& in, int begin, int end) : in_(in), rules_(in.rules) {
+    for (int index = begin; index < end; ++index) {
+      Walker walker(in, index);
+      in.displacement[index] = 0;
+      in.fits[index] = walker.fits;
+      for (int step = 0; in.path && !walker.fits && step <= in.steps; ++step) {
+        Record(walker, step, [](const Joint& joint) { return Pair{joint.x, joint.y}; });
+      }
+      if (walker.fits && !walker.joints.empty()) walkers_.push_back(std::move(walker));
+    }
+    LayOut();
+  }
 
-  void Race(int begin, int end) {
-    std::vector<std::vector<Link>> wiring;
-    for (int walker = begin; walker < end; ++walker) {
-      if (Place(walker)) wiring.push_back(Wire(runners_.back()));
-    }
-    if (runners_.empty()) return;
-    StringLinks(wiring);
-    state_.resize(joints_.size() * 4);
-    force_.resize(joints_.size() * 2);
-    for (size_t group = 0; group < joints_.size(); ++group) Publish(group);
+  void Race() {
+    if (walkers_.empty()) return;
+    auto now = [this](const Joint& joint) {
+      const Motion<Wide>& motion = joints_[joint.place / kLanes].motion;
+      return Pair{motion.x[joint.place % kLanes], motion.y[joint.place % kLanes]};
+    };
     for (int step = 0; step <= in_.steps; ++step) {
-      if (in_.path) Record(step);
+      if (in_.path) {
+        for (const Walker& walker : walkers_) Record(walker, step, now);
+      }
       if (step == in_.steps) break;
+      // Short loops, one after another, let the processor overlap many groups' square roots.
+      MeasureLinks();
       PullLinks(in_.rhythm[2 * step], in_.rhythm[2 * step + 1]);
-      has_ceiling_ ? MoveJoints<true>() : MoveJoints<false>();
+      ScatterPulls();
+      is_level_ ? Accelerate<true>() : Accelerate<false>();
+      is_level_ ? Advance<true>() : Advance<false>();
     }
-    for (const Runner& runner : runners_) {
-      in_.displacement[runner.walker] = (SumOfX(runner) - runner.start) / runner.joints;
+    for (const Walker& walker : walkers_) {
+      double moved = 0;
+      for (const Joint& joint : walker.joints) moved += double(now(joint)[0]) - joint.x;
+      in_.displacement[walker.index] = moved / walker.joints.size();
     }
   }
 
  private:
-  struct Runner {
-    int walker, offset, joints;
-    double start;
-  };
+  using LoosePair = Pair __attribute__((may_alias));
+  using LooseQuad = Quad __attribute__((may_alias));
 
-  // Adds the walker at rest on the ground. False if it is padding, or does not fit.
-  bool Place(int walker) {
-    const int count = in_.JointsOf(walker);
-    in_.displacement[walker] = 0;
-    in_.fits[walker] = true;
-    if (count == 0) return false;
-    const Terrain terrain = in_.TerrainOf(walker);
-    const size_t base = size_t(walker) * in_.joints * 2;
-    std::vector<float> x(count), y(count);
-    std::vector<int> segment(count);
-    for (int j = 0; j < count; ++j) {
-      x[j] = in_.position[base + 2 * j] + in_.nudge[base + 2 * j];
-      y[j] = in_.position[base + 2 * j + 1] + in_.nudge[base + 2 * j + 1];
+  // Joints that own the most links come first, so that the n-th links of all fill whole groups.
+  void LayOut() {
+    std::vector<std::pair<const Walker*, Joint*>> order;
+    for (Walker& walker : walkers_) {
+      for (Joint& joint : walker.joints) order.emplace_back(&walker, &joint);
     }
-    const auto [low, high] = std::minmax_element(x.begin(), x.end());
-    float middle = (*low + *high) / 2, lift = -INFINITY;
-    for (int j = 0; j < count; ++j) {
-      segment[j] = terrain.Locate(x[j] -= middle);
-      const Segment<float> ground = terrain.LookUp(segment[j]);
-      lift = std::max(lift, ground.At(ground.floor, x[j]) - y[j]);
-    }
-    for (int j = 0; j < count; ++j) {
-      const Segment<float> ground = terrain.LookUp(segment[j]);
-      in_.fits[walker] &= (y[j] += lift) <= ground.At(ground.ceiling, x[j]);
-    }
-    if (!in_.fits[walker]) {
-      for (int step = 0; in_.path && step <= in_.steps; ++step) {
-        for (int j = 0; j < count; ++j) Plot(walker, step, j, x[j], y[j]);
+    std::stable_sort(order.begin(), order.end(), [](const auto& a, const auto& b) {
+      return a.second->links.size() > b.second->links.size();
+    });
+    joints_.resize((order.size() + kLanes - 1) / kLanes);
+    for (size_t place = 0; place < joints_.size() * kLanes; ++place) {
+      Joints& group = joints_[place / kLanes];
+      const int lane = place % kLanes;
+      if (place >= order.size()) {  // A spare joint, lying on a floor of its own.
+        Enter(group, lane, 0, {-1, 1, {0, 0, 0, 1}, {kSky, 0, 0, -1}});
+        continue;
       }
-      return false;
+      const auto [walker, joint] = order[place];
+      joint->place = place;
+      group.walker[lane] = walker->index;
+      group.motion.x[lane] = joint->x, group.motion.y[lane] = joint->y;
+      Enter(group, lane, joint->segment, in_.TerrainOf(walker->index).LookUp(joint->segment));
     }
 
-    runners_.push_back({walker, used_, count, 0});
-    joints_.resize((used_ + count + kLanes - 1) / kLanes);
-    for (int j = 0; j < count; ++j, ++used_) {
-      Joints& group = joints_[used_ / kLanes];
-      const int lane = used_ % kLanes;
-      group.walker[lane] = walker;
-      group.motion.x[lane] = x[j];
-      group.motion.y[lane] = y[j];
-      Enter(group, lane, segment[j], terrain.LookUp(segment[j]));
-    }
-    runners_.back().start = SumOfX(runners_.back());
-    return true;
-  }
-
-  std::vector<Link> Wire(const Runner& runner) const {
-    const float* position = in_.position + size_t(runner.walker) * in_.joints * 2;
-    std::vector<Link> links;
-    for (size_t k = size_t(runner.walker) * in_.links, end = k + in_.links; k < end; ++k) {
-      const int a = in_.ends[2 * k], b = in_.ends[2 * k + 1];
-      if (a == b || std::min(a, b) < 0 || std::max(a, b) >= runner.joints) continue;
-      const float dx = position[2 * b] - position[2 * a];
-      const float dy = position[2 * b + 1] - position[2 * a + 1];
-      const float rest = std::sqrt(dx * dx + dy * dy + TINY);
-      const float limit = std::min(MAX_STRAIN * rest, MAX_AMPLITUDE);
-      const float amplitude = Clip(in_.amplitude[k], -limit, limit);
-      links.push_back({runner.offset + a, runner.offset + b, rest,
-                       amplitude * std::cos(in_.phase[k]), amplitude * std::sin(in_.phase[k])});
-    }
-    return links;
-  }
-
-  // The walkers take turns, so that neighbouring links seldom wait to add to the same joint.
-  // Spare lanes link a spare joint to itself.
-  void StringLinks(const std::vector<std::vector<Link>>& wiring) {
-    std::vector<Link> order;
-    for (size_t turn = 0; turn < size_t(in_.links); ++turn) {
-      for (const auto& links : wiring) {
-        if (turn < links.size()) order.push_back(links[turn]);
+    auto owns = [&](size_t place, size_t n) {
+      return place < order.size() && n < order[place].second->links.size();
+    };
+    for (size_t n = 0; owns(0, n); ++n) {
+      for (size_t first = 0; owns(first, n); first += kLanes) {
+        Links& group = links_.emplace_back();
+        group.owners = &joints_[first / kLanes];
+        for (size_t lane = 0, place = first; lane < kLanes; ++lane, ++place) {
+          group.other[lane] = 2 * place;  // A spare link joins a joint to itself.
+          if (!owns(place, n)) continue;
+          const Link& link = order[place].second->links[n];
+          group.other[lane] = 2 * order[place].first->joints[link.other].place;
+          group.rest[lane] = link.rest, group.sine[lane] = link.sine;
+          group.cosine[lane] = link.cosine;
+        }
       }
     }
-    joints_.resize(used_ / kLanes + 1);
-    while (order.size() % kLanes) order.push_back({used_, used_, 0, 0, 0});
-    links_.resize(order.size() / kLanes);
-    for (size_t k = 0; k < order.size(); ++k) {
-      Links& group = links_[k / kLanes];
-      const int lane = k % kLanes;
-      group.first[lane] = order[k].first;
-      group.second[lane] = order[k].second;
-      group.rest[lane] = order[k].rest;
-      group.sine[lane] = order[k].sine;
-      group.cosine[lane] = order[k].cosine;
-    }
-    for (int spare = used_; spare < int(joints_.size()) * kLanes; ++spare) {
-      Enter(joints_.back(), spare % kLanes, 0, {-1, 1, {0, 0, 0, 1}, {kSky, 0, 0, -1}});
-    }
+    state_.resize(joints_.size() * 4);
+    force_.resize(joints_.size() * 2);
+    for (size_t index = 0; index < joints_.size(); ++index) Publish(joints_[index].motion, &state_[4 * index]);
   }
 
   void Enter(Joints& group, int lane, int segment, const Segment<float>& ground) {
@@ -179,66 +122,82 @@ class Heat {
     copy(group.here.floor, ground.floor);
     copy(group.here.ceiling, ground.ceiling);
     has_ceiling_ |= ground.ceiling.height < kSky;
+    is_level_ &= !has_ceiling_ && ground.floor.slope == 0;
   }
 
+  void MeasureLinks() {
+    const char* state = reinterpret_cast<const char*>(state_.data());
+    for (Links& group : links_) {
+      auto far = [&](int k) { return *reinterpret_cast<const LooseQuad*>(state + 8 * size_t(group.other[k])); };
+      const Wide a = Join(far(0), far(4)), b = Join(far(1), far(5));
+      const Wide c = Join(far(2), far(6)), d = Join(far(3), far(7));
+      const Wide xu[2] = {Evens(a, b), Evens(c, d)}, yv[2] = {Odds(a, b), Odds(c, d)};
+      const Motion<Wide>& near = group.owners->motion;
+      const Wide dx = Evens(xu[0], xu[1]) - near.x, du = Odds(xu[0], xu[1]) - near.u;
+      const Wide dy = Evens(yv[0], yv[1]) - near.y, dv = Odds(yv[0], yv[1]) - near.v;
+      group.dx = dx, group.dy = dy;
+      group.square = Fma(dx, dx, Fma(dy, dy, Splat(TINY)));
+      group.closing = Fma(dx, du, dy * dv);
+    }
+  }
+
+  // Leaves each link's force in `square` and `closing`, as (x, y) pairs.
   void PullLinks(float sine, float cosine) {
-    using Loose = Pair __attribute__((may_alias));
-    using LooseQuad = Quad __attribute__((may_alias));
-    const LooseQuad* state = reinterpret_cast<const LooseQuad*>(state_.data());
-    Loose* force = reinterpret_cast<Loose*>(force_.data());
-    const float stiffness = rules_.stiffness, damping = rules_.damping;
-    // Forces are all worked out before any is added, so that the two loops each run unstalled.
-    pulls_.resize(2 * links_.size());
-    Wide* pulls = pulls_.data();
-    for (const Links& group : links_) {
-      Wide gap[4];  // (dx, dy, du, dv) of links k and k + 4
-      for (int k = 0; k < 4; ++k) {
-        gap[k] = Join(state[group.second[k]], state[group.second[k + 4]]) -
-                 Join(state[group.first[k]], state[group.first[k + 4]]);
-      }
-      const Wide even[2] = {Evens(gap[0], gap[1]), Evens(gap[2], gap[3])};
-      const Wide odd[2] = {Odds(gap[0], gap[1]), Odds(gap[2], gap[3])};
-      const Wide dx = Evens(even[0], even[1]), du = Odds(even[0], even[1]);
-      const Wide dy = Evens(odd[0], odd[1]), dv = Odds(odd[0], odd[1]);
-      const Wide target = group.rest + group.sine * sine + group.cosine * cosine;
-      const Wide inverse = 1 / Sqrt(dx * dx + dy * dy + TINY);
-      const Wide pull =
-          stiffness + inverse * (damping * (dx * du + dy * dv) * inverse - stiffness * target);
-      *pulls++ = WeaveLow(pull * dx, pull * dy);
-      *pulls++ = WeaveHigh(pull * dx, pull * dy);
-    }
-    const Loose* pairs = reinterpret_cast<const Loose*>(pulls_.data());
-    for (const Links& group : links_) {
-#pragma GCC unroll 8
-      for (int k = 0; k < kLanes; ++k) {
-        const Pair pair = pairs[kWoven[k]];
-        force[group.first[k]] += pair;
-        force[group.second[k]] -= pair;
-      }
-      pairs += kLanes;
+    const Wide stiffness = Splat(rules_.stiffness), damping = Splat(rules_.damping);
+    for (Links& group : links_) {
+      const Wide target = Fma(group.sine, Splat(sine), Fma(group.cosine, Splat(cosine), group.rest));
+      const Wide stretch = Fma(-stiffness * target, Sqrt(group.square), damping * group.closing);
+      const Wide pull = stiffness + stretch / group.square;
+      const Wide fx = pull * group.dx, fy = pull * group.dy;
+      group.owners->fx += fx, group.owners->fy += fy;
+      group.square = WeaveLow(fx, fy), group.closing = WeaveHigh(fx, fy);
     }
   }
 
-  template <bool kCeiling> void MoveJoints() {
-    const Rules rules = rules_;
-    for (size_t index = 0; index < joints_.size(); ++index) {
-      Joints& group = joints_[index];
-      Wide &low = force_[2 * index], &high = force_[2 * index + 1];
-      Motion<Wide> motion = group.motion;
-      motion.u += rules.dt * SHUFFLE(low, high, 0, 2, 4, 6, 8, 10, 12, 14);
-      motion.v += rules.dt * (SHUFFLE(low, high, 1, 3, 5, 7, 9, 11, 13, 15) - rules.gravity);
-      low = high = Wide{};
-      motion.KeepOff(group.here, group.here.floor, rules);
-      if (kCeiling) motion.KeepOff(group.here, group.here.ceiling, rules);
-      const Wide target = motion.x + rules.dt * motion.u;
-      if (int leaving = Bits((target > group.here.right) | (target < group.here.left))) {
-        group.motion = motion;
-        for (; leaving; leaving &= leaving - 1) Cross(group, __builtin_ctz(leaving));
-        motion = group.motion;
+  void ScatterPulls() {
+    constexpr int kWoven[kLanes] = {0, 1, 4, 5, 2, 3, 6, 7};  // Where weaving put each lane.
+    float* force = reinterpret_cast<float*>(force_.data());
+    for (const Links& group : links_) {
+      const LoosePair* pulls = reinterpret_cast<const LoosePair*>(&group.square);
+      for (int k = 0; k < kLanes; ++k) {
+        *reinterpret_cast<LoosePair*>(force + group.other[k]) += pulls[kWoven[k]];
       }
-      motion.Advance(group.here, rules);
-      group.motion = motion;
-      Publish(index);
+    }
+  }
+
+  template <bool kLevel> void Accelerate() {
+    const Rules rules = rules_;
+    Wide* force = force_.data();
+    for (Joints& group : joints_) {
+      Motion<Wide> motion = group.motion;
+      const Wide fx = group.fx - SHUFFLE(force[0], force[1], 0, 2, 4, 6, 8, 10, 12, 14);
+      const Wide fy = group.fy - SHUFFLE(force[0], force[1], 1, 3, 5, 7, 9, 11, 13, 15);
+      group.fx = group.fy = force[0] = force[1] = Wide{};
+      force += 2;
+      motion.u = Fma(Splat(rules.dt), fx, motion.u);
+      motion.v = Fma(Splat(rules.dt), fy - rules.gravity, motion.v);
+      if (kLevel) {
+        motion.KeepOffLevel(group.here.floor.height, rules);
+      } else {
+        motion.KeepOff(group.here, group.here.floor, rules);
+        if (has_ceiling_) motion.KeepOff(group.here, group.here.ceiling, rules);
+      }
+      group.motion.u = motion.u, group.motion.v = motion.v;
+    }
+    for (Joints& group : joints_) {
+      const Wide target = group.motion.x + rules.dt * group.motion.u;
+      int leaving = Bits((target > group.here.right) | (target < group.here.left));
+      for (; leaving; leaving &= leaving - 1) Cross(group, __builtin_ctz(leaving));
+    }
+  }
+
+  template <bool kLevel> void Advance() {
+    const Rules rules = rules_;
+    Wide* state = state_.data();
+    for (Joints& group : joints_) {
+      kLevel ? group.motion.AdvanceLevel(group.here, rules) : group.motion.Advance(group.here, rules);
+      Publish(group.motion, state);
+      state += 4;
     }
   }
 
@@ -262,11 +221,9 @@ class Heat {
   }
 
   // Links read a joint's (x, y, u, v) with one load, from this transposed copy.
-  void Publish(size_t index) {
-    const Motion<Wide>& m = joints_[index].motion;
+  static void Publish(const Motion<Wide>& m, Wide* state) {
     const Wide xu[2] = {WeaveLow(m.x, m.u), WeaveHigh(m.x, m.u)};
     const Wide yv[2] = {WeaveLow(m.y, m.v), WeaveHigh(m.y, m.v)};
-    Wide* state = &state_[4 * index];
     for (int half = 0; half < 2; ++half) {
       const Wide a = WeaveLow(xu[half], yv[half]), b = WeaveHigh(xu[half], yv[half]);
       state[half] = SHUFFLE(a, b, 0, 1, 2, 3, 8, 9, 10, 11);
@@ -274,37 +231,22 @@ class Heat {
     }
   }
 
-  void Record(int step) const {
-    for (const Runner& runner : runners_) {
-      for (int j = 0, at = runner.offset; j < runner.joints; ++j, ++at) {
-        const Motion<Wide>& motion = joints_[at / kLanes].motion;
-        Plot(runner.walker, step, j, motion.x[at % kLanes], motion.y[at % kLanes]);
-      }
+  template <class Where> void Record(const Walker& walker, int step, Where where) const {
+    float* point = in_.path + 2 * (size_t(walker.index) * (in_.steps + 1) + step) * in_.joints;
+    for (const Joint& joint : walker.joints) {
+      const Pair position = where(joint);
+      *point++ = position[0], *point++ = position[1];
     }
-  }
-
-  void Plot(int walker, int step, int joint, float x, float y) const {
-    float* point = in_.path + 2 * ((size_t(walker) * (in_.steps + 1) + step) * in_.joints + joint);
-    point[0] = x, point[1] = y;
-  }
-
-  double SumOfX(const Runner& runner) const {
-    double sum = 0;
-    for (int at = runner.offset; at < runner.offset + runner.joints; ++at) {
-      sum += joints_[at / kLanes].motion.x[at % kLanes];
-    }
-    return sum;
   }
 
   static constexpr float kSky = 1e8f;
-  static constexpr int kWoven[kLanes] = {0, 1, 4, 5, 2, 3, 6, 7};  // Where weaving puts each lane.
 
   const Inputs& in_;
   const Rules rules_;
-  std::vector<Runner> runners_;
+  std::vector<Walker> walkers_;
   std::vector<Joints> joints_;
   std::vector<Links> links_;
-  std::vector<Wide> state_, force_, pulls_;
-  int used_ = 0;
-  bool has_ceiling_ = false;
+  std::vector<Wide> state_;  // (x, y, u, v) of each joint
+  std::vector<Wide> force_;  // (x, y) for each joint, to subtract: from the links that end at it
+  bool has_ceiling_ = false, is_level_ = true;  // Of all the segments entered so far.
 };

@@ -43,6 +43,14 @@ inline int Bits(Mask m) {
 }
 #endif
 
+// a * b + c. Fusing is asked for here, and never left to the compiler.
+template <class T> T Fma(T a, T b, T c) { return a * b + c; }
+#ifdef __FMA__
+inline Wide Fma(Wide a, Wide b, Wide c) { return _mm256_fmadd_ps(a, b, c); }
+#endif
+
+inline Wide Splat(float a) { return Wide{a, a, a, a, a, a, a, a}; }
+
 // These keep a NaN in `a`, so that a diverged race shows as one.
 template <class T> T Max(T a, T b) { return b > a ? b : a; }
 template <class T> T Min(T a, T b) { return b < a ? b : a; }
