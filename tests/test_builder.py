@@ -31,6 +31,8 @@ def link(*args, **keywords):
         ((False,), {"amplitude": 1}, muscle(1, 0)),
         ((), {"isDistance": False, "amplitude": 1, "phase": 2}, muscle(1, 2)),
         ((), {"isDistance": True, "amplitude": 1}, PASSIVE),
+        ((1,), {}, PASSIVE),
+        ((0.5,), {}, muscle(0.5, 0)),
         ((1, 2), {}, muscle(1, 2)),
         ((1.0,), {"phase": 2}, muscle(1, 2)),
         ((0.0,), {"amplitude": 1}, muscle(1, 0)),
@@ -109,6 +111,7 @@ def test_the_same_program_however_it_is_spelt():
         SQUARE.replace("from walk_creator import walker_creator", ""),
         SQUARE.replace("add_joint(5, 5)", "add_joint(np.float32(5), np.int64(5))"),
         "\ufeff" + SQUARE.replace("\n", "\r\n").replace("    ", "\t").rstrip(),
+        "import dataclasses\n@dataclasses.dataclass\nclass Leg:\n    length: 'float'\n" + SQUARE,
         SQUARE + "\nif __name__ == '__main__':\n    raise SystemExit\n",
     ]
     first, *others = elmjax.evaluate(spellings)

@@ -53,6 +53,11 @@ def test_yaml_from_windows(tmp_path, encoding):
     assert read(tmp_path, "seed: 5\r\nlm:\r\n  top-k: 2\r\n".encode(encoding)).lm.top_k == 2
 
 
+def test_a_date_is_a_folders_name_and_a_switch_can_be_turned_off(tmp_path):
+    settings = read(tmp_path, "out: 2024-01-31", "--sandbox.no-reuse")
+    assert settings.out == "2024-01-31" and not settings.sandbox.reuse
+
+
 def test_numpy_numbers_are_numbers():
     assert config.merge({"seed": np.int64(4), "lm": {"top_p": np.float32(0.5)}}).lm.top_p == 0.5
 
@@ -69,6 +74,8 @@ def test_numpy_numbers_are_numbers():
         ("evaluations: 2.5", "cannot set evaluations"),
         ("workers: 0", "cannot set workers"),
         ("seed: 1\nseed: 2", "line 2"),
+        ("seed: !!int x", "not valid YAML"),
+        ("lm: {top-k: 1, top_k: 2}", "given twice"),
         ("seed: [", "not valid YAML"),
         ("- seed", "name: value"),
         ("seed: !!python/object:os.system x", "not valid YAML"),
@@ -92,6 +99,7 @@ def test_a_bad_setting_is_named(tmp_path, text, cause):
         (["evolve", "--start", "sqare"], "square"),
         (["evolve", "--evaluatons", "5"], "--evaluations"),
         (["evolve", "--sodarace.terrain", "moon", "--out", "run"], "flat"),
+        (["evolve", *["--map.bounds", "mass", 0, 9] * 2], "once"),
         (["evaluate", "missing.py"], "missing.py"),
         (["evaluate"], "file"),
         (["export", "."], "not a run folder"),

@@ -139,6 +139,13 @@ def test_a_checkpoint_that_would_be_misread_is_refused(tmp_path, change, cause):
         elmjax.load_model(config.parent)
 
 
+def test_the_checksum_covers_the_config(tiny, tmp_path):
+    config = shutil.copytree(TINY, tmp_path / "model") / "config.json"
+    assert elmjax.load_model(config.parent).checksum == tiny.checksum
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": 64}))
+    assert elmjax.load_model(config.parent).checksum != tiny.checksum
+
+
 def test_truncated_weights_are_refused(tmp_path):
     weights = shutil.copytree(TINY, tmp_path / "model") / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:5000])

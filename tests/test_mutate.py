@@ -73,6 +73,16 @@ def test_nothing_to_change_is_a_counted_failure(tiny, program):
         assert mutate(requests(program, 1))[0].failure.status == "bad_edit"
 
 
+def test_outline_reaches_defaults_and_comprehensions():
+    statements = outline("def f(n=7):\n    return [g(k, 0) for k in range(8) if k != 3]\n")
+    assert [(c.value, c.counts) for s in statements for c in s.constants] == [
+        (7, False),
+        (0, False),
+        (8, True),
+        (3, False),
+    ]
+
+
 def test_an_edit_of_spacing_alone_is_unchanged():
     assert propose("x", "a = 1\n", "a = 1  \n\n").failure.status == "unchanged"
     assert propose("x", "a = 1\n", "a = 2\n").failure is None
@@ -107,6 +117,7 @@ def test_read_line_end():
         ("a(1,\n 2)\n\n  # it's\n  b()\n", 2, ("  a(1,\n 2)\n\n  # it's\n  b()\n", True)),
         ("a()\nb", 2, ("  a()\n", True)),
         ("a()\n  return x\n", 2, ("  a()\n", True)),
+        ("if x:\n    a()\n  elbow = 1\n", 1, ("  if x:\n    a()\n", True)),
         ("for i in x:\n", 1, ("", False)),
         ("for i in x:\n    a()\n", 1, ("  for i in x:\n    a()\n", False)),
         (

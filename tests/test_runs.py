@@ -11,6 +11,7 @@ import pytest
 from helpers import COMMAND, DATA, SQUARE, TINY, command
 
 import elmjax
+from elmjax.methods.signals import stoppable
 from elmjax.store.folder import hold
 
 SAME = {"mutator": "ast", "batch": 32, "seed": 3}  # As the `finished` run.
@@ -95,6 +96,18 @@ def test_a_run_survives_every_signal(finished, tmp_path):
     assert list(elmjax.resume(out, max(200, saved(out))))[:201] == list(finished)
 
 
+def test_a_stop_that_python_swallows_comes_again():
+    class Swallows:
+        def __del__(self):
+            signal.raise_signal(signal.SIGTERM)
+
+    started = time.monotonic()
+    with pytest.raises(SystemExit, match="143"), stoppable():
+        Swallows()
+        time.sleep(60)
+    assert time.monotonic() - started < 60
+
+
 def test_a_mixture_with_a_model_resumes_exactly_and_only_with_that_model(tmp_path, cli):
     model = shutil.copytree(TINY, tmp_path / "model")
     settings = {"mutator": {"lm": 1, "ast": 1}, "model": model, "batch": 8, "siblings": 4}
@@ -117,6 +130,7 @@ def test_a_mixture_with_a_model_resumes_exactly_and_only_with_that_model(tmp_pat
         (["--model", "other"], "another model"),
         (["--map.bins", 5], "another map.bins"),
         (["--map.bounds", "mass", 0, 9], "another map.bounds.mass"),
+        (["--out", "elsewhere"], "its own folder"),
         (["--evaluations", 10], "already has 200"),
     ],
 )

@@ -1,10 +1,10 @@
 """Each test aims a program at files, sockets and processes that the test itself has made."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 import uuid
 from contextlib import closing
@@ -242,12 +242,10 @@ def eventually(condition):
     return condition()
 
 
-def test_a_dead_worker_is_replaced(sandbox):
+def test_a_killed_worker_is_not_the_programs_fault(sandbox):
     sandbox.run([GOOD])
-    process = sandbox._workers[0]._process
-    process.send_signal(signal.SIGKILL)
-    process.wait()
-    assert isinstance(sandbox.run([GOOD])[0], Returned)
+    threading.Timer(0.1, sandbox._workers[0]._process.kill).start()
+    assert isinstance(sandbox.run([program("import time; time.sleep(0.5)")])[0], Returned)
 
 
 def test_an_overlong_program_is_refused_unrun(sandbox):
