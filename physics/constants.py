@@ -1,5 +1,6 @@
 """The limits on a walker, and the physical constants. Imports nothing heavy."""
 
+import math
 from typing import NamedTuple
 
 MAX_JOINTS = 512
@@ -30,3 +31,13 @@ class Constants(NamedTuple):
     """Damping of two joints on one link; 1 is critical."""
     muscle_period: float = 0.75
     """Seconds in one cycle of every muscle."""
+
+
+def least_steps_per_second(constants: Constants) -> float:
+    """Below this rate, the most crowded legal walker shakes itself apart.
+
+    Semi-implicit Euler needs λ (k dt² + 2 c dt) < 4, where the wiring's largest eigenvalue λ is at
+    most twice the links on a joint.
+    """
+    omega, zeta = 2 * math.pi * constants.spring_frequency, constants.damping_ratio
+    return omega / (math.sqrt(4 * zeta**2 + 4 / MAX_LINKS_PER_JOINT) - 2 * zeta)

@@ -52,10 +52,11 @@ def look_up(terrain: Terrain, segment: jax.Array) -> Segment:
 
 
 def locate(terrain: Terrain, x: jax.Array) -> jax.Array:
-    """The segment of each of the [joints, walkers] positions."""
+    """The segment of each of the [joints, walkers] positions; on a border, the inner one."""
     period = jnp.where(terrain.period > 0, terrain.period, jnp.inf)
     laps = jnp.floor((x - terrain.table[:, 0, 0]) / period)
-    passed = terrain.table[:, :-1, 1] < (x - laps * terrain.period)[..., None]
+    borders, within = terrain.table[:, :-1, 1], (x - laps * terrain.period)[..., None]
+    passed = jnp.where(within < 0, borders <= within, borders < within)
     return passed.sum(axis=-1, dtype=jnp.int32) + laps.astype(jnp.int32) * terrain.table.shape[1]
 
 

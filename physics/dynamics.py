@@ -81,9 +81,22 @@ def step(
     return contact.move(motion, terrain, constants.friction, dt)
 
 
+def _in_one_precision(
+    bodies: Bodies, terrain: Terrain, constants: Constants
+) -> tuple[Bodies, Terrain, Constants]:
+    """That of the positions, whatever the rest came in."""
+
+    def cast(array: jax.Array) -> jax.Array:
+        is_real = jnp.issubdtype(jnp.result_type(array), jnp.floating)
+        return jnp.asarray(array, bodies.position.dtype) if is_real else array
+
+    return jax.tree.map(cast, (bodies, terrain, constants))
+
+
 def race(
     bodies: Bodies, terrain: Terrain, constants: Constants, clock: Clock, layout: type[Layout]
 ) -> Result:
+    bodies, terrain, constants = _in_one_precision(bodies, terrain, constants)
     mask = bodies.joint_mask
     links = layout.of(bodies.ends, mask.shape[1])
     rest_length, amplitude = muscles(bodies)

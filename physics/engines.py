@@ -17,7 +17,7 @@ from physics.dynamics import Clock, Result
 from physics.machine import cores
 from physics.packing import Bodies
 from physics.springs import Dense, Layout, Sparse
-from physics.terrains import Terrain
+from physics.terrains import SIZES, Terrain
 
 ENGINES = ("auto", "native", "sparse", "dense")
 # The joints (or, if dense, pairs) that are stepped together: on a CPU they should stay in cache,
@@ -71,10 +71,13 @@ def run_eagerly(bodies: Bodies, terrain: Terrain, constants: Constants, plan: Pl
     bodies, terrain = jax.device_get((bodies, terrain))
     walkers = len(bodies.position)
     size = _block_size(walkers, bodies.position.shape[1], plan)
+    if len(terrain.period) > 1:  # Each row of a block then holds a table, which may be long.
+        size = max(size * SIZES[0] // terrain.table.shape[1], len(plan.devices))
+    x64 = jax.config.read("jax_enable_x64")  # Another thread would not see the caller's context.
 
     def run(start: int) -> Result:
         block = _map_walkers(lambda a: _pad(a[start : start + size], size, np), bodies, terrain)
-        with jax.default_device(plan.devices[0]):
+        with jax.default_device(plan.devices[0]), jax.enable_x64(x64):
             result = _race_block(*block, constants, plan, plan.platform == "cpu")
         return jax.tree.map(lambda array: np.asarray(array)[: walkers - start], result)
 

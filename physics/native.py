@@ -20,13 +20,14 @@ import jax.numpy as jnp
 import jaxlib
 import numpy as np
 
+from physics.cache import cache_folder
 from physics.constants import MAX_AMPLITUDE, MAX_STRAIN, Constants
 from physics.contact import SLACK
 from physics.dynamics import Clock, Result, rhythm
-from physics.machine import cache_folder, cores
+from physics.machine import cores
 from physics.packing import Array, Bodies
 from physics.springs import TINY, spring_rates
-from physics.terrains import Terrain
+from physics.terrains import SIZES, Terrain
 
 log = logging.getLogger("physics")
 
@@ -63,6 +64,23 @@ def is_available() -> bool:
 def race(bodies: Bodies, terrain: Terrain, constants: Constants, clock: Clock) -> Result:
     """As `dynamics.race`, for any number of walkers, on all cores."""
     walkers, joints = bodies.joint_mask.shape
+    links, (terrains, segments, _) = bodies.ends.shape[1], terrain.table.shape
+    points, wires = (walkers, joints, 2), (walkers, links)
+    expected = [
+        points,
+        points[:2],
+        (*wires, 2),
+        wires,
+        wires,
+        points,
+        (terrains, segments, 6),
+        (terrains,),
+    ]
+    found = [array.shape for array in (*bodies, *terrain)]
+    if (
+        found != expected or segments not in SIZES or terrains not in (1, walkers)
+    ):  # C++ trusts them.
+        raise ValueError(f"the batch or terrain was altered, and its shapes disagree: {found}")
     frames = clock.steps + 1 if clock.record else 0
     shapes = (
         jax.ShapeDtypeStruct((walkers,), jnp.float32),

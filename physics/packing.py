@@ -64,10 +64,20 @@ class Batch:
 
     def with_parameters(self, parameters: Parameters) -> "Batch":
         """The same walkers, with other positions, amplitudes and phases."""
+        for name, given, own in zip(
+            Parameters._fields,
+            parameters,
+            jax.eval_shape(lambda b: b.parameters, self),
+            strict=True,
+        ):
+            if jnp.shape(given) != own.shape:
+                raise ValueError(
+                    f"{name} must have the padded shape {own.shape}, not {jnp.shape(given)}"
+                )
         buckets = []
         for bodies, members in zip(self.buckets, self.members(jnp), strict=True):
             new: dict[str, Any] = {
-                name: jnp.asarray(array)[members, : getattr(bodies, name).shape[1]]
+                name: (1.0 * jnp.asarray(array))[members, : getattr(bodies, name).shape[1]]
                 for name, array in parameters._asdict().items()
             }
             buckets.append(bodies._replace(**new))
@@ -108,7 +118,7 @@ def _pad(walkers: list[Walker], joints: int, links: int) -> Bodies:
     link_mask = np.arange(links) < link_counts[:, None]
 
     def spread(values: np.ndarray, mask: np.ndarray, dtype: type) -> np.ndarray:
-        padded = np.zeros(mask.shape + values.shape[1:], dtype)
+        padded: np.ndarray = np.zeros(mask.shape + values.shape[1:], dtype)
         padded[mask] = values
         return padded
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from physics import engines
+from physics.cache import keep_compiled_programs
 from physics.constants import MAX_JOINTS, NUDGE, STEPS_PER_SECOND, Constants
 from physics.dynamics import Clock, Result
 from physics.packing import Batch, Bodies
@@ -52,14 +53,19 @@ def simulate(
         raise TypeError("simulate takes a batch: call physics.pack(walkers) first")
     if not isinstance(terrain, Terrain):
         raise TypeError("simulate takes one physics.terrain(...), or physics.stack_terrains([...])")
+    if jnp.ndim(terrain.period) == 0:  # One row of a stack, as under vmap.
+        terrain = Terrain(terrain.table[None], terrain.period[None])
     if len(terrain.period) not in (1, len(batch)):
         raise ValueError(f"there are {len(terrain.period)} terrains for {len(batch)} walkers")
     if not (isinstance(starts, Integral) and starts >= 1):
         raise ValueError(f"starts must be a whole number, 1 or more: {starts}")
     plan = engines.Plan(
-        engine, _clock(seconds, steps_per_second, record), tuple(devices or jax.local_devices())
+        engine,
+        _clock(seconds, steps_per_second, record),
+        tuple(np.ravel(jax.local_devices() if devices is None else np.array(devices))),
     )
-    engines.choose(engine, plan.platform)
+    if engines.choose(engine, plan.platform) != "native":
+        keep_compiled_programs()
 
     traced = _is_traced(batch, terrain, constants)
     xp, run = (jnp, engines.run_traced) if traced else (np, engines.run_eagerly)
@@ -77,7 +83,8 @@ def simulate(
             ground = Terrain(*(xp.asarray(array)[xp.repeat(members, starts)] for array in terrain))
         moved, fits, path = run(_restart(bodies, starts, seed, xp), ground, constants, plan)
         path = xp.pad(path[::starts], [(0, 0), (0, 0), (0, joints - path.shape[2]), (0, 0)])
-        results.append(Result(moved.reshape(-1, starts), fits[::starts], path))
+        fits = fits.reshape(-1, starts).all(axis=1)
+        results.append(Result(xp.where(fits[:, None], moved.reshape(-1, starts), 0), fits, path))
 
     moved, fits, path = jax.tree.map(lambda *arrays: xp.concatenate(arrays)[batch.slot], *results)
     race = Race(

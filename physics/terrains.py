@@ -127,6 +127,11 @@ def _read_profile(name: str, data: Points) -> np.ndarray:
             f"point {crowded.argmax() + 1} of the {name} must lie at least {MIN_GAP} to the right "
             "of the one before, or at the same x to make a wall"
         )
+    if (thin := (gaps[1:] == 0) & (gaps[:-1] == 0)).any():
+        raise ValueError(
+            f"point {thin.argmax() + 2} of the {name} is the third at one x; "
+            f"a wall with two faces must be at least {MIN_GAP} thick"
+        )
     return points
 
 

@@ -152,6 +152,35 @@ def test_gradients_are_finite_in_single_precision():
         assert np.isfinite(slope).all() and np.abs(slope).max() > 0
 
 
+def test_arrays_of_the_wrong_shape_never_reach_the_kernel():
+    batch = physics.pack(SMALL)
+    with pytest.raises(ValueError, match="amplitude must have the padded shape"):
+        batch.with_parameters(batch.parameters._replace(amplitude=np.ones((6, 11))))
+    if native.is_available():
+        with pytest.raises(ValueError, match="shapes disagree"):
+            distance(SMALL, FLAT._replace(table=FLAT.table[:, :5]))
+
+
+def test_double_precision_constants_and_a_vmap_over_terrains():
+    batch, stack = physics.pack(SMALL), physics.stack_terrains([FLAT, BUMPY])
+    with jax.enable_x64():
+        swept = jax.vmap(
+            lambda t, g: physics.simulate(batch, t, 2.0, constants=Constants(g)).distance
+        )
+        found = swept(stack, jnp.array([25.0, 25.0], jnp.float64))
+    np.testing.assert_allclose(found, [distance(SMALL), distance(SMALL, BUMPY)], atol=0.01)
+
+
+@pytest.mark.parametrize("engine", ["auto", "sparse"])
+def test_a_joint_exactly_at_a_wall_starts_at_its_foot(engine):
+    bar = physics.pack([{"joints": [[0, 0], [10, 0]], "muscles": []}])
+    for name in ("left-wall", "right-wall"):
+        race = physics.simulate(
+            bar, physics.terrain(name, distance=5), 2.0, engine=engine, record=True
+        )
+        assert not race.trajectory[..., 1].any()
+
+
 def test_several_starts():
     race = physics.simulate(physics.pack(MIXED[:3]), BUMPY, 2.0, starts=4)
     np.testing.assert_allclose(race.distances[:, 0], distance(MIXED[:3], BUMPY), atol=1e-6)
@@ -186,6 +215,7 @@ print(*score(batch, terrains), *distance(SMALL, terrains))
     expected = distance(SMALL, physics.stack_terrains([FLAT, BUMPY] * 3))
     np.testing.assert_allclose(np.array(done.stdout.split(), float), [*expected] * 2, atol=0.01)
     assert done.stderr.count("could not be built") == 1
+    assert list((tmp_path / "elmjax" / "xla").glob("*race*"))
 
 
 @needs_kernel
@@ -241,6 +271,7 @@ def test_pack_names_the_walker_and_the_cause(joints, muscles, cause):
         ("tunnel", {"height": 3}, "opening, headroom"),
         ("tunnel", {"headroom": 0}, "above 0"),
         ("bumpy", {"wavelength": 1}, "at least 2"),
+        ("custom", {"floor": [(9, 0), (9, 5), (9, 0)]}, "thick"),
         ("custom", {"floor": [1, 2, 3]}, "points"),
         ("custom", {"floor": [(0, 0), (1, math.nan)]}, "point 1"),
         ("custom", {"floor": [(0, 0), (-5, 1)]}, "to the right"),

@@ -100,6 +100,7 @@ def test_a_bad_setting_is_named(tmp_path, text, cause):
         (["evolve", "--evaluatons", "5"], "--evaluations"),
         (["evolve", "--sodarace.terrain", "moon", "--out", "run"], "flat"),
         (["evolve", *["--map.bounds", "mass", 0, 9] * 2], "once"),
+        (["evolve", "--sodarace.steps-per-second", 60, "--out", "run"], "at least 103"),
         (["evaluate", "missing.py"], "missing.py"),
         (["evaluate"], "file"),
         (["export", "."], "not a run folder"),

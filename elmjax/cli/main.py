@@ -9,7 +9,6 @@ from typing import NoReturn
 
 import elmjax
 from elmjax.core import UsageError, printable
-from physics.machine import cache_folder
 
 VERBS = {
     "evolve": "start a run",
@@ -21,9 +20,6 @@ VERBS = {
 
 
 def main() -> NoReturn:
-    if folder := cache_folder():  # jax reads these when it is first imported.
-        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder / "xla"))
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
     sys.exit(run(sys.argv[1:]))
 
 

@@ -90,7 +90,9 @@ def make_model(settings: Settings) -> "Model | None":
     if not uses_model(settings):
         return None
     from elmjax.lm.model import load_model
+    from physics.cache import keep_compiled_programs
 
+    keep_compiled_programs()
     try:
         model = load_model(settings.model)
         _ = model.codec

@@ -13,8 +13,9 @@ from types import CodeType
 
 HARMLESS = """
     abs all any bool dict divmod enumerate filter float int len list map max min pow range
-    reversed round set sorted sum tuple zip __name__
+    reversed round set sorted sum tuple zip
 """
+OWN_DUNDERS = {"__name__", "__doc__"}
 FORBIDDEN = (set(vars(builtins)) | {"np", "random"}) - set(HARMLESS.split())
 
 
@@ -39,7 +40,7 @@ def is_pure(code: CodeType, reachable: Set[str]) -> bool:
         return False
     if code.co_flags & RESUMABLE and code.co_name != "<genexpr>":
         return False
-    if any(n in FORBIDDEN or (n.startswith("__") and n != "__name__") for n in names):
+    if any(name in FORBIDDEN or name.startswith("__") for name in set(names) - OWN_DUNDERS):
         return False
     for opcode, argument in set(zip(raw[::2], raw[1::2], strict=True)):
         if opcode in REACHING and names[argument >> SHIFTS.get(opcode, 0)] not in reachable:

@@ -30,7 +30,8 @@ struct Terrain {
 
   int Locate(float x) const {
     int laps = period > 0 && std::isfinite(x) ? std::floor((x - table[0]) / period) : 0, row = 0;
-    while (row < size - 1 && table[6 * row + 1] < x - laps * period) ++row;
+    x -= laps * period;
+    while (row < size - 1 && (x < 0 ? table[6 * row + 1] <= x : table[6 * row + 1] < x)) ++row;
     return row + laps * size;
   }
 };

@@ -109,7 +109,7 @@ class Heat {
     }
     state_.resize(joints_.size() * 4);
     force_.resize(joints_.size() * 2);
-    for (size_t index = 0; index < joints_.size(); ++index) Publish(joints_[index].motion, &state_[4 * index]);
+    for (size_t k = 0; k < joints_.size(); ++k) Publish(joints_[k].motion, &state_[4 * k]);
   }
 
   void Enter(Joints& group, int lane, int segment, const Segment<float>& ground) {
@@ -128,7 +128,9 @@ class Heat {
   void MeasureLinks() {
     const char* state = reinterpret_cast<const char*>(state_.data());
     for (Links& group : links_) {
-      auto far = [&](int k) { return *reinterpret_cast<const LooseQuad*>(state + 8 * size_t(group.other[k])); };
+      auto far = [&](int k) {
+        return *reinterpret_cast<const LooseQuad*>(state + 8 * size_t(group.other[k]));
+      };
       const Wide a = Join(far(0), far(4)), b = Join(far(1), far(5));
       const Wide c = Join(far(2), far(6)), d = Join(far(3), far(7));
       const Wide xu[2] = {Evens(a, b), Evens(c, d)}, yv[2] = {Odds(a, b), Odds(c, d)};
@@ -145,7 +147,8 @@ class Heat {
   void PullLinks(float sine, float cosine) {
     const Wide stiffness = Splat(rules_.stiffness), damping = Splat(rules_.damping);
     for (Links& group : links_) {
-      const Wide target = Fma(group.sine, Splat(sine), Fma(group.cosine, Splat(cosine), group.rest));
+      const Wide target =
+          Fma(group.sine, Splat(sine), Fma(group.cosine, Splat(cosine), group.rest));
       const Wide stretch = Fma(-stiffness * target, Sqrt(group.square), damping * group.closing);
       const Wide pull = stiffness + stretch / group.square;
       const Wide fx = pull * group.dx, fy = pull * group.dy;
@@ -195,7 +198,8 @@ class Heat {
     const Rules rules = rules_;
     Wide* state = state_.data();
     for (Joints& group : joints_) {
-      kLevel ? group.motion.AdvanceLevel(group.here, rules) : group.motion.Advance(group.here, rules);
+      Motion<Wide>& motion = group.motion;
+      kLevel ? motion.AdvanceLevel(group.here, rules) : motion.Advance(group.here, rules);
       Publish(group.motion, state);
       state += 4;
     }

@@ -86,7 +86,8 @@ struct Walker {
       const float rest = std::sqrt(dx * dx + dy * dy + TINY);
       const float limit = std::min(MAX_STRAIN * rest, MAX_AMPLITUDE);
       const float amplitude = Clip(in.amplitude[k], -limit, limit), phase = in.phase[k];
-      joints[a].links.push_back({b, rest, amplitude * std::cos(phase), amplitude * std::sin(phase)});
+      joints[a].links.push_back(
+          {b, rest, amplitude * std::cos(phase), amplitude * std::sin(phase)});
     }
   }
 };

@@ -33,7 +33,7 @@ class SodaraceSettings:
     seconds: Annotated[float, Meta(gt=0, le=600)] = 20.0
     """Length of a race."""
     steps_per_second: Annotated[int, Meta(ge=1, le=10_000)] = STEPS_PER_SECOND
-    """Time steps in a second. The default springs need 120."""
+    """Time steps in a second. Stiffer or more damped springs need more."""
     gravity: Annotated[float, Meta(ge=0, le=1e4)] = DEFAULT.gravity
     """Downward acceleration."""
     friction: Annotated[float, Meta(ge=0, le=1e3)] = DEFAULT.friction

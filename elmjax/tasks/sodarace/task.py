@@ -12,6 +12,7 @@ from elmjax.core import Artifact, Outcome, Status, UsageError, printable
 from elmjax.sandbox.limits import Limits
 from elmjax.sandbox.pool import Returned, Sandbox
 from elmjax.tasks.sodarace.settings import SodaraceSettings
+from physics.constants import least_steps_per_second
 from physics.walkers import Walker, read_walker
 
 
@@ -20,6 +21,11 @@ class Sodarace:
 
     def __init__(self, settings: SodaraceSettings, limits: Limits, workers: int | None) -> None:
         self.settings = settings
+        # Evolution would find the bodies that an unstable step makes rattle along for free.
+        if settings.steps_per_second <= (least := least_steps_per_second(settings.constants)):
+            raise UsageError(
+                f"these springs need sodarace.steps_per_second of at least {int(least) + 1}"
+            )
         profiles = {name: p for name in ("floor", "ceiling") if (p := getattr(settings, name))}
         try:
             self.terrain = physics.terrain(settings.terrain, **settings.dimensions | profiles)
