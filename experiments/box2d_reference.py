@@ -20,7 +20,7 @@ def flat():
     return [(-REACH, 0.0), (REACH, 0.0)]
 
 
-def bumpy(wavelength=21.0, height=7.0, pieces=16, waves=40):
+def bumpy(wavelength=21.0, height=4.0, pieces=16, waves=40):
     steps = range(-waves * pieces, waves * pieces + 1)
     return [
         (k * wavelength / pieces, height / 2 * (1 - math.cos(2 * math.pi * k / pieces)))

@@ -6,8 +6,6 @@ from pathlib import Path
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
-MAX_BYTES = 1 << 30
-
 
 def cache_folder() -> Path | None:
     """Where compiled code is kept between runs; None if there is no such place to write to."""
@@ -23,6 +21,5 @@ def keep_compiled_programs() -> None:
     """Switch jax's persistent cache on, for this process, unless the user has set it up."""
     if jax.config.values["jax_compilation_cache_dir"] is None and (folder := cache_folder()):
         jax.config.update("jax_compilation_cache_dir", str(folder / "xla"))
-        jax.config.update("jax_compilation_cache_max_size", MAX_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
         compilation_cache.reset_cache()  # jax looks for the folder only once.

@@ -75,7 +75,7 @@ def _tunnel(opening: float = 40.0, headroom: float = 6.0) -> Terrain:
     )
 
 
-def _bumpy(wavelength: float = 21.0, height: float = 7.0) -> Terrain:
+def _bumpy(wavelength: float = 21.0, height: float = 4.0) -> Terrain:
     """An endless sinusoid with a trough at the start, in 16 straight pieces to a wave."""
     if wavelength < 4 * MIN_GAP:
         raise ValueError(f"the wavelength of bumpy must be at least {4 * MIN_GAP:g}: {wavelength}")
