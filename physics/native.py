@@ -52,7 +52,7 @@ def is_available() -> bool:
     except (OSError, subprocess.SubprocessError) as error:
         reason = (getattr(error, "stderr", None) or str(error)).strip().partition("\n")[0]
         log.warning(
-            "The CPU kernel could not be built (%s), so races run in plain JAX, several times "
+            "The CPU kernel could not be built (%s), so races run in plain JAX, some 20 times "
             "slower. It needs a C++17 compiler, such as g++.",
             reason,
         )
