@@ -1,6 +1,6 @@
-"""Films the README's walker: the champion that `experiments.terrains` evolves on bumpy ground.
+"""Films the README's walker: the champion of the default run.
 
-python -m experiments.showcase     # under a minute
+python -m experiments.showcase     # seconds, after experiments.stage1 --mutator lm
 """
 
 from pathlib import Path
@@ -10,8 +10,8 @@ from experiments.common import champions, evolved
 
 
 def main():
-    run = evolved("bumpy-0", mutator="ast", evaluations=10_000, sodarace={"terrain": "bumpy"})
-    film = physics.animate(champions(run)[0], physics.terrain("bumpy"), 8.0, size=(480, 200))
+    run = evolved("lm-0", evaluations=1536)
+    film = physics.animate(champions(run)[0], physics.terrain("flat"), 6.0, size=(480, 200))
     film.save(Path(__file__).parents[1] / "docs" / "walker.gif")
 
 
