@@ -8,39 +8,49 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from elmjax.core import Candidate, Outcome, Status, UsageError
+    from elmjax.core import Candidate, EditError, Outcome, Status, UsageError
     from elmjax.lm.model import load_model
     from elmjax.methods.evaluation import evaluate
     from elmjax.methods.runs import evolve, resume, write_report
+    from elmjax.methods.training import resume_training, train_diff
+    from elmjax.mutate.edits import apply_edit
     from elmjax.store.run import Run, open_run
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Candidate",
+    "EditError",
     "Outcome",
     "Run",
     "Status",
     "UsageError",
+    "apply_edit",
     "evaluate",
     "evolve",
     "load_model",
     "open_run",
     "resume",
+    "resume_training",
+    "train_diff",
     "write_report",
 ]
 
 _HOMES = {
     "Candidate": "core",
+    "EditError": "core",
     "Outcome": "core",
     "Run": "store.run",
     "Status": "core",
     "UsageError": "core",
+    "apply_edit": "mutate.edits",
     "evaluate": "methods.evaluation",
     "evolve": "methods.runs",
     "load_model": "lm.model",
     "open_run": "store.run",
     "resume": "methods.runs",
+    "resume_training": "methods.training",
+    "train_diff": "methods.training",
     "write_report": "methods.runs",
 }
 

@@ -26,6 +26,17 @@ class Status(StrEnum):
     OUT_OF_RANGE = "out_of_range"  # Legal, but its descriptors lie outside the run's map.
 
 
+RUNNABLE = (Status.OK, Status.OUT_OF_RANGE)  # The program ran, and made something legal.
+
+
+class EditError(ValueError):
+    """A reply that makes no new program. `status` is `bad_edit` or `unchanged`."""
+
+    def __init__(self, reason: str, status: Status = Status.BAD_EDIT) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
 @dataclass(frozen=True)
 class Outcome:
     """How a program did. Higher fitness is better; a failure has fitness None."""
@@ -55,6 +66,15 @@ class Candidate:
         return -math.inf if fitness is None else fitness, -len(self.program)
 
 
+class Brief(NamedTuple):
+    """What a model is told about a task."""
+
+    file: str  # The program's name.
+    function: str  # The one that the task calls.
+    goal: str  # An instruction, in a sentence or two.
+    messages: Mapping[str, float]  # Commit messages, and their weights.
+
+
 class Request(NamedTuple):
     """Asks for one child. All of the child's randomness must come from `seed`."""
 
@@ -70,6 +90,7 @@ class Proposal(NamedTuple):
     reply: str = ""
     diff: str = ""
     failure: Outcome | None = None
+    parents: int = 1  # How many of the request's parents it came from.
 
 
 class Artifact(NamedTuple):

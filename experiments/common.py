@@ -7,6 +7,7 @@ from contextlib import closing
 from importlib import metadata
 from pathlib import Path
 
+import jax
 import numpy as np
 
 import elmjax
@@ -14,6 +15,7 @@ from elmjax.tasks.sodarace.builder import walker_creator
 from physics.machine import cores
 
 RESULTS = Path(__file__).parent / "results"
+DOCS = Path(__file__).parents[1] / "docs"
 RUNS = Path(__file__).parents[1] / "runs" / "experiments"
 LONG_RUN = {"mutator": "ast", "evaluations": 100_000}
 
@@ -27,6 +29,7 @@ def save(name, results):
         "cores": cores(),
         "python": platform.python_version(),
         "jax": metadata.version("jax"),
+        "devices": [device.device_kind for device in jax.devices()],
     }
     text = json.dumps(_rounded({"machine": machine, **results}), indent=1)
     (RESULTS / f"{name}.json").write_text(text + "\n")
@@ -56,6 +59,23 @@ def evolved(name, **settings):
     run = elmjax.open_run(folder)
     done = (folder / "summary.json").exists() and len(run) > settings["evaluations"]
     return run if done else elmjax.resume(folder, **settings)
+
+
+def trained(name, runs, **settings):
+    """The folder of the diff model of this name, trained or finished as need be."""
+    folder = RUNS / name
+    if (folder / "training.json").exists():
+        return elmjax.resume_training(folder)
+    return elmjax.train_diff(runs, out=folder, **settings)
+
+
+def remembered(name, measure):
+    """What `measure()` gave the first time, so that a stopped experiment goes on."""
+    if not (path := RUNS / f"{name}.json").exists():
+        result = json.dumps(measure())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(result)
+    return json.loads(path.read_text())
 
 
 def champions(run):

@@ -1,29 +1,73 @@
-"""How far are the default model's float32 logits from transformers'?
+"""How far are float32 logits from transformers', for real models and for tuned ones that it loads?
 
-pip install torch transformers && python -m experiments.logits     # under a minute
+pip install torch && python -m experiments.logits     # three minutes
 """
+
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import torch
-import tyro
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import elmjax
 from elmjax.tasks.sodarace.settings import SEEDS
+from elmjax.train.packing import Example
+from elmjax.train.scratch import write_new_model
+from elmjax.train.settings import ScratchSettings, TrainSettings
+from elmjax.train.supervised import Course, Learner
 from experiments.common import save
 
+REAL = [
+    *(f"HuggingFaceTB/SmolLM2-{size}" for size in ("135M", "135M-Instruct", "360M-Instruct")),
+    "openai-community/gpt2",
+    "distilbert/distilgpt2",
+]
+TINY = Path(__file__).parents[1] / "tests" / "data"
+TEXTS = [path.read_text() for path in SEEDS.values()]
 
-def main(name: str = "HuggingFaceTB/SmolLM2-135M"):
-    ours, tokenizer = elmjax.load_model(name), AutoTokenizer.from_pretrained(name)
-    theirs = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    largest = {}
-    for seed, path in SEEDS.items():
-        tokens = tokenizer(path.read_text(), return_tensors="pt").input_ids
-        with torch.no_grad():
-            expected = theirs(tokens).logits.numpy()
-        largest[seed] = np.abs(np.asarray(ours.logits(tokens.numpy())) - expected).max()
-    save("logits", {"model": name, "largest_difference": largest})
+
+def difference(ours, name, rows):
+    theirs, report = AutoModelForCausalLM.from_pretrained(
+        name, dtype=torch.float32, output_loading_info=True
+    )
+    assert not report["missing_keys"], report
+    with torch.no_grad():
+        pairs = [(ours.logits([row]), theirs(torch.tensor([row])).logits.numpy()) for row in rows]
+    return max(np.abs(np.asarray(a) - b).max() for a, b in pairs)
+
+
+def of_real(name):
+    return difference(
+        elmjax.load_model(name), name, AutoTokenizer.from_pretrained(name)(TEXTS).input_ids
+    )
+
+
+def of_export(folder, rank):
+    """After a few steps: how far tuning moved the logits, and how far transformers' are from them."""
+    model, row = elmjax.load_model(folder), list(range(1, 60))
+    before = model.logits([row])
+    settings = TrainSettings(lora_rank=rank, epochs=5, learning_rate=0.01, pack_tokens=64)
+    learner = Learner(model.transformer, settings, 0)
+    list(Course(learner, [Example(tuple(row), 1)], 0).run())
+    model.transformer = learner.model()
+    with tempfile.TemporaryDirectory() as export:
+        model.export(Path(export))
+        moved = np.abs(model.logits([row]) - before).max()
+        return {"moved": moved, "difference": difference(model, export, [row])}
+
+
+def main():
+    exports = {
+        name: of_export(TINY / name, 4) for name in ("tiny", "qwen2", "qwen3", "gpt2", "codegen")
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        write_new_model(Path(folder), TEXTS, ScratchSettings(), 0)
+        exports["from scratch"] = of_export(folder, 0)
+    save(
+        "logits", {"largest_difference": {name: of_real(name) for name in REAL}, "exports": exports}
+    )
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    main()

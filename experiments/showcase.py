@@ -3,16 +3,14 @@
 python -m experiments.showcase     # seconds, after experiments.stage1 --mutator lm
 """
 
-from pathlib import Path
-
 import physics
-from experiments.common import champions, evolved
+from experiments.common import DOCS, champions, evolved
 
 
 def main():
     run = evolved("lm-0", evaluations=1536)
     film = physics.animate(champions(run)[0], physics.terrain("flat"), 6.0, size=(480, 200))
-    film.save(Path(__file__).parents[1] / "docs" / "walker.gif")
+    film.save(DOCS / "walker.gif")
 
 
 if __name__ == "__main__":

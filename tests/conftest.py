@@ -1,3 +1,6 @@
+import json
+import shutil
+
 import pytest
 from helpers import TINY
 
@@ -8,6 +11,19 @@ from elmjax.cli.main import run
 @pytest.fixture(scope="session")
 def tiny():
     return elmjax.load_model(TINY)
+
+
+@pytest.fixture(scope="session")
+def chat_folder(tmp_path_factory):
+    """The tiny model, with a chat template."""
+    folder = shutil.copytree(TINY, tmp_path_factory.mktemp("chat") / "model")
+    template = (
+        "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
+        "{% if add_generation_prompt %}assistant: {% endif %}"
+    )
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": template}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from elmjax.core import Candidate, Outcome, Request, Status
 from elmjax.tasks.sodarace.settings import SEEDS
 
 DATA = Path(__file__).parent / "data"
@@ -40,6 +41,14 @@ def program(body):
         "    wc.add_muscle(wc.add_joint(0, 0), wc.add_joint(math.pi, 0))\n"
         "    return wc.get_walker()\n"
     )
+
+
+def requests(program, count, *others):
+    parents = [
+        Candidate(id, (), "seed", text, Outcome(Status.OK, 0.0))
+        for id, text in enumerate([program, *others])
+    ]
+    return [Request(tuple(parents), seed) for seed in range(count)]
 
 
 def command(*arguments, **options):

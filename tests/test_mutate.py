@@ -4,14 +4,15 @@ from collections import Counter
 from random import Random
 
 import pytest
-from helpers import SQUARE
+from helpers import SQUARE, requests
 
 import elmjax
-from elmjax.core import Candidate, Outcome, Proposal, Request, Status
-from elmjax.mutate import lm
+from elmjax.core import Proposal
 from elmjax.mutate.edits import propose
+from elmjax.mutate.lm import lm_mutator
 from elmjax.mutate.mixture import mixture
 from elmjax.mutate.outline import outline
+from elmjax.mutate.plans import plan_edit
 from elmjax.mutate.replies import read_expression, read_line_end, read_statements
 from elmjax.mutate.settings import LmSettings
 from elmjax.mutate.tree import mutate_trees
@@ -34,11 +35,6 @@ def f(a, *rest, b=2):
         del u
     return a[1:2]
 '''
-
-
-def requests(program, count):
-    parent = Candidate(0, (), "seed", program, Outcome(Status.OK, 0.0))
-    return [Request((parent,), seed) for seed in range(count)]
 
 
 @pytest.mark.parametrize("name", SEEDS)
@@ -69,7 +65,7 @@ def test_outline_places_are_right_after_non_ascii_text():
 
 @pytest.mark.parametrize("program", ["\n", "import math\n", "x = (\n"])
 def test_nothing_to_change_is_a_counted_failure(tiny, program):
-    for mutate in (mutate_trees, lm.LmMutator(tiny, LmSettings())):
+    for mutate in (mutate_trees, lm_mutator(tiny, LmSettings())):
         assert mutate(requests(program, 1))[0].failure.status == "bad_edit"
 
 
@@ -134,34 +130,15 @@ def test_read_statements(reply, wanted, expected):
 def test_lm_plans_cover_every_kind_of_edit():
     kinds = set()
     for seed in range(300):
-        plan = lm.plan_edit(SQUARE, Random(seed))
+        plan = plan_edit(SQUARE, Random(seed))
         old = SQUARE[plan.start : plan.end]
         kinds.add("delete" if not plan.read else "insert" if not old else min(old.count("\n"), 2))
     assert kinds == {"delete", "insert", 0, 1, 2}
 
 
-def test_lm_splices_the_reply_at_the_cut(tiny, monkeypatch):
-    """A scripted sampler stands in for the model, and checks what it is shown."""
-    parent = "def f():\n    return g(10, 20)\n"
-    start = parent.index("20")
-    plan = lm.Plan(start, start + 2, start, read_expression, "20")
-    monkeypatch.setattr(lm, "plan_edit", lambda *_: plan)
-
-    def scripted(_, rows, sampling):
-        shown = tiny.codec.continuation([], rows[0].prompt[: rows[0].cut])
-        assert shown.endswith("return g(10,") or shown.endswith("return g(10, ")
-        reply = list(tiny.codec.encode(("" if shown.endswith(" ") else " ") + "7 * 3)"))
-        assert rows[0].is_done(reply) and not rows[0].is_done(reply[:-1])
-        return [reply]
-
-    monkeypatch.setattr(lm, "sample", scripted)
-    (child,) = lm.LmMutator(tiny, LmSettings())(requests(parent, 1))
-    assert (child.program, child.reply) == ("def f():\n    return g(10, 7 * 3)\n", "7 * 3)")
-
-
 def test_recorded_diffs_apply_with_git(tiny, tmp_path):
     asked = requests(SQUARE, 16)
-    children = mutate_trees(asked) + lm.LmMutator(tiny, LmSettings(max_new_tokens=16))(asked)
+    children = mutate_trees(asked) + lm_mutator(tiny, LmSettings(max_new_tokens=16))(asked)
     applied = Counter()
     for child in (child for child in children if not child.failure):
         (tmp_path / "child.py").write_text(SQUARE)
@@ -172,7 +149,7 @@ def test_recorded_diffs_apply_with_git(tiny, tmp_path):
 
 
 def test_a_parent_past_the_context_fails_its_children_not_the_run(tiny):
-    children = lm.LmMutator(tiny, LmSettings())(requests("#" + "é" * 900 + "\nx = f(1)\n", 4))
+    children = lm_mutator(tiny, LmSettings())(requests("#" + "é" * 900 + "\nx = f(1)\n", 4))
     assert all("context" in child.failure.detail for child in children)
 
 

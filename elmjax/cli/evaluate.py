@@ -18,7 +18,7 @@ class Arguments:
     files: Annotated[tyro.conf.Positional[list[Path]], tyro.conf.arg(metavar="FILE...")]
     """The programs."""
     task: str | None = None
-    """The problem; sodarace if unset."""
+    """sodarace, parity or quadratic; sodarace if unset."""
     terrain: str | None = None
     """flat, left-wall, right-wall, bumpy or tunnel; flat if unset."""
     config: Path | None = None

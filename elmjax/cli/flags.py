@@ -1,5 +1,6 @@
-"""The flags of a run, generated from its settings."""
+"""Flags, generated from the settings."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,12 @@ class Flags(Settings):
     """A YAML file of settings. Flags beat it."""
 
 
-def given_flags(arguments: list[str], prog: str, description: str) -> dict[str, Any]:
+def given_flags(
+    arguments: list[str], prog: str, description: str, kind: Any = Flags, always: Sequence[str] = ()
+) -> dict[str, Any]:
     """Just the settings that the arguments name, so that a flag's default never beats the file."""
-    values = asdict(tyro.cli(Flags, args=arguments, prog=prog, description=description))
-    given: dict[str, Any] = {}
+    values = asdict(tyro.cli(kind, args=arguments, prog=prog, description=description))
+    given: dict[str, Any] = {name: values[name] for name in always}
     for argument in arguments:
         if argument.startswith("--"):
             group, _, name = argument[2:].partition("=")[0].replace("-", "_").rpartition(".")

@@ -12,7 +12,8 @@ from elmjax.core import UsageError, printable
 
 VERBS = {
     "evolve": "start a run",
-    "resume": "go on with a stopped run, or extend a finished one",
+    "resume": "go on with a stopped run or training, or extend a finished run",
+    "train": "train a model on the diffs of runs",
     "evaluate": "score program files",
     "export": "print every candidate of a run as JSON Lines",
     "report": "write a run's report.html",

@@ -26,7 +26,7 @@ class Sampling:
 
 
 def draw(logits: jax.Array, uniform: jax.typing.ArrayLike, sampling: Sampling) -> jax.Array:
-    """[rows, vocabulary] logits and [rows] numbers in [0, 1) to [rows] tokens.
+    """[rows, 1, vocabulary] logits and [rows] numbers in [0, 1) to [rows] tokens.
 
     Temperature applies first, then top-k, then top-p, as in transformers.
     """
@@ -43,7 +43,7 @@ def draw(logits: jax.Array, uniform: jax.typing.ArrayLike, sampling: Sampling) -
 def _draw(
     logits: jax.Array, uniform: jax.Array, temperature: float, top_p: float | None, *, top_k: int
 ) -> jax.Array:
-    tokens = None
+    tokens, logits = None, logits[:, 0]
     if top_k:
         logits, tokens = jax.lax.top_k(logits, top_k)
     probability = jax.nn.softmax((logits - logits.max(axis=-1, keepdims=True)) / temperature)

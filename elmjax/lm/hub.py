@@ -6,15 +6,20 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download, snapshot_download
 
 from elmjax.core import UsageError
-from elmjax.lm.checkpoint import read_architecture, read_json
+from elmjax.lm.architecture import read_architecture
+from elmjax.lm.tensors import PYTORCH, SAFETENSORS, read_json
 
-FILES = [
-    "config.json",
+CONFIG = "config.json"
+# What goes with the weights and the config, if the model has it.
+COMPANIONS = [
     "generation_config.json",
     "tokenizer.json",
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "model-*.safetensors",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.json",
+    "merges.txt",
+    "chat_template.jinja",
 ]
 
 
@@ -27,8 +32,12 @@ def locate(name: str | os.PathLike[str]) -> Path:
         raise UsageError(f"there is no model folder {folder}")
     try:
         # The config comes first: an unsupported model is refused before its weights are fetched.
-        read_architecture(read_json(Path(hf_hub_download(name, "config.json"))))
-        return Path(snapshot_download(name, allow_patterns=FILES))
+        read_architecture(read_json(Path(hf_hub_download(name, CONFIG))))
+        for weights in (SAFETENSORS, PYTORCH):
+            files = [weights, f"{weights}.index.json", weights.replace(".", "-*.")]
+            folder = Path(snapshot_download(name, allow_patterns=[CONFIG, *COMPANIONS, *files]))
+            if any(folder.glob(f"{weights}*")):
+                break
     except UsageError:
         raise
     except Exception as error:  # The Hub's client raises its own errors and its transport's.
@@ -36,3 +45,4 @@ def locate(name: str | os.PathLike[str]) -> Path:
         raise UsageError(
             f"the model {name!r} is not a folder, and could not be fetched from the Hub: {reason}"
         ) from None
+    return folder

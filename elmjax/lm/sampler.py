@@ -1,156 +1,189 @@
 """Batched, KV-cached decoding of token sequences.
 
-A prompt runs through the model once, however many rows continue it. Because attention is causal,
-that one cache serves every cut of the prompt too: each row may branch off at a token of its own.
+Prompts are gathered into trees, so whatever they have in common runs through the model once. Each
+row then reads its own branch of its tree's cache, and keeps a cache only of the tokens it adds.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from random import Random
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
+from jax.typing import ArrayLike
 
 from elmjax.core import UsageError
+from elmjax.lm.attention import KV, Place, Seating
 from elmjax.lm.draw import Sampling, draw
-from elmjax.lm.transformer import KV, Place, Transformer
+from elmjax.lm.mesh import by_rows, split
+from elmjax.lm.prefill import empty_cache, prefill, round_up
+from elmjax.lm.transformer import Transformer
+from elmjax.lm.tree import Tokens, families, grow, padded
 
-# One wave of decoding holds at most this many rows, and this many slots of prompts' caches.
-WAVE_ROWS, WAVE_PROMPT_SLOTS = 128, 8192
-PREFILL_TOKENS = 512  # Longer prompts go through in pieces, to bound the attention scores.
+# One wave of decoding holds at most this many rows, and about this many bytes of caches, a device.
+WAVE_ROWS, WAVE_BYTES = 256, 2 << 30
+FIRST_SLOTS = 16  # A row's own cache starts with this many, and grows fourfold when it is full.
 
 
 @dataclass(frozen=True)
 class Row:
     """One sample to draw."""
 
-    prompt: tuple[int, ...]
-    cut: int  # The row continues prompt[:cut]; at least 1.
+    prompt: Tokens  # Not empty.
     seed: int
     max_new_tokens: int
     is_done: Callable[[list[int]], bool]  # Asked after each new token.
     first_tokens: np.ndarray | None = None  # [vocabulary], True where the first token may be.
 
 
-def sample(model: Transformer, rows: Sequence[Row], sampling: Sampling) -> list[list[int]]:
+@dataclass
+class _Live:
+    row: Row
+    tree: int  # In its wave.
+    node: int  # Where its prompt ends.
+    rng: Random
+    new: list[int] = field(default_factory=list)
+
+    def take(self, token: int) -> bool:
+        """Whether it wants more."""
+        self.new.append(token)
+        return not self.row.is_done(self.new) and len(self.new) < self.row.max_new_tokens
+
+
+def sample(
+    model: Transformer, rows: Sequence[Row], sampling: Sampling, vectors: ArrayLike | None = None
+) -> list[list[int]]:
     """The new tokens of each row. A row's draws depend on its seed, not on the other rows."""
-    groups: dict[tuple[int, ...], list[int]] = {}
-    for index, row in enumerate(rows):
-        if row.cut + row.max_new_tokens > model.shape.context:
+    for row in rows:
+        if len(row.prompt) + row.max_new_tokens > model.shape.context:
             raise UsageError(
-                f"a prompt of {row.cut} tokens and {row.max_new_tokens} new ones do not fit the "
-                f"model's context of {model.shape.context}"
+                f"a prompt of {len(row.prompt)} tokens and {row.max_new_tokens} new ones do not "
+                f"fit the model's context of {model.shape.context}"
             )
-        if row.max_new_tokens:
-            groups.setdefault(row.prompt, []).append(index)
     outputs: list[list[int]] = [[] for _ in rows]
-    for wave in _waves(rows, list(groups.values())):
-        _decode(model, rows, wave, sampling, outputs)
+    for wave in _waves(model, rows):
+        trees, live = [], []
+        for number, group in enumerate(wave):
+            tree, paths = grow(rows[index].prompt for index in group)
+            trees.append(tree)
+            for index in group:
+                row = rows[index]
+                node = paths[row.prompt][-1]
+                live.append(_Live(row, number, node, Random(row.seed), outputs[index]))
+        shared, features = prefill(model, trees, vectors)
+        reach = padded(trees, shared[0].keys.shape[2]).reach
+        _decode(model, live, [features[r.tree][r.node] for r in live], shared, reach, sampling)
     return outputs
 
 
-def _waves(rows: Sequence[Row], groups: list[list[int]]) -> Iterator[list[list[int]]]:
-    """Gather groups of like size, since a wave pads each of its groups to the largest."""
-    pieces = [g[start : start + WAVE_ROWS] for g in groups for start in range(0, len(g), WAVE_ROWS)]
+def _waves(model: Transformer, rows: Sequence[Row]) -> Iterator[list[list[int]]]:
+    """Each wave's trees, as the indices of their rows."""
+    shape, devices = model.shape, model.mesh.shape["data"]
+    by_prompt: dict[Tokens, list[int]] = defaultdict(list)
+    for index, row in enumerate(rows):
+        if row.max_new_tokens:
+            by_prompt[row.prompt].append(index)
+
+    def cost(nodes: int) -> float:  # Attention over 4 * width slots costs a token as much again.
+        return nodes * (1 + nodes / (4 * shape.width))
+
+    slot_bytes = (
+        2 * shape.layers * shape.kv_heads * shape.head_size * jnp.dtype(shape.dtype).itemsize
+    )
+    room = WAVE_BYTES * model.mesh.size // slot_bytes // 2  # For the trees, and again for the rows.
+    longest = max((row.max_new_tokens for row in rows), default=0)
+    most_rows = max(min(WAVE_ROWS * devices, room // max(longest, 1)), 1)
+    found = families(by_prompt, lambda a, b, both: cost(both) <= cost(a) + cost(b))
     wave: list[list[int]] = []
-    longest = 0
-    for group in sorted(pieces, key=len, reverse=True):
-        length = max(rows[index].cut for index in group)
-        if wave and (
-            2 * len(group) <= len(wave[0])
-            or (len(wave) + 1) * len(wave[0]) > WAVE_ROWS
-            or (len(wave) + 1) * max(longest, length) > WAVE_PROMPT_SLOTS
-        ):
-            yield wave
-            wave, longest = [], 0
-        wave.append(group)
-        longest = max(longest, length)
+    slots = 0
+    for family in sorted(found, key=lambda family: -family.nodes):
+        members = [index for prompt in family.sequences for index in by_prompt[prompt]]
+        for start in range(0, len(members), most_rows):
+            group = members[start : start + most_rows]
+            if wave and (sum(map(len, [*wave, group])) > most_rows or len(wave) * slots >= room):
+                yield wave
+                wave = []
+            slots = slots if wave else family.nodes
+            wave.append(group)
     if wave:
         yield wave
 
 
 def _decode(
     model: Transformer,
-    rows: Sequence[Row],
-    wave: list[list[int]],
+    live: list[_Live],
+    first_features: list[np.ndarray],
+    shared: list[KV],
+    reach: np.ndarray,
     sampling: Sampling,
-    outputs: list[list[int]],
 ) -> None:
-    """Decode one wave into `outputs`, shrinking the batch as rows finish."""
-    seats = _seat(wave)  # [prompts, rows of each], indices into `rows`; spare seats repeat a row.
-    live = {index: Random(rows[index].seed) for group in wave for index in group}
-    # A row's last prompt token is the first input of its decoding, so the prefix stops before it.
-    prompts = [rows[group[0]].prompt[: max(rows[i].cut for i in group) - 1] for group in seats]
-    prefix = _prefill(model, prompts)
-    slots = _round_up(max(rows[index].max_new_tokens for index in live), 16)
-    cache = model.empty_cache(seats.size, slots)
+    """Draw tokens until every row is done, shrinking the batch as rows finish."""
+    mesh, least = model.mesh, 4 * model.mesh.shape["data"]
+    spare = round_up(len(live), least) - len(live)
+    features = by_rows(mesh, np.stack(first_features + first_features[-1:] * spare)[:, None])
+    logits = _restrict(model.vocabulary.logits(features), [r.row.first_tokens for r in live])
+    batch: dict[int, _Live] = dict(enumerate(live))  # By their place in the arrays.
+    most_seats = round_up(max(Counter(r.tree for r in live).values()), 4)
+    cache: list[KV] = []
+    size = slots = 0
 
-    for slot in range(slots):
-        seated = [(rows[index], outputs[index]) for index in seats.flat]
-        tokens = np.array([[new[-1] if new else row.prompt[row.cut - 1]] for row, new in seated])
-        place = Place(slot, np.array([row.cut - 1 for row, _ in seated]))
-        features, cache = model(tokens, place, cache, prefix)
-        logits = model.vocabulary.logits(features)[:, 0]
-        if slot == 0:
-            logits = _restrict(logits, [row.first_tokens for row, _ in seated])
-        luck = {index: rng.random() for index, rng in live.items()}
-        uniform = np.array([luck.get(index, 0) for index in seats.flat], np.float32)
+    for slot in range(max(r.row.max_new_tokens for r in live)):
+        uniform = np.zeros(len(logits), np.float32)
+        uniform[list(batch)] = [r.rng.random() for r in batch.values()]
         drawn = np.asarray(draw(logits, uniform, sampling)).tolist()
-
-        for index, token in dict(zip(seats.ravel().tolist(), drawn, strict=True)).items():
-            if index in live:
-                outputs[index].append(token)
-                if rows[index].is_done(outputs[index]) or slot + 1 == rows[index].max_new_tokens:
-                    del live[index]
-        if not live:
+        if not (batch := {place: r for place, r in batch.items() if r.take(drawn[place])}):
             return
-        fewer = _seat([kept for group in wave if (kept := [i for i in group if i in live])])
-        if fewer.size < seats.size:
-            seat_of = {index: seat for seat, index in enumerate(seats.flat)}
-            source = np.vectorize(seat_of.get)(fewer)
-            cache = [_take(layer, source.ravel()) for layer in cache]
-            if (kept_prompts := source[:, 0] // seats.shape[1]).tolist() != [*range(len(seats))]:
-                prefix = [_take(layer, kept_prompts) for layer in prefix]
-            seats = fewer
+
+        if slot == slots or round_up(len(batch), least) < size:
+            size, slots = (
+                round_up(len(batch), least),
+                max(4 * slot, FIRST_SLOTS) if slot == slots else slots,
+            )
+            kept = np.resize(list(batch), size)
+            if cache:
+                cache = [_resize(layer, kept, slots, mesh) for layer in cache]
+            else:
+                cache = empty_cache(model.shape, mesh, size, slots)
+            batch = dict(enumerate(batch.values()))
+            seats = len(shared[0].keys), min(most_seats, size)
+            seating = by_rows(mesh, _seat(list(batch.values()), size, seats, reach))
+        tokens, positions = np.zeros((2, size, 1), np.int32)
+        tokens[list(batch), 0] = [r.new[-1] for r in batch.values()]
+        positions[list(batch), 0] = [len(r.row.prompt) + slot for r in batch.values()]
+        inputs, places = by_rows(mesh, (tokens, positions))
+        features, cache = model(inputs, Place(places, slot, None, seating), cache, shared)
+        logits = model.vocabulary.logits(features)
 
 
-def _seat(groups: list[list[int]]) -> np.ndarray:
-    """Pad ragged groups to a rectangle of one of a few shapes."""
-    count, size = _round_up(len(groups), 1), _round_up(max(map(len, groups)), 1)
-    groups = groups + groups[-1:] * (count - len(groups))
-    return np.array([group + group[-1:] * (size - len(group)) for group in groups])
-
-
-def _prefill(model: Transformer, prompts: list[tuple[int, ...]]) -> list[KV]:
-    """Each prompt's cache, stacked. Prompts go one by one, so a long one pads no other."""
-    slots = _round_up(max(map(len, prompts)), 128)
-    caches = {}
-    for prompt in dict.fromkeys(prompts):
-        cache = model.empty_cache(1, slots)
-        for start in range(0, len(prompt), PREFILL_TOKENS):
-            piece = prompt[start : start + PREFILL_TOKENS]
-            tokens = np.array([piece + (0,) * (-len(piece) % 64)])
-            _, cache = model(tokens, Place(start, np.zeros(1, int)), cache)
-        caches[prompt] = cache
-    return [_stack(layers) for layers in zip(*(caches[p] for p in prompts), strict=True)]
+def _seat(live: list[_Live], size: int, shape: tuple[int, int], reach: np.ndarray) -> Seating:
+    rows, seats = np.zeros(shape, np.int32), np.zeros(size, np.int32)
+    visible = np.zeros((*shape, reach.shape[1]), bool)
+    taken: Counter[int] = Counter()
+    for place, r in enumerate(live):
+        seat = taken[r.tree]
+        taken[r.tree] += 1
+        rows[r.tree, seat], seats[place] = place, r.tree * shape[1] + seat
+        visible[r.tree, seat, : r.node + 1] = reach[r.tree, : r.node + 1] > r.node
+    return Seating(rows, seats, visible)
 
 
 def _restrict(logits: jax.Array, allowed: list[np.ndarray | None]) -> jax.Array:
-    anything = np.ones(logits.shape[-1], bool)
-    return jnp.where(np.stack([anything if a is None else a for a in allowed]), logits, -jnp.inf)
+    if all(tokens is None for tokens in allowed):
+        return logits
+    mask = np.ones(logits.shape, bool)
+    for place, tokens in enumerate(allowed):
+        mask[place] = True if tokens is None else tokens
+    return jnp.where(mask, logits, -jnp.inf)
 
 
-@jax.jit
-def _take(layer: KV, rows: np.ndarray) -> KV:
-    return KV(layer.keys[rows], layer.values[rows])
+@partial(jax.jit, static_argnames=("slots", "mesh"))
+def _resize(layer: KV, rows: np.ndarray, slots: int, mesh: Mesh) -> KV:
+    def resized(array: jax.Array) -> jax.Array:
+        array = jnp.pad(array[rows], [(0, 0), (0, 0), (0, slots - array.shape[2]), (0, 0)])
+        return jax.lax.with_sharding_constraint(array, split(mesh, array.shape, 0, "data"))
 
-
-@jax.jit
-def _stack(layers: tuple[KV, ...]) -> KV:
-    return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *layers)
-
-
-def _round_up(size: int, least: int) -> int:
-    """To `least` times a power of two: every distinct shape is compiled."""
-    return least << (max(size - 1, 0) // least).bit_length()
+    return jax.tree.map(resized, layer)

@@ -1,63 +1,111 @@
 """Between text and tokens, including the awkward places: cuts that fall inside a token."""
 
-from bisect import bisect_right
-from collections.abc import Sequence
+import logging
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
 
 from elmjax.core import UsageError
+from elmjax.lm.tensors import read_json
+from elmjax.lm.tree import Tokens
 
 CONTEXT_TOKENS = 4  # Enough of a prompt to decode what follows it correctly.
+Conversation = Sequence[Mapping[str, str]]
 
 
 class Codec:
-    def __init__(self, path: Path, vocabulary: int) -> None:
-        if not path.exists():
-            raise UsageError(f"{path.parent} holds no tokenizer.json, which text needs")
-        try:
-            self._tokenizer = Tokenizer.from_file(str(path))
-        except Exception as error:  # tokenizers raises nothing narrower.
-            raise UsageError(f"cannot read {path}: {error}") from None
+    def __init__(self, folder: Path, vocabulary: int) -> None:
+        self._folder, self._vocabulary = folder, vocabulary
+        if (path := folder / "tokenizer.json").exists():
+            try:
+                self._tokenizer = Tokenizer.from_file(str(path))
+            except Exception as error:  # tokenizers raises nothing narrower.
+                raise UsageError(f"cannot read {path}: {error}") from None
+        elif (folder / "vocab.json").exists():
+            self._tokenizer = self._from_transformers.backend_tokenizer
+        else:
+            raise UsageError(f"{folder} holds no tokenizer.json, which text needs")
         if self._tokenizer.get_vocab_size() > vocabulary:
-            raise UsageError(f"{path} has more tokens than the model's {vocabulary}")
+            raise UsageError(f"the tokenizer in {folder} has more than the model's {vocabulary}")
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        self._vocabulary = vocabulary
         self._encode_with_ends = lru_cache(maxsize=16)(self._encode_afresh)
 
-    def encode(self, text: str) -> tuple[int, ...]:
-        return tuple(self._tokenizer.encode(text).ids)
+    def encode(self, text: str) -> Tokens:
+        return self._encode_with_ends(text)[0]
 
-    def cut(self, text: str, offset: int) -> tuple[tuple[int, ...], int, str]:
+    def cut(self, text: str, offset: int) -> tuple[Tokens, int, str]:
         """The text's tokens, how many end by the character `offset`, and the text left over."""
         tokens, ends = self._encode_with_ends(text)
         count = bisect_right(ends, offset)
         return tokens, count, text[ends[count - 1] if count else 0 : offset]
 
-    def _encode_afresh(self, text: str) -> tuple[tuple[int, ...], list[int]]:
+    def _encode_afresh(self, text: str) -> tuple[Tokens, list[int]]:
         encoding = self._tokenizer.encode(text)
         return tuple(encoding.ids), list(accumulate((end for _, end in encoding.offsets), max))
 
+    @cached_property
+    def has_chat_template(self) -> bool:
+        config = self._folder / "tokenizer_config.json"
+        inline = config.exists() and read_json(config).get("chat_template")
+        return bool(inline) or (self._folder / "chat_template.jinja").exists()
+
+    def encode_chat(self, conversation: Conversation) -> Tokens:
+        """The conversation under the model's own template, up to where its answer begins."""
+        if not self.has_chat_template:
+            raise UsageError(
+                f"the model in {self._folder} has no chat template; give it plain text"
+            )
+        tokenizer = self._from_transformers
+        try:
+            text = tokenizer.apply_chat_template(
+                list(conversation),
+                tokenize=False,
+                add_generation_prompt=True,
+                enable_thinking=False,
+            )
+        except Exception as error:  # A template may raise anything.
+            raise UsageError(f"the chat template refused the conversation: {error}") from None
+        return tuple(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
     def continuation(self, prompt: Sequence[int], new: Sequence[int]) -> str:
         """The text that `new` adds. Decoded alone, some tokenizers would drop its first space."""
-        context = list(prompt[-CONTEXT_TOKENS:])
+        context = [token for token in prompt[-CONTEXT_TOKENS:] if token >= 0]
         return self._tokenizer.decode([*context, *new])[len(self._tokenizer.decode(context)) :]
 
     def first_tokens(self, lead: str, unlike: str = "") -> np.ndarray:
         """[vocabulary]: the tokens that start with `lead` and do not go on as `unlike` does."""
-        allowed = np.strings.startswith(self._spellings, lead) & (self._spellings != "")
-        if unlike:
-            retyped = [lead + unlike[:n] for n in range(1, len(unlike) + 1)]
-            allowed &= ~np.isin(self._spellings, retyped)
+        spellings, tokens = self._dictionary
+        allowed = np.zeros(self._vocabulary, bool)
+        first = bisect_left(spellings, lead or "\0")
+        allowed[tokens[first : bisect_left(spellings, lead + "\U0010ffff")]] = True
+        for retyped in accumulate(unlike):
+            span = (find(spellings, lead + retyped) for find in (bisect_left, bisect_right))
+            allowed[tokens[slice(*span)]] = False
         return allowed
 
     @cached_property
-    def _spellings(self) -> np.ndarray:
+    def _dictionary(self) -> tuple[list[str], np.ndarray]:
+        """Every token's spelling, in order, and the tokens in that order."""
         anchor = self._tokenizer.encode("a", add_special_tokens=False).ids
         texts = self._tokenizer.decode_batch([[*anchor, i] for i in range(self._vocabulary)])
         skip = len(self._tokenizer.decode(anchor))
-        return np.array([text[skip:] for text in texts], np.dtypes.StringDType())
+        entries = sorted((text[skip:], token) for token, text in enumerate(texts))
+        return [spelling for spelling, _ in entries], np.array([token for _, token in entries])
+
+    @cached_property
+    def _from_transformers(self) -> Any:
+        """It takes seconds to import, so only chat templates and old tokenizers call on it."""
+        logging.getLogger("transformers").addFilter(lambda record: "PyTorch" not in str(record.msg))
+        from transformers import AutoTokenizer
+
+        try:
+            return AutoTokenizer.from_pretrained(self._folder, trust_remote_code=False)
+        except Exception as error:
+            raise UsageError(f"cannot read the tokenizer in {self._folder}: {error}") from None

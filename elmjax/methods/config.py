@@ -8,17 +8,18 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
 
 from elmjax.core import UsageError
-from elmjax.methods.settings import Settings
+from elmjax.methods.settings import DiffTraining, Settings
 
 MAX_FILE_BYTES = 1 << 18
 Layer = Mapping[str, Any]
+Kind = TypeVar("Kind", Settings, DiffTraining)
 
 
 class _Constructor(SafeConstructor):
@@ -26,6 +27,10 @@ class _Constructor(SafeConstructor):
 
 
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
+def read_config(path: str | os.PathLike[str] | None) -> Layer:
+    return {} if path is None else read_yaml(Path(path).expanduser())
 
 
 def read_yaml(path: Path) -> Layer:
@@ -50,24 +55,28 @@ def read_yaml(path: Path) -> Layer:
     return layer or {}
 
 
-def to_yaml(settings: Settings) -> str:
+def to_yaml(settings: Settings | DiffTraining) -> str:
     text, yaml = io.StringIO(), YAML(pure=True)
     yaml.dump(to_plain(settings), text)
     return text.getvalue()
 
 
-def to_plain(settings: Settings) -> dict[str, Any]:
+def to_plain(settings: Settings | DiffTraining) -> dict[str, Any]:
     # JSON has no infinity, which an open ceiling needs; `merge` reads the word back as a number.
     return json.loads(json.dumps(dataclasses.asdict(settings)), parse_constant=str)
 
 
 def merge(*layers: Layer) -> Settings:
+    return merge_into(Settings(), *layers)
+
+
+def merge_into(defaults: Kind, *layers: Layer) -> Kind:
     """The defaults, overridden by each layer in turn. Raises UsageError naming a bad setting."""
-    merged = to_plain(Settings())
+    merged = to_plain(defaults)
     for layer in layers:
-        _override(merged, layer, Settings(), "")
+        _override(merged, layer, defaults, "", to_plain(defaults))
     try:
-        return msgspec.convert(merged, Settings, strict=False)
+        return msgspec.convert(merged, type(defaults), strict=False)
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$.")
         name = re.sub(r"\[.*|`", "", place)
@@ -76,18 +85,19 @@ def merge(*layers: Layer) -> Settings:
         raise UsageError(f"cannot set {name}{shown}: {problem[0].lower()}{problem[1:]}") from None
 
 
-def _override(merged: dict[str, Any], layer: Layer, defaults: Any, path: str) -> None:
+def _override(merged: dict[str, Any], layer: Layer, defaults: Any, path: str, known: Layer) -> None:
     for spelling, value in layer.items():
         key = str(spelling).replace("-", "_")
         if key not in merged:
-            raise UsageError(f"unknown setting {path + str(spelling)!r}{_suggest(path + key)}")
+            hint = _suggest(path + key, known)
+            raise UsageError(f"unknown setting {path + str(spelling)!r}{hint}")
         if key != spelling and key in layer:
             raise UsageError(f"the setting {path}{key} is given twice")
         default = getattr(defaults, key)
         if dataclasses.is_dataclass(default):
             if not isinstance(value, Mapping | None):
                 raise UsageError(f"{path}{key} is a group of settings: {', '.join(merged[key])}")
-            _override(merged[key], value or {}, default, f"{path}{key}.")
+            _override(merged[key], value or {}, default, f"{path}{key}.", known)
         elif isinstance(default, dict) and isinstance(value, Mapping):
             merged[key] = merged[key] | {str(name): _plain(item) for name, item in value.items()}
         elif key == "mutator" and isinstance(value, Mapping):
@@ -103,9 +113,9 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _suggest(name: str) -> str:
+def _suggest(name: str, settings: Layer) -> str:
     """The nearest setting, in whichever group it is."""
-    known = [*to_plain(Settings()), *dict(flatten(to_plain(Settings())))]
+    known = [*settings, *dict(flatten(settings))]
     if name in known:
         group, _, key = name.partition(".")
         return f"; write {key!r} inside the group {group!r}"

@@ -1,13 +1,10 @@
 """The life of a run: start it, stop it, resume it, write up its results."""
 
-import contextlib
 import logging
 import os
 import shlex
-import time
 from contextlib import closing
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -33,22 +30,13 @@ def evolve(*, config: PathLike | None = None, progress: bool = True, **settings:
     The keywords are the settings, with groups as dicts, and they beat the YAML file `config`:
     `evolve(mutator="ast", evaluations=10_000, map={"bins": 8}, out="runs/first")`.
     """
-    chosen = parts.resolve(configuration.merge(_read_config(config), settings))
-    folder = Path(chosen.out).expanduser() if chosen.out else _new_folder(chosen.task)
-    start, program = parts.find_start(chosen.start)
+    chosen = parts.resolve(configuration.merge(configuration.read_config(config), settings))
+    folder = Path(chosen.out).expanduser() if chosen.out else files.new_folder(chosen.task)
+    start, program = parts.find_start(chosen)
     chosen = replace(chosen, start=start, out=None)  # A folder can move: it does not name itself.
     manifest = files.Manifest(configuration.to_plain(chosen), program, files.current_versions())
-    existed = folder.exists()
     with files.create(folder, manifest):
-        try:
-            return _advance(folder, manifest, chosen, progress)
-        except UsageError:
-            if not (folder / files.SETTINGS).exists():  # Written once the seed and model are good.
-                files.discard(folder)
-                with contextlib.suppress(OSError):
-                    if not existed:
-                        folder.rmdir()
-            raise
+        return _advance(folder, manifest, chosen, progress)
 
 
 def resume(
@@ -67,23 +55,19 @@ def resume(
     folder = Path(folder).expanduser()
     if "out" in settings:
         raise UsageError("a run resumes in its own folder; to have it elsewhere, move the folder")
-    files.read_manifest(folder)  # Only a run folder gets a lock file.
+    files.read_manifest(folder, files.Manifest)  # Only a run folder gets a lock file.
     with files.hold(folder):
-        manifest = files.read_manifest(folder)
+        manifest = files.read_manifest(folder, files.Manifest)
         edited = folder / files.SETTINGS
         chosen = configuration.merge(
             manifest.settings,
-            _read_config(edited if edited.exists() else None),
-            _read_config(config),
+            configuration.read_config(edited if edited.exists() else None),
+            configuration.read_config(config),
             settings if evaluations is None else {**settings, "evaluations": evaluations},
         )
         chosen = replace(parts.resolve(chosen), out=None)
         _require_same_run(manifest, chosen)
-        now = files.current_versions()
-        if changed := [name for name, old in manifest.versions.items() if now.get(name) != old]:
-            log.warning(
-                "Versions differ from the run's, so results may too: %s", ", ".join(changed)
-            )
+        files.warn_of_versions(manifest.versions)
         return _advance(folder, manifest, chosen, progress)
 
 
@@ -149,6 +133,11 @@ def _search(
             settings=configuration.to_plain(settings),
             model_checksum=model.checksum if model else None,
         )
+        mutate, retraining = parts.make_mutator(settings, model), None
+        if model and settings.retrain_every:
+            from elmjax.methods.retraining import Retraining
+
+            retraining = Retraining(model, settings, database, folder)
         files.write_text(folder / files.SETTINGS, configuration.to_yaml(settings))
         files.write_json(folder / files.MANIFEST, manifest)
 
@@ -156,9 +145,11 @@ def _search(
             closing(Events(folder / files.EVENTS, done)) as events,
             show_progress(open_run(folder).summary, settings.evaluations, progress) as show,
         ):
-            for step in search.run(parts.make_mutator(settings, model), settings.evaluations):
+            for step in search.run(mutate, settings.evaluations, retraining):
                 events.write(step)
                 show(step)
+        if retraining:
+            retraining.export()
 
 
 def _write_results(folder: Path) -> None:
@@ -179,13 +170,3 @@ def _require_same_run(manifest: files.Manifest, settings: Settings) -> None:
                 f"cannot resume with another {name}: the run has {before.get(name)!r:.80}, "
                 f"not {value!r:.80}"
             )
-
-
-def _read_config(path: PathLike | None) -> configuration.Layer:
-    return {} if path is None else configuration.read_yaml(Path(path).expanduser())
-
-
-def _new_folder(task: str) -> Path:
-    stem = f"{task}-{time.strftime('%Y%m%d-%H%M%S')}"
-    names = (Path("runs", f"{stem}-{n}" if n > 1 else stem) for n in count(1))
-    return next(folder for folder in names if not folder.exists())

@@ -1,30 +1,39 @@
-"""The settings of a run. This one definition serves Python, YAML and the flags."""
+"""The settings of a run and of a training. One definition serves Python, YAML and the flags."""
 
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from elmjax.mutate.settings import LmSettings
+from elmjax.mutate.settings import DiffSettings, LmSettings, PromptSettings
 from elmjax.sandbox.limits import Limits
 from elmjax.search.settings import MapSettings
 from elmjax.tasks.sodarace.settings import SodaraceSettings
+from elmjax.train.settings import ScratchSettings, TrainSettings
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 
 
 @dataclass(frozen=True)
 class Settings:
     task: str = "sodarace"
-    """The problem: sodarace."""
-    start: str = "square"
-    """The first program: square, radial, cppn-fixed, cppn-mutable, or a file."""
+    """The problem: sodarace, parity or quadratic."""
+    start: str | None = None
+    """The first program: a file, or a seed such as square, radial, cppn-fixed or cppn-mutable."""
     method: str = "elm"
     """The search: elm, which is MAP-Elites over mutated programs."""
-    mutator: str = "lm"
-    """The operator: lm, ast, or a weighted mixture such as lm:1,ast:3."""
-    model: str = "HuggingFaceTB/SmolLM2-135M"
-    """A Llama-family model, for lm: its name on the Hugging Face Hub, or a folder."""
+    mutator: str | None = None
+    """lm, ast, diff, rewrite, crossover, search-replace, or a mixture such as lm:1,ast:3."""
+    model: str = DEFAULT_MODEL
+    """For every operator but ast: a name on the Hugging Face Hub, or a folder."""
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    """Of the model's weights and products. bfloat16 is for accelerators."""
+    model_parallel: Annotated[int, Meta(ge=1)] = 1
+    """Devices that share one copy of the model. Batches are split among the copies."""
     evaluations: Annotated[int, Meta(ge=0)] = 1536
     """Children to propose, failed ones included."""
+    retrain_every: Annotated[int, Meta(ge=0)] = 0
+    """Tune the model on its accepted diffs after each so many evaluations; 0 for never."""
     seed: int = 0
     """All randomness derives from it."""
     workers: Annotated[int, Meta(ge=1, le=1024)] | None = None
@@ -32,10 +41,35 @@ class Settings:
     out: str | None = None
     """A new folder for the run; one under runs/ if unset."""
     batch: Annotated[int, Meta(ge=1, le=65_536)] | None = None
-    """Children proposed at a time; if unset, 64 with a model and 256 without."""
+    """Children proposed at a time; if unset, 64 with a model and 256 with a small one or none."""
     siblings: Annotated[int, Meta(ge=1)] | None = None
-    """Children of each chosen parent; if unset, 32 with a model and 1 without."""
+    """Children of each chosen parent; if unset, 32 with a model, 8 with a small one, else 1."""
     map: MapSettings = field(default_factory=MapSettings)
     lm: LmSettings = field(default_factory=LmSettings)
+    diff: DiffSettings = field(default_factory=DiffSettings)
+    prompt: PromptSettings = field(default_factory=PromptSettings)
+    train: TrainSettings = field(default_factory=TrainSettings)
     sandbox: Limits = field(default_factory=Limits)
     sodarace: SodaraceSettings = field(default_factory=SodaraceSettings)
+
+
+@dataclass(frozen=True)
+class DiffTraining:
+    model: str | None = None
+    """The model to tune, by Hub name or folder. If unset, the runs' own, or else the default."""
+    from_scratch: bool = False
+    """Train a new model, with a tokenizer of its own."""
+    diffs: Literal["accepted", "runnable"] = "accepted"
+    """Learn from the diffs that the map accepted, or from all whose child ran."""
+    held_out: Annotated[float, Meta(ge=0, le=0.5)] = 0.05
+    """The share of parents whose diffs are kept for measuring the loss."""
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    """Of frozen weights and of products. What is trained stays in float32."""
+    model_parallel: Annotated[int, Meta(ge=1)] = 1
+    """Devices that share one copy of the model. Batches are split among the copies."""
+    seed: int = 0
+    """All randomness derives from it."""
+    out: str | None = None
+    """A new folder for the model; one under runs/ if unset."""
+    train: TrainSettings = field(default_factory=TrainSettings)
+    scratch: ScratchSettings = field(default_factory=ScratchSettings)

@@ -1,10 +1,20 @@
-"""Applies splices to a program, and records the change as a unified diff."""
+"""From a model's reply, or a set of splices, to a child program and its proposal."""
 
-import difflib
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from elmjax.core import Outcome, Proposal, Status
+from elmjax.core import EditError, Outcome, Proposal, Status, UsageError, printable
+from elmjax.mutate.blocks import SEARCH, apply_blocks
+from elmjax.mutate.fences import PYTHON, after_reasoning, fenced_blocks
+from elmjax.mutate.hunks import HEADER, apply_hunks, unified_diff
+from elmjax.mutate.outline import outline
+
+MAX_CHARACTERS = 1_000_000
+EVOLVING = re.compile(
+    r"(#[ \t]*EVOLVE-BLOCK-START.*\n)(?s:.*?)(^[ \t]*#[ \t]*EVOLVE-BLOCK-END)", re.M
+)
+DEFINITION = re.compile(r"^(?:def|class) (\w+)", re.M)
 
 
 class Splice(NamedTuple):
@@ -13,6 +23,56 @@ class Splice(NamedTuple):
     start: int
     end: int
     text: str
+
+
+def apply_edit(parent: str, reply: str) -> str:
+    """The program that a reply makes of its parent. Raises EditError, with the reason, if none.
+
+    The reply may hold a unified diff, SEARCH/REPLACE blocks, or the whole program in a fence.
+    """
+    if not (isinstance(parent, str) and isinstance(reply, str)):
+        raise UsageError("apply_edit takes the parent and the reply as two strings")
+    if max(len(parent), len(reply)) > MAX_CHARACTERS:
+        raise EditError(
+            f"the parent or the reply is past the limit of {MAX_CHARACTERS:,} characters"
+        )
+    mark = "\ufeff" if parent.startswith("\ufeff") else ""
+    newline = "\r\n" if 0 < parent.count("\n") == parent.count("\r\n") else "\n"
+    parent = parent.removeprefix(mark).replace(newline, "\n")
+    child = read_edit(parent, reply)
+    if child == parent:
+        raise EditError("the edit changes nothing", Status.UNCHANGED)
+    _require_frozen_code(parent, child)
+    return mark + child.replace("\n", newline)
+
+
+def read_edit(parent: str, reply: str) -> str:
+    """The child, not yet checked. The kind of edit is that of the first one in the reply."""
+    answer = after_reasoning(reply.replace("\ufeff", "").replace("\r\n", "\n"))
+    lines = re.sub(r"^ (?=@@)", "", answer).removesuffix("\n").split("\n")
+    blocks = fenced_blocks(lines)
+    for line in lines:
+        if SEARCH.match(line):
+            return apply_blocks(parent, lines)
+        if HEADER.match(line):
+            return apply_hunks(parent, lines)
+    if diffs := [block.lines for block in blocks if block.tag in ("diff", "patch")]:
+        body = [line for line in diffs[-1] if not line.startswith(("--- ", "+++ ", "diff "))]
+        return apply_hunks(parent, body if any(map(HEADER.match, body)) else ["@@", *body])
+
+    names = set(DEFINITION.findall(parent))
+    codes = ["\n".join(block.lines).strip("\n") + "\n" for block in blocks if block.tag in PYTHON]
+    if not blocks and names & set(DEFINITION.findall(answer)) and outline(answer + "\n"):
+        codes = [answer.strip("\n") + "\n"]  # With no fence, only a program passes for one.
+    if not (codes := [code for code in codes if code.strip()]):
+        raise EditError("the reply holds no diff, no SEARCH/REPLACE block and no fenced program")
+
+    def likeness(code: str) -> tuple[int, int]:  # Other blocks tend to show how it is called.
+        shared = len(names.intersection(DEFINITION.findall(code)))
+        return shared, 0 if shared else len(code)
+
+    child = max(reversed(codes), key=likeness)
+    return parent if child.strip("\n") == parent.strip("\n") else child
 
 
 def splice(source: str, splices: Iterable[Splice], start: int = 0, end: int | None = None) -> str:
@@ -27,6 +87,11 @@ def splice(source: str, splices: Iterable[Splice], start: int = 0, end: int | No
 
 def propose(operator: str, parent: str, child: str, reply: str = "") -> Proposal:
     """The proposal of a child. One that differs from its parent only in spacing is `unchanged`."""
+    child = re.sub(r"\r\n?", "\n", child if child.endswith("\n") else child + "\n")
+    try:
+        _require_frozen_code(parent, child)
+    except EditError as error:
+        return bad_edit(operator, str(error), reply)
     diff = unified_diff(parent, child)
     if _without_spacing(child) == _without_spacing(parent):
         failure = Outcome(Status.UNCHANGED, detail="the edit changes nothing")
@@ -35,14 +100,16 @@ def propose(operator: str, parent: str, child: str, reply: str = "") -> Proposal
 
 
 def bad_edit(operator: str, reason: str, reply: str = "") -> Proposal:
-    return Proposal(operator, "", reply, failure=Outcome(Status.BAD_EDIT, detail=reason))
+    return Proposal(operator, "", reply, failure=Outcome(Status.BAD_EDIT, detail=printable(reason)))
 
 
-def unified_diff(parent: str, child: str) -> str:
-    """Both programs must end in a newline."""
-    before, after = parent.split("\n")[:-1], child.split("\n")[:-1]
-    lines = difflib.unified_diff(before, after, "parent.py", "child.py", n=2, lineterm="")
-    return "".join(f"{line}\n" for line in lines)
+def _require_frozen_code(parent: str, child: str) -> None:
+    if "EVOLVE-BLOCK-START" in parent and EVOLVING.search(parent):
+        before, after = (_without_spacing(EVOLVING.sub(r"\1\2", text)) for text in (parent, child))
+        if before != after:
+            raise EditError(
+                "the edit changes code outside the EVOLVE-BLOCK markers, or the markers"
+            )
 
 
 def _without_spacing(program: str) -> list[str]:

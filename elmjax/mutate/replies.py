@@ -7,10 +7,17 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from elmjax.core import EditError
+
 
 class Reading(NamedTuple):
     text: str
     complete: bool
+
+    def usable(self) -> str:
+        if not self.text.strip():
+            raise EditError("the reply holds no complete edit")
+        return self.text
 
 
 def read_expression(reply: str) -> Reading:

@@ -13,7 +13,7 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-from elmjax.core import Candidate, printable
+from elmjax.core import Candidate, Task, printable
 from elmjax.report import plots, replay
 from elmjax.search.map_elites import MapElites
 from elmjax.store.run import Run, read_database
@@ -21,7 +21,6 @@ from elmjax.tasks.sodarace.task import Sodarace
 
 HERE = Path(__file__).parent
 CHAMPIONS_SHOWN, DIFFS_SHOWN = 5, 100
-CURVES = {"niches": "Niches", "qd_score": "QD score", "best_fitness": "Best distance"}
 
 
 def final_map(run: Run) -> MapElites:
@@ -32,24 +31,29 @@ def final_map(run: Run) -> MapElites:
     return archive
 
 
-def render(run: Run, task: Sodarace) -> str:
+def render(run: Run, task: Task) -> str:
     archive = final_map(run)
     with read_database(run.folder) as database:
         tallies = database.tallies()
     history, script = run.history, (HERE / "player.js").read_text("utf-8")
+    races = isinstance(task, Sodarace)
+    score = "distance" if races else "fitness"
+    curves = {"niches": "Niches", "qd_score": "QD score", "best_fitness": f"Best {score}"}
 
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.filters.update(code=_code, count="{:,}".format, number="{:,.1f}".format)
+    environment.filters.update(code=_code, count="{:,}".format, number=_number)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.from_string((HERE / "page.html").read_text("utf-8")).render(
         name=printable(run.folder.name),
         settings=run.settings,
+        races=races,
+        score=score,
         summary=run.summary,
         archive=archive,
         champions=[_portrait(champion, run, task) for champion in _choose(archive)],
-        heat_maps=plots.heat_maps(archive),
+        heat_maps=plots.heat_maps(archive) if len(archive.bounds) == 3 else [],
         colour_scale=plots.colour_scale(),
-        curves={title: plots.curve(history, metric) for metric, title in CURVES.items()},
+        curves={title: plots.curve(history, metric) for metric, title in curves.items()},
         operators=_by_operator(tallies),
         style=Markup(
             (HERE / "page.css").read_text("utf-8") + HtmlFormatter().get_style_defs("pre")
@@ -60,7 +64,7 @@ def render(run: Run, task: Sodarace) -> str:
 
 
 def _choose(archive: MapElites) -> list[Candidate]:
-    """The best walker, then the best of those that lie well apart from it and each other."""
+    """The best champion, then the best of those that lie well apart from it and each other."""
     ranked = sorted(archive.champions.items(), key=lambda item: (item[1].merit, -item[1].id))
     chosen: dict[tuple[int, ...], Candidate] = {}
     for niche, champion in reversed(ranked):
@@ -71,11 +75,11 @@ def _choose(archive: MapElites) -> list[Candidate]:
     return list(chosen.values())
 
 
-def _portrait(champion: Candidate, run: Run, task: Sodarace) -> dict[str, Any]:
+def _portrait(champion: Candidate, run: Run, task: Task) -> dict[str, Any]:
     edits = run.lineage(champion.id)[1:]
     return {
         "candidate": champion,
-        "race": replay.record(champion, task),
+        "race": replay.record(champion, task) if isinstance(task, Sodarace) else None,
         "generations": len(edits),
         "edits": edits[-DIFFS_SHOWN:][::-1],
     }
@@ -88,6 +92,10 @@ def _by_operator(tallies: list[tuple[str, str, int, int, int]]) -> dict[str, Cou
             {status: children, "children": children, "admitted": admitted, "duplicates": duplicates}
         )
     return table
+
+
+def _number(value: float) -> str:
+    return f"{value:,.1f}" if abs(value) > 1 else f"{value:.2f}"
 
 
 def _code(text: str, language: str) -> Markup:

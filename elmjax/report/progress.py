@@ -1,6 +1,7 @@
 """Progress on stderr: a live display on a terminal, plain lines anywhere else."""
 
 import math
+import sys
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
@@ -79,6 +80,26 @@ def show_progress(
                 printed = time.monotonic()
 
         yield print_line
+
+
+def show_training(steps: int, shown: bool) -> Callable[[int, float], None]:
+    """The function to call with each step and its loss. A line gives the mean since the last."""
+    losses: list[float] = []
+    printed = time.monotonic()
+
+    def print_line(step: int, loss: float) -> None:
+        nonlocal printed
+        losses.append(loss)
+        if shown and (
+            (spent := time.monotonic() - printed) >= SECONDS_BETWEEN_LINES or step == steps
+        ):
+            left = timedelta(seconds=round((steps - step) * spent / len(losses)))
+            mean = sum(losses) / len(losses)
+            print(f"{step:,}/{steps:,} steps, {left} left | loss {mean:.3f}", file=sys.stderr)
+            losses.clear()
+            printed = time.monotonic()
+
+    return print_line
 
 
 def _panel(tally: Tally) -> Group:

@@ -5,7 +5,7 @@ comes from the seed and its id, and children are committed in order. So a run ca
 even inside a batch, and go on as if it had not.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from random import Random
 
@@ -49,13 +49,21 @@ class Search:
             )
         self._commit([self._enter(0, (), proposal, verdict)])
 
-    def run(self, mutate: Mutator, evaluations: int) -> Iterator[Step]:
-        """Go on from what the journal holds, up to `evaluations` children, batch by batch."""
+    def run(
+        self, mutate: Mutator, evaluations: int, learn: Callable[[int], None] | None = None
+    ) -> Iterator[Step]:
+        """Go on from what the journal holds, up to `evaluations` children, batch by batch.
+
+        `learn` may change the mutator. It is called before each batch, with the evaluations so far.
+        """
         done = len(self.journal) - 1
         start = done - done % self.batch + 1
         self._replay(0, start)
         while done < evaluations:
             ids = range(start, start + self.batch)
+            if learn:
+                with self.stopwatch("train"):
+                    learn(start - 1)
             with self.stopwatch("mutate"):
                 # Always the whole batch: a model's rounding depends on what shares its batch.
                 requests = self._choose_parents(ids)
@@ -85,7 +93,7 @@ class Search:
     ) -> Entry:
         candidate = Candidate(
             id=id,
-            parents=tuple(parent.id for parent in parents),
+            parents=tuple(parent.id for parent in parents[: proposal.parents]),
             operator=proposal.operator,
             program=proposal.program,
             outcome=self.population.screen(verdict.outcome),

@@ -16,14 +16,17 @@ class MapElites:
     crowd out those that belong there.
     """
 
-    def __init__(self, bounds: Mapping[str, tuple[float, float]], bins: int) -> None:
-        self.bounds, self.bins = bounds, bins
+    def __init__(
+        self, bounds: Mapping[str, tuple[float, float]], bins: int, parents: int = 1
+    ) -> None:
+        self.bounds, self.bins, self._parents = bounds, bins, parents
         self.champions: dict[Niche, Candidate] = {}
         self._niches: list[Niche] = []
 
     def sample(self, rng: Random) -> tuple[Candidate, ...]:
-        """The champion of an occupied niche, drawn uniformly."""
-        return (self.champions[rng.choice(self._niches)],)
+        """The champions of occupied niches, drawn uniformly; distinct, if there are enough."""
+        niches = rng.sample(self._niches, min(self._parents, len(self._niches)))
+        return tuple(self.champions[niche] for niche in (niches * self._parents)[: self._parents])
 
     def screen(self, outcome: Outcome) -> Outcome:
         if outcome.fitness is None:

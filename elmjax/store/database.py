@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from elmjax.core import Candidate, Outcome, Status, Step, UsageError
+from elmjax.core import RUNNABLE, Candidate, Outcome, Status, Step, UsageError
 
 SCHEMA = """
 BEGIN;
@@ -88,6 +88,9 @@ class Database:
 
     def admitted(self, start: int, stop: int) -> Iterator[Candidate]:
         return self.candidates(start, stop, where="admitted")
+
+    def runnable(self, start: int, stop: int) -> Iterator[Candidate]:
+        return self.candidates(start, stop, where=f"status IN {tuple(map(str, RUNNABLE))}")
 
     def best(self) -> Candidate:
         """The fittest; of those the shortest; of those the first."""

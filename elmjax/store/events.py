@@ -1,5 +1,6 @@
-"""A run's curves, for TensorBoard."""
+"""The curves of a run or a training, for TensorBoard."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from tensorboardX import SummaryWriter
@@ -8,11 +9,9 @@ from elmjax.core import Status, Step
 
 
 class Events:
-    def __init__(self, folder: Path, evaluations: int) -> None:
-        # Points past `evaluations` are those of a batch that was lost; TensorBoard drops them.
-        self._writer = SummaryWriter(
-            str(folder.absolute()), purge_step=evaluations + 1, flush_secs=10
-        )
+    def __init__(self, folder: Path, done: int) -> None:
+        # Points past `done` are those of work that was lost; TensorBoard drops them.
+        self._writer = SummaryWriter(str(folder.absolute()), purge_step=done + 1, flush_secs=10)
 
     def write(self, step: Step) -> None:
         children = [entry.candidate for entry in step.entries]
@@ -22,8 +21,11 @@ class Events:
             "batch/admitted": sum(entry.admitted for entry in step.entries) / len(children),
             **{f"seconds/{phase}": spent for phase, spent in step.seconds.items()},
         }
+        self.add(scalars, children[-1].id)
+
+    def add(self, scalars: Mapping[str, float], at: int) -> None:
         for name, value in scalars.items():
-            self._writer.add_scalar(name, value, children[-1].id)
+            self._writer.add_scalar(name, value, at)
 
     def close(self) -> None:
         self._writer.close()

@@ -1,35 +1,62 @@
-"""The files of a run folder, and who may write them."""
+"""The files of a run's or a training's folder, and who may write them."""
 
 import contextlib
+import logging
 import os
 import platform
-from collections.abc import Iterator
+import shutil
+import time
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib import metadata
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 import filelock
 import msgspec
 
 from elmjax.core import UsageError
 
+log = logging.getLogger("elmjax")
+
 FORMAT_VERSION = 1
 MANIFEST, SETTINGS, DATABASE, LOCK = "run.json", "settings.yaml", "run.sqlite", ".lock"
 BEST, SUMMARY, REPORT, EVENTS = "best.py", "summary.json", "report.html", "tensorboard"
+CHECKPOINTS, MODEL = "checkpoints", "model"
+TRAINING, COMMITS, START = "training.json", "commits.jsonl", "start"
 PARTIAL = ".partial"
-PACKAGES = ("elmjax", "jax", "jaxlib", "flax", "numpy", "tokenizers")
+PACKAGES = ("elmjax", "jax", "jaxlib", "flax", "numpy", "optax", "tokenizers")
 
 
 @dataclass(frozen=True)
 class Manifest:
     """All that is needed to start the run. A folder is a run from the moment it has one."""
 
+    FILE: ClassVar[str] = MANIFEST
+    NOUN: ClassVar[str] = "run"
+
     settings: dict[str, Any]
     program: str
     versions: dict[str, str]
     model_checksum: str | None = None
     format_version: int = FORMAT_VERSION
+
+
+@dataclass(frozen=True)
+class Training:
+    """With the commits beside it, all that is needed to start a training."""
+
+    FILE: ClassVar[str] = TRAINING
+    NOUN: ClassVar[str] = "training"
+
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    model_checksum: str | None = None
+    format_version: int = FORMAT_VERSION
+
+
+Kind = TypeVar("Kind", Manifest, Training)
 
 
 def current_versions() -> dict[str, str]:
@@ -40,10 +67,16 @@ def current_versions() -> dict[str, str]:
     return versions
 
 
-def read_manifest(folder: Path) -> Manifest:
-    path = folder / MANIFEST
+def warn_of_versions(before: Mapping[str, str]) -> None:
+    now = current_versions()
+    if changed := [name for name, old in before.items() if now.get(name) != old]:
+        log.warning("Versions differ from the start's, so results may too: %s", ", ".join(changed))
+
+
+def read_manifest(folder: Path, kind: type[Kind]) -> Kind:
+    path = folder / kind.FILE
     if not path.is_file():
-        raise UsageError(f"{folder} is not a run folder: it has no {MANIFEST}")
+        raise UsageError(f"{folder} is not a {kind.NOUN} folder: it has no {kind.FILE}")
     try:
         content = msgspec.json.decode(path.read_bytes(), type=dict)
         if (version := content.get("format_version")) != FORMAT_VERSION:
@@ -51,7 +84,7 @@ def read_manifest(folder: Path) -> Manifest:
                 f"{folder} has format version {version}, and this elmjax reads {FORMAT_VERSION}; "
                 "upgrade elmjax"
             )
-        return msgspec.convert(content, Manifest)
+        return msgspec.convert(content, kind)
     except msgspec.DecodeError as error:
         raise UsageError(f"{path} is damaged: {error}") from None
 
@@ -85,30 +118,69 @@ def hold(folder: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def create(folder: Path, manifest: Manifest) -> Iterator[None]:
-    """Make a new run folder and hold it. Nothing that was there before is touched."""
-    _require_vacant(folder)
+def staged(folder: Path) -> Iterator[Path]:
+    """A folder to fill, which takes the place of `folder` only once it is whole."""
+    stage = folder.with_name(f".{folder.name}{PARTIAL}")
+    shutil.rmtree(stage, ignore_errors=True)
+    stage.mkdir()
+    try:
+        yield stage
+        shutil.rmtree(folder, ignore_errors=True)
+        stage.rename(folder)
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
+
+
+def new_folder(stem: str) -> Path:
+    stem = f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}"
+    names = (Path("runs", f"{stem}-{n}" if n > 1 else stem) for n in count(1))
+    return next(folder for folder in names if not folder.exists())
+
+
+@contextlib.contextmanager
+def create(
+    folder: Path, manifest: Manifest | Training, commits: bytes | None = None
+) -> Iterator[None]:
+    """Make a new folder and hold it. Nothing that was there before is touched.
+
+    A mistake that comes to light before settings.yaml is written undoes this, so that the same
+    folder can be tried again.
+    """
+    require_vacant(folder)
+    existed = folder.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UsageError(f"cannot make the folder {folder}: {error.strerror}") from None
     with hold(folder):
-        _require_vacant(folder)  # Again: another process may have got here first.
-        write_json(folder / MANIFEST, manifest)
-        yield
+        require_vacant(folder)  # Again: another process may have got here first.
+        if commits:
+            write_text(folder / COMMITS, commits.decode())
+        write_json(folder / manifest.FILE, manifest)
+        try:
+            yield
+        except UsageError:
+            if not (folder / SETTINGS).exists():
+                _discard(folder, existed)
+            raise
 
 
-def discard(folder: Path) -> None:
-    """Undo `create` for a run that could not start, so that the same folder can be tried again."""
-    for name in (DATABASE, MANIFEST, LOCK):
+def _discard(folder: Path, existed: bool) -> None:
+    for name in (DATABASE, COMMITS, MANIFEST, TRAINING, LOCK):
         (folder / name).unlink(missing_ok=True)
+    shutil.rmtree(folder / START, ignore_errors=True)
+    if not existed:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
 
 
-def _require_vacant(folder: Path) -> None:
-    if (folder / MANIFEST).exists():
-        raise UsageError(
-            f"{folder} already holds a run; choose another --out, or: elmjax resume {folder}"
-        )
-    ours = {folder / LOCK, *folder.glob(f".{MANIFEST}.*{PARTIAL}")}  # From a start that was killed.
+def require_vacant(folder: Path) -> None:
+    for kind in (Manifest, Training):
+        if (folder / kind.FILE).exists():
+            raise UsageError(
+                f"{folder} already holds a {kind.NOUN}; choose another --out, "
+                f"or: elmjax resume {folder}"
+            )
+    ours = {folder / LOCK, *folder.glob(f".*.json*.*{PARTIAL}")}  # From a start that was killed.
     if folder.is_dir() and set(folder.iterdir()) - ours:
         raise UsageError(f"{folder} is not empty; choose another --out")

@@ -7,9 +7,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, overload
 
-from elmjax.core import Candidate, UsageError
+from elmjax.core import RUNNABLE, Candidate, Status, UsageError
 from elmjax.store.database import Database
-from elmjax.store.folder import DATABASE, read_manifest
+from elmjax.store.folder import DATABASE, Manifest, read_manifest
 
 
 def open_run(folder: str | os.PathLike[str]) -> "Run":
@@ -32,7 +32,7 @@ class Run:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
-        self.settings: dict[str, Any] = read_manifest(folder).settings
+        self.settings: dict[str, Any] = read_manifest(folder, Manifest).settings
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
@@ -94,6 +94,8 @@ class Run:
         return {
             "evaluations": evaluations,
             "statuses": dict(statuses.most_common()),
+            "valid_share": (evaluations - statuses[Status.BAD_EDIT]) / max(evaluations, 1),
+            "runnable_share": sum(statuses[s] for s in RUNNABLE) / max(evaluations, 1),
             "duplicates": sum(duplicates for *_, duplicates in tallies),
             "seed_fitness": steps[0][1]["best_fitness"],
             **metrics,

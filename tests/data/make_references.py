@@ -10,36 +10,40 @@ from pathlib import Path
 import numpy as np
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 HERE = Path(__file__).parent
 SEEDS = sorted((HERE.parents[1] / "elmjax/tasks/sodarace/seeds").glob("*.py"))
-SHAPE = {
-    "vocab_size": 384,
+VOCABULARY = 384
+COMMON = {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 0}
+LLAMA = {
     "hidden_size": 32,
     "intermediate_size": 48,
     "num_hidden_layers": 2,
     "num_attention_heads": 4,
     "max_position_embeddings": 1024,
-    "bos_token_id": 0,
-    "eos_token_id": 0,
 }
-LLAMA3_ROPE = {
-    "rope_type": "llama3",
-    "rope_theta": 500.0,
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 64,
-}
+GROUPED = LLAMA | {"num_key_value_heads": 2}
+GPT = {"n_embd": 32, "n_inner": 48, "n_layer": 2, "n_head": 4, "n_positions": 192}
+STRETCHED = {"rope_theta": 500.0, "factor": 16.0, "original_max_position_embeddings": 64}
+LLAMA3_ROPE = STRETCHED | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LINEAR_ROPE = {"rope_type": "linear", "rope_theta": 500.0, "factor": 2.0}
+YARN = STRETCHED | {"rope_type": "yarn", "beta_fast": 4.0}
+BIASED = {"attention_bias": True, "mlp_bias": True}
 VARIANTS = {
-    "tiny": ({"num_key_value_heads": 2, "tie_word_embeddings": True}, torch.float32, "1GB"),
-    "tiny-sharded": (
-        {"head_dim": 16, "attention_bias": True, "mlp_bias": True, "rope_parameters": LLAMA3_ROPE},
-        torch.bfloat16,
-        "50KB",
-    ),
+    "tiny": ("llama", GROUPED | {"tie_word_embeddings": True}),
+    "tiny-sharded": ("llama", LLAMA | BIASED | {"head_dim": 16, "rope_parameters": LLAMA3_ROPE}),
+    "qwen2": ("qwen2", GROUPED | {"rope_parameters": LINEAR_ROPE}),
+    "qwen3": ("qwen3", GROUPED | {"head_dim": 16, "rope_parameters": YARN}),
+    "gpt2": ("gpt2", GPT),
+    "codegen": ("codegen", GPT | {"n_embd": 64, "n_head": 8, "rotary_dim": 4}),
 }
+REAL = {
+    "smollm2": "HuggingFaceTB/SmolLM2-135M",
+    "smollm2-instruct": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "distilgpt2": "distilbert/distilgpt2",
+}
+PROMPT = "def fibonacci(n):\n    if n"
 
 
 def write_tokenizer(path):
@@ -47,7 +51,7 @@ def write_tokenizer(path):
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
-        vocab_size=SHAPE["vocab_size"],
+        vocab_size=VOCABULARY,
         special_tokens=["<end>"],
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
     )
@@ -55,32 +59,57 @@ def write_tokenizer(path):
     tokenizer.save(str(path), pretty=False)
 
 
+def write_tiny(name, family, options):
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **COMMON, **options))
+    for parameter in model.parameters():  # Norms and biases too, or their tests prove nothing.
+        parameter.normal_(0, 0.3 if parameter.ndim == 2 else 1.0)
+    model.to(torch.float32 if name == "tiny" else torch.bfloat16)
+    model.save_pretrained(HERE / name, max_shard_size="50KB" if "sharded" in name else "1GB")
+    if family == "codegen":  # As CarperAI's models are stored.
+        (HERE / name / "model.safetensors").unlink()
+        torch.save(model.half().state_dict(), HERE / name / "pytorch_model.bin")
+    model = AutoModelForCausalLM.from_pretrained(HERE / name, dtype=torch.float32)
+    tokens = torch.randint(1, VOCABULARY, (2, 40))
+    prefix = torch.randn(2, 3, model.config.hidden_size, generator=torch.Generator().manual_seed(0))
+    inputs = torch.cat([prefix, model.get_input_embeddings()(tokens)], dim=1)
+    np.savez(
+        HERE / f"{name}.npz",
+        tokens=tokens.numpy(),
+        logits=model(tokens).logits[:, ::3].numpy(),
+        prefix=prefix.numpy(),
+        last_after_prefix=model(inputs_embeds=inputs).logits[:, -1].numpy(),
+    )
+
+
+def write_real(name, hub_name):
+    model = AutoModelForCausalLM.from_pretrained(hub_name, dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(hub_name)
+    tokens = tokenizer(PROMPT, return_tensors="pt").input_ids
+    if tokenizer.chat_template:
+        chat = [{"role": "user", "content": PROMPT}]
+        tokens = tokenizer.apply_chat_template(
+            chat, add_generation_prompt=True, return_tensors="pt"
+        )
+        tokens = tokens.input_ids
+    greedy = model.generate(tokens, max_new_tokens=16, do_sample=False)[0, tokens.shape[1] :]
+    np.savez(
+        HERE / f"{name}.npz",
+        model=hub_name,
+        tokens=tokens.numpy(),
+        logits=model(tokens).logits[..., ::200].numpy(),
+        prompt=PROMPT,
+        greedy=tokenizer.decode(greedy),
+    )
+
+
 @torch.no_grad()
 def main():
     torch.manual_seed(0)
-    for name, (options, dtype, shard_size) in VARIANTS.items():
-        model = LlamaForCausalLM(LlamaConfig(**SHAPE, **options))
-        for parameter in model.parameters():  # Norms and biases too, or their tests prove nothing.
-            parameter.normal_(0, 0.3 if parameter.ndim == 2 else 1.0)
-        model.to(dtype).save_pretrained(HERE / name, max_shard_size=shard_size)
-        model = LlamaForCausalLM.from_pretrained(HERE / name, dtype=torch.float32)
-        tokens = torch.randint(1, SHAPE["vocab_size"], (2, 40))
-        logits = model(tokens).logits[:, ::3]
-        np.savez(HERE / f"{name}.npz", tokens=tokens.numpy(), logits=logits.numpy())
+    for name, (family, options) in VARIANTS.items():
+        write_tiny(name, family, options)
     write_tokenizer(HERE / "tiny/tokenizer.json")
-
-    name = "HuggingFaceTB/SmolLM2-135M"
-    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    tokenizer, prompt = AutoTokenizer.from_pretrained(name), "def fibonacci(n):\n    if n"
-    tokens = tokenizer(prompt, return_tensors="pt").input_ids
-    greedy = model.generate(tokens, max_new_tokens=16, do_sample=False)[0, tokens.shape[1] :]
-    np.savez(
-        HERE / "smollm2.npz",
-        tokens=tokens.numpy(),
-        logits=model(tokens).logits[..., ::50].numpy(),
-        prompt=prompt,
-        greedy=tokenizer.decode(greedy),
-    )
+    for name, hub_name in REAL.items():
+        write_real(name, hub_name)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from elmjax.core import Brief
 from physics.constants import STEPS_PER_SECOND, Constants
 
 SEEDS = {
@@ -13,6 +14,17 @@ SEEDS = {
     for name in ("square", "radial", "cppn-fixed", "cppn-mutable")
 }
 BOUNDS = {"height": (0.0, 36.0), "width": (0.0, 36.0), "mass": (0.0, 300.0)}
+BRIEF = Brief(
+    "walker.py",
+    "make_walker",
+    "make_walker() builds a two-dimensional walker of joints and muscles. Change its body or its "
+    "muscles so that it walks further.",
+    {
+        "Changed make_walker function.": 0.4,
+        "Changed parameters in make_walker function.": 0.3,
+        "Small change to make_walker function.": 0.3,
+    },
+)
 DEFAULT = Constants()
 
 

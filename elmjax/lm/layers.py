@@ -1,0 +1,64 @@
+"""Products, projections and norms: the small parts of the transformer."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from elmjax.lm.architecture import Architecture
+
+FEW_TOKENS = 64
+
+
+def product(axes: str, left: jax.Array, right: jax.Array, dtype: jax.typing.DTypeLike) -> jax.Array:
+    """An einsum of operands rounded to `dtype`, summed in float32."""
+    left, right = left.astype(dtype), right.astype(dtype)
+    if jax.default_backend() == "cpu":  # XLA's CPU products take few mixtures of types.
+        left, right = left.astype(jnp.float32), right.astype(jnp.float32)
+    # Accelerators would otherwise multiply float32 at a lower precision.
+    return jnp.einsum(axes, left, right, precision="highest", preferred_element_type=jnp.float32)
+
+
+def project(x: jax.Array, weight: jax.Array, dtype: str) -> jax.Array:
+    """[batch, time, inputs] times [outputs, inputs].
+
+    On a CPU, XLA repacks the right operand of every product. For a few tokens that takes longer
+    than the product itself, so the weight goes on the left, and barriers keep it there.
+    """
+    tokens = jax.lax.collapse(x, 0, 2)
+    if len(tokens) > FEW_TOKENS or jax.default_backend() != "cpu":
+        return product("bti,oi->bto", x, weight, dtype)
+    barrier = jax.lax.optimization_barrier
+    flipped = barrier(product("oi,in->on", weight, barrier(tokens.T), dtype))
+    return flipped.T.reshape(*x.shape[:2], -1)
+
+
+class Adapter(nnx.Module):
+    """LoRA (Hu et al. 2021): adds `scale * up @ down` to a weight. It starts at zero."""
+
+    def __init__(self, inputs: int, outputs: int, rank: int, alpha: float, rngs: nnx.Rngs) -> None:
+        self.scale = alpha / rank
+        self.down = nnx.LoRAParam(jax.random.normal(rngs.params(), (rank, inputs)) / inputs**0.5)
+        self.up = nnx.LoRAParam(jnp.zeros((outputs, rank)))
+
+
+class Linear(nnx.Module):
+    """Unlike `nnx.Linear` it keeps its weight as [outputs, inputs], which `project` needs."""
+
+    def __init__(self, inputs: int, outputs: int, bias: bool, dtype: str, rngs: nnx.Rngs) -> None:
+        self.dtype = dtype
+        self.weight = nnx.Param(jax.random.normal(rngs.params(), (outputs, inputs)) / inputs**0.5)
+        self.bias = nnx.data(nnx.Param(jnp.zeros(outputs)) if bias else None)
+        self.adapter: Adapter | None = nnx.data(None)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        y = project(x, self.weight[...], self.dtype)
+        if (adapter := self.adapter) is not None:
+            low = project(x, adapter.down[...], self.dtype) * adapter.scale
+            y += project(low, adapter.up[...], self.dtype)
+        return y if self.bias is None else y + self.bias[...]
+
+
+def norm(size: int, shape: Architecture, rngs: nnx.Rngs) -> nnx.LayerNorm | nnx.RMSNorm:
+    if shape.centred_norm:  # The fast variance loses digits on GPT-2's large features.
+        return nnx.LayerNorm(size, epsilon=shape.norm_epsilon, use_fast_variance=False, rngs=rngs)
+    return nnx.RMSNorm(size, epsilon=shape.norm_epsilon, rngs=rngs)

@@ -1,0 +1,48 @@
+"""From the diffs of runs to examples that a model can learn from."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from elmjax.core import Brief, Candidate
+from elmjax.mutate.commits import DIFF_TAG, Commit, commit_of
+from elmjax.store.database import Database
+
+if TYPE_CHECKING:
+    from elmjax.lm.model import Model
+    from elmjax.train.packing import Example
+
+log = logging.getLogger("elmjax")
+
+
+def commits(
+    database: Database, brief: Brief, start: int, stop: int, *, accepted: bool = True
+) -> Iterator[Commit]:
+    """Of the children in this range of ids: those that the map accepted, or all that ran."""
+
+    @lru_cache(maxsize=4096)
+    def candidate(id: int) -> Candidate:
+        return next(database.candidates(id, id + 1))
+
+    for child in (database.admitted if accepted else database.runnable)(max(start, 1), stop):
+        yield commit_of(candidate(child.parents[0]), child, brief)
+
+
+def tokenise(model: "Model", given: Iterable[Commit]) -> list["Example"]:
+    """With loss on the diff and its end alone. One that outgrows the context is left out, aloud."""
+    from elmjax.train.packing import Example
+
+    examples, context = [], model.transformer.shape.context
+    for commit in given:
+        # The prompt has the tokens that the `diff` operator will give it.
+        prompt = model.codec.encode(commit.prompt)
+        tokens, tag, _ = model.codec.cut(f"{DIFF_TAG} {commit.diff}", len(DIFF_TAG))
+        examples.append(Example(prompt + tokens[tag:] + model.end_tokens[:1], len(prompt)))
+    fitting = [example for example in examples if len(example.tokens) <= context]
+    if left_out := len(examples) - len(fitting):
+        log.warning(
+            "%d of %d diffs are left out: with their files they do not fit the context of %d",
+            *(left_out, len(examples), context),
+        )
+    return fitting

@@ -1,0 +1,74 @@
+"""The `diff` operator (Lehman et al. 2022, section 3.1): a file and a commit message, to a diff.
+
+Free, the model writes the whole diff. Guided, it is given a hunk up to some place in the added
+line and writes on from there, which a model that never saw a diff can do.
+"""
+
+import re
+from functools import partial
+from random import Random
+
+from elmjax.core import Brief, EditError, Mutator, Request
+from elmjax.lm.model import Model
+from elmjax.mutate.asking import Asker, Question
+from elmjax.mutate.commits import Commit, draw_message
+from elmjax.mutate.hunks import HEADER, apply_hunks, write_hunk
+from elmjax.mutate.plans import plan_edit
+from elmjax.mutate.replies import Reading, read_line_end
+from elmjax.mutate.settings import DiffSettings
+
+PAST_THE_DIFF = re.compile(r"\n(?=[^-+@ \\\n])")
+PAST_THE_ADDITIONS = re.compile(r"\n(?=[^+])")
+
+
+def diff_mutator(model: Model, settings: DiffSettings, brief: Brief) -> Mutator:
+    def ask(request: Request, rng: Random) -> Question | str:
+        commit = Commit(brief.file, request.parents[0].program, draw_message(brief, rng))
+        guided = settings.mode == "guided" or (settings.mode == "auto" and not model.writes_diffs)
+        return _guided(commit, rng) if guided else _free(commit)
+
+    return Asker("diff", model, settings, ask)
+
+
+def _free(commit: Commit) -> Question:
+    def read(reply: str) -> str:
+        lines = PAST_THE_DIFF.split(reply.lstrip())[0].split("\n")
+        if not any(map(HEADER.match, lines)):
+            raise EditError("the reply holds no hunk")
+        return apply_hunks(commit.before, lines)
+
+    def is_complete(reply: str) -> bool:
+        return bool(PAST_THE_DIFF.search(reply))
+
+    return Question(commit.prompt, is_complete, read, f"{commit.message}\n")
+
+
+def _guided(commit: Commit, rng: Random) -> Question | str:
+    parent, plan = commit.before, plan_edit(commit.before, rng)
+    if (read := plan.read) is None:
+        return parent[: plan.start] + parent[plan.end :]
+    start, end = parent.rfind("\n", 0, plan.cut) + 1, plan.end
+    begun = parent[start : plan.cut]
+    if end > start and parent[end - 1] != "\n":  # Inside a line, the model writes all of the rest.
+        end, read = parent.index("\n", end) + 1, partial(_read_line, begun)
+    first, last = parent.count("\n", 0, start), parent.count("\n", 0, end)
+    hunk = write_hunk(parent.split("\n"), first, last, first, 1) + f"+{begun}"
+
+    def added(reply: str) -> Reading:
+        lines, *after = PAST_THE_ADDITIONS.split(reply, 1)
+        # A line that is less indented than any tells the reader that the statements have ended.
+        return read(lines.replace("\n+", "\n") + ("\n." if after else ""))
+
+    return Question(
+        f"{commit.prompt} {hunk}",
+        lambda reply: added(reply).complete or bool(PAST_THE_ADDITIONS.search(reply)),
+        lambda reply: parent[:start] + added(reply).usable().rstrip("\n") + "\n" + parent[end:],
+        opening=f"{commit.message}\n{hunk}",
+        follows=parent[plan.cut : parent.index("\n", plan.cut) + 1],
+        unlike=plan.unlike,
+        reads_part=True,
+    )
+
+
+def _read_line(begun: str, reply: str) -> Reading:
+    return read_line_end(begun + reply)

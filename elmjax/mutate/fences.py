@@ -1,0 +1,44 @@
+"""Finds the answer in a reply: after any reasoning, and inside its code fences."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from elmjax.core import EditError
+
+OPENING = re.compile(r"([ \t]*)(?:[^`~]*[:.] *)?(`{3,}|~{3,})[ \t]*([\w+-]*)[^`]*$")
+# Between quotes, the tag is a program's string.
+END_OF_REASONING = re.compile(r"""</think(?:ing)?>(?!\S*["']\S{0,3}$|["'])""", re.MULTILINE)
+PYTHON = ("", "py", "python", "python3", "py3")
+
+
+class Fenced(NamedTuple):
+    tag: str
+    lines: list[str]
+
+
+def after_reasoning(reply: str) -> str:
+    """Some chat templates open the reasoning in the prompt, so only its end is looked for."""
+    *reasoning, answer = END_OF_REASONING.split(reply)
+    if not reasoning and answer.lstrip().startswith("<think"):
+        raise EditError("the reply ends before its reasoning does")
+    return answer
+
+
+def fenced_blocks(lines: Sequence[str]) -> list[Fenced]:
+    """A block that is never closed lasts to the end."""
+    blocks: list[Fenced] = []
+    margin = fence = ""
+    for line in lines:
+        if not fence:
+            if opening := OPENING.match(line):
+                margin, fence = opening[1], opening[2]
+                blocks.append(Fenced(opening[3].lower(), []))
+        elif re.fullmatch(f"{fence}+", line.removeprefix(margin).rstrip()):
+            fence = ""
+        elif line.endswith(fence) and line.count(fence[0]) == len(fence) < len(line.strip()):
+            blocks[-1].lines.append(line.removeprefix(margin).removesuffix(fence))
+            fence = ""
+        else:
+            blocks[-1].lines.append(line.removeprefix(margin))
+    return blocks

@@ -1,0 +1,157 @@
+"""Unified diffs: writing them, and applying those that models write.
+
+A model can copy lines but not count them. So a hunk is located by its content, and its numbers
+only choose among places that match equally well.
+"""
+
+import difflib
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from elmjax.core import EditError
+from elmjax.mutate.matching import Match, find
+
+HEADER = re.compile(
+    r"(?:<DFF> ?)?@@(?: ?-(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? ?@@|[^@]*@@|\s*$)"
+)
+BULLET = re.compile(r"[-+] [A-Za-z`*]")
+MARKS = ("-", "+", " ", "\\")
+
+
+class Hunk(NamedTuple):
+    line: int | None  # Where its header says that it starts, from 1.
+    body: list[str]  # Each line with its mark.
+
+
+class Change(NamedTuple):
+    start: int
+    end: int
+    lines: list[str]
+
+
+def unified_diff(parent: str, child: str) -> str:
+    """For people and for `git apply`. Both programs must end in a newline."""
+    lines = difflib.unified_diff(
+        _lines(parent), _lines(child), "parent.py", "child.py", n=2, lineterm=""
+    )
+    return "".join(f"{line}\n" for line in lines)
+
+
+def short_diff(parent: str, child: str) -> str:
+    """For a model to write: no file names, and no context but the line before an insertion."""
+    before, after = _lines(parent), _lines(child)
+    text = ""
+    for kind, i, j, k, m in difflib.SequenceMatcher(None, before, after, False).get_opcodes():
+        if kind != "equal":
+            text += write_hunk(before, i, j, k, m - k) + "".join(f"+{new}\n" for new in after[k:m])
+    return text
+
+
+def write_hunk(lines: Sequence[str], start: int, end: int, new_start: int, added: int) -> str:
+    """A hunk up to its added lines, which are to replace `lines[start:end]`."""
+    context = int(start == end > 0)
+
+    def span(first: int, count: int) -> str:
+        return f"{first + 1}" if count == 1 else f"{first + bool(count)},{count}"
+
+    old, new = (
+        span(start - context, end - start + context),
+        span(new_start - context, added + context),
+    )
+    body = [f" {lines[start - 1]}"] if context else [f"-{line}" for line in lines[start:end]]
+    return "".join(f"{line}\n" for line in [f"@@ -{old} +{new} @@", *body])
+
+
+def apply_hunks(parent: str, reply: Sequence[str]) -> str:
+    """Every hunk refers to the parent, so their order is free. If one fails, all do."""
+    lines = parent.removesuffix("\n").split("\n") if parent else []
+    ending = "\n" if parent.endswith("\n") or not parent else ""
+    changes: list[Change] = []
+    for number, (line, body) in enumerate(_read_hunks(reply), 1):
+        if unended := [a[0] for a, b in pairwise(body) if b[0] == "\\"]:
+            ending = "\n" if unended == ["-"] else ""
+        hunk = Hunk(line, [text for text in body if text[0] != "\\"])
+        changes += _changes(hunk, _locate(lines, hunk, number))
+    result, done = [], 0
+    for start, end, new in sorted(changes, key=lambda change: change[:2]):
+        if start < done:
+            raise EditError(f"two hunks change line {start + 1}")
+        result += [*lines[done:start], *new]
+        done = end
+    result += lines[done:]
+    return "\n".join(result) + ending if result else ""
+
+
+def _read_hunks(reply: Sequence[str]) -> Iterator[Hunk]:
+    starts = [(i, header) for i, line in enumerate(reply) if (header := HEADER.match(line))]
+    for (start, header), (end, _) in pairwise([*starts, (len(reply), starts[0][1])]):
+        rest = reply[start + 1 : end]
+        old, new = (int(count or 1) for count in header.group(2, 3))
+        body: list[str] = []
+        for index, line in enumerate(rest):
+            if line and not line.startswith(MARKS):
+                if _resumes(rest[index:]):
+                    raise EditError(f"a line inside a hunk lacks its mark: {line!r:.80}")
+                break
+            if old == new == 0 and _is_past_the_diff(rest[index:]):
+                break
+            body.append(line)
+            old, new = old - (line[:1] in ("", " ", "-")), new - (line[:1] in ("", " ", "+"))
+        while body and not body[-1]:
+            body.pop()
+        yield Hunk(int(header[1]) if header[1] else None, [line or " " for line in body])
+
+
+def _resumes(rest: Sequence[str]) -> bool:
+    """Whether changes follow straight after a stray line. To stop there would apply half a hunk."""
+    for line in rest:
+        if not line.strip() or line.startswith(("```", "~~~", "diff ", "<NME>")):
+            return False
+        if line.startswith(("-", "+")):
+            return not BULLET.match(line) and not line.startswith("--- ")
+    return False
+
+
+def _is_past_the_diff(rest: Sequence[str]) -> bool:
+    """Asked where a hunk's counts run out. They may be wrong, so what follows has a say."""
+    following = next((line for line in rest if line), "")
+    names_files = following.startswith("--- ") and any(line.startswith("+++ ") for line in rest)
+    return names_files or (not rest[0] and bool(BULLET.match(following)))
+
+
+def _locate(lines: Sequence[str], hunk: Hunk, number: int) -> Match:
+    if not (old := [line[1:] for line in hunk.body if line[0] != "+"]):
+        if lines and (hunk.line is None or hunk.line > len(lines)):
+            raise EditError(f"hunk {number} has no old lines, nor a line number in the program")
+        return Match(hunk.line or 0 if lines else 0, {})
+    if not (matches := find(lines, old)):
+        missing = next((line for line in old if not find(lines, [line])), None)
+        why = (
+            "its lines do not stand together" if missing is None else f"no line is {missing!r:.80}"
+        )
+        raise EditError(f"hunk {number} does not match the program: {why}")
+    distances = [abs(match.start + 1 - hunk.line) if hunk.line else 0 for match in matches]
+    if distances.count(min(distances)) > 1:
+        raise EditError(f"hunk {number} matches {len(matches)} places, and names none of them")
+    return matches[distances.index(min(distances))]
+
+
+def _changes(hunk: Hunk, match: Match) -> Iterator[Change]:
+    """Each run of removed and added lines. Context stays as the program has it."""
+    start = end = match.start
+    added: list[str] = []
+    for line in [*hunk.body, " "]:
+        if line[0] == "+":
+            added.append(line[1:])
+        elif line[0] == "-":
+            end += 1
+        else:
+            if added or end > start:
+                yield Change(start, end, match.indented(added))
+            start, end, added = end + 1, end + 1, []
+
+
+def _lines(program: str) -> list[str]:
+    return program.split("\n")[:-1]

@@ -1,0 +1,96 @@
+"""Chooses where a model is to write: a number, an expression, the end of a line, or statements."""
+
+import ast
+from collections.abc import Callable
+from functools import partial
+from random import Random
+from typing import NamedTuple
+
+from elmjax.core import EditError
+from elmjax.mutate.outline import Statement, outline
+from elmjax.mutate.replies import Reading, read_expression, read_line_end, read_statements
+
+
+class Plan(NamedTuple):
+    """The text from `start` to `end` gives way to what the model writes from `cut` on."""
+
+    start: int
+    end: int
+    cut: int
+    read: Callable[[str], Reading] | None  # None for a deletion, which needs no reply.
+    unlike: str = ""  # The reply may not begin as this does.
+
+
+def plan_edit(program: str, rng: Random) -> Plan:
+    """Choose a kind of edit and its place."""
+    statements = [s for s in outline(program) if s.is_movable or s.kind is ast.Return]
+    for _ in range(20 if statements else 0):
+        (planner,) = rng.choices(list(PLANNERS), list(PLANNERS.values()))
+        if plan := planner(program, statements, rng):
+            return plan
+    raise EditError("found nothing to change")
+
+
+def _replace_constant(program: str, statements: list[Statement], rng: Random) -> Plan | None:
+    """A number may keep its first digits: 10 could not otherwise become 12."""
+    if not (constants := [c for statement in statements for c in statement.constants]):
+        return None
+    weights = [0.25 if c.counts or isinstance(c.value, bool) else 1 for c in constants]
+    ((start, end, _, _),) = rng.choices(constants, weights)
+    cut = rng.choice([start, *(i for i in range(start, end) if program[i].isdigit())])
+    kept = program[start:cut]
+    return Plan(start, end, cut, lambda reply: read_expression(kept + reply), program[cut:end])
+
+
+def _replace_expression(program: str, statements: list[Statement], rng: Random) -> Plan | None:
+    """An argument, or a value that is assigned, returned or tested."""
+    expressions = [a for s in statements for call in s.calls for a in call.arguments]
+    expressions += [s.value for s in statements if s.value and not s.calls]
+    if not expressions:
+        return None
+    start, end, _ = rng.choice(expressions)
+    return Plan(start, end, start, read_expression, unlike=program[start:end])
+
+
+def _replace_line_end(program: str, statements: list[Statement], rng: Random) -> Plan | None:
+    if not (plan := _replace_expression(program, statements, rng)):
+        return None
+    return plan._replace(end=program.index("\n", plan.end), read=read_line_end)
+
+
+def _insert_lines(program: str, statements: list[Statement], rng: Random) -> Plan:
+    # Later places are likelier: the model has then seen more of the program.
+    (statement,) = rng.choices(statements, range(1, len(statements) + 1))
+    # Just before a `return`, the likeliest thing to write is that `return`.
+    unlike = "return" if statement.kind is ast.Return else "#"
+    return _write_statements(statement, statement.start, rng)._replace(unlike=unlike)
+
+
+def _replace_lines(program: str, statements: list[Statement], rng: Random) -> Plan | None:
+    statement = rng.choice(statements)
+    if not statement.is_movable:
+        return None
+    following = [s for s in statement.block if s.start >= statement.start and s.is_movable]
+    return _write_statements(statement, rng.choice(following[:2]).end, rng)
+
+
+def _write_statements(first: Statement, end: int, rng: Random) -> Plan:
+    read = partial(read_statements, indent=first.indent, wanted=rng.choice((1, 1, 2)))
+    return Plan(first.start, end, first.start + len(first.indent), read, unlike="#")
+
+
+def _delete_lines(program: str, statements: list[Statement], rng: Random) -> Plan | None:
+    statement = rng.choice(statements)
+    if not statement.is_movable or len(statement.block) == 1:
+        return None
+    return Plan(statement.start, statement.end, statement.start, None)
+
+
+PLANNERS: dict[Callable[[str, list[Statement], Random], Plan | None], float] = {
+    _replace_constant: 55,
+    _replace_expression: 20,
+    _replace_line_end: 7,
+    _insert_lines: 11,
+    _replace_lines: 4,
+    _delete_lines: 3,
+}

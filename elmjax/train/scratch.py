@@ -1,0 +1,77 @@
+"""Makes a new model: a tokenizer learned from the data, and random weights in Qwen3's shape."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from flax import nnx
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from elmjax.core import UsageError
+from elmjax.lm.architecture import read_architecture
+from elmjax.lm.checkpoint import write_weights
+from elmjax.lm.hub import CONFIG
+from elmjax.lm.mesh import make_mesh
+from elmjax.lm.transformer import Transformer
+from elmjax.train.settings import ScratchSettings
+
+END = "<|end|>"
+# No token crosses the edge of one of these. So a line has the same tokens in a file and in a diff,
+# a number can change without changing its neighbours, and a whole call can still be a few tokens.
+PIECES = "|".join(
+    [
+        r"\n[-+]|\n (?=(?: {4})*\S)|\n",  # A line's end, with the next one's mark in a diff.
+        r"<[A-Z]{3}>",
+        r"(?:, )?-?\d+|\.\d+",
+    ]
+)
+
+
+def write_new_model(folder: Path, texts: Iterable[str], shape: ScratchSettings, seed: int) -> None:
+    if shape.width % (2 * shape.heads):
+        raise UsageError("scratch.width must be a multiple of twice scratch.heads")
+    tokenizer = _learn_tokenizer(texts, shape.vocabulary)
+    config = {
+        "model_type": "qwen3",
+        "architectures": ["Qwen3ForCausalLM"],
+        "vocab_size": tokenizer.get_vocab_size(),
+        "hidden_size": shape.width,
+        "intermediate_size": 2 * shape.width,
+        "num_hidden_layers": shape.layers,
+        "num_attention_heads": shape.heads,
+        "num_key_value_heads": shape.heads,
+        "head_dim": shape.width // shape.heads,
+        "max_position_embeddings": shape.context,
+        "tie_word_embeddings": True,
+        "eos_token_id": tokenizer.token_to_id(END),
+    }
+    model = Transformer(read_architecture(config), make_mesh(), nnx.Rngs(seed % 2**31))
+    for block in model.blocks:  # Blocks that start by adding nothing learn sooner.
+        for linear in (block.attention.output, block.down):
+            linear.weight[...] *= 0
+    write_weights(model, folder)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": END}
+    for name, content in ((CONFIG, config), ("tokenizer_config.json", settings)):
+        (folder / name).write_text(json.dumps(content, indent=2) + "\n")
+
+
+def _learn_tokenizer(texts: Iterable[str], vocabulary: int) -> Tokenizer:
+    """Byte-level BPE, which can spell any text."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(Regex(PIECES), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=vocabulary,
+        min_frequency=2,
+        show_progress=False,
+        special_tokens=[END],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+    )
+    tokenizer.train_from_iterator(texts, trainer)
+    return tokenizer

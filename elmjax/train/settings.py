@@ -1,0 +1,64 @@
+"""The settings of training."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+SMALL = 30_000_000  # parameters
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    """How a model is tuned."""
+
+    lora_rank: Annotated[int, Meta(ge=0, le=4096)] | None = None
+    """0 trains every weight. If unset, 0 for a model under 30M parameters and else 16."""
+    lora_alpha: Annotated[float, Meta(gt=0, le=1e6)] = 32.0
+    """An adapter is scaled by alpha / rank."""
+    optimizer: Literal["adamw", "muon"] | None = None
+    """If unset, muon for every weight of a model under 30M parameters, and else adamw."""
+    learning_rate: Annotated[float, Meta(gt=0, le=10)] | None = None
+    """At its peak. If unset, 5e-4 for LoRA, 1e-2 for muon, and else 3e-5."""
+    warmup: Annotated[float, Meta(ge=0, le=1)] = 0.05
+    """The share of steps over which the rate rises. It then falls in a line to zero."""
+    weight_decay: Annotated[float, Meta(ge=0, le=10)] = 0.01
+    """Of matrices."""
+    clip: Annotated[float, Meta(gt=0, le=1e9)] = 1.0
+    """The largest norm of a gradient."""
+    epochs: Annotated[float, Meta(gt=0, le=1e6)] = 1.0
+    """Passes over the examples."""
+    pack_tokens: Annotated[int, Meta(ge=16, le=2**20)] = 512
+    """Examples are packed into rows of this many tokens; a longer one gets a row of its own."""
+    batch: Annotated[int, Meta(ge=1, le=65_536)] | None = None
+    """Rows in one pass. If unset, one for each copy of the model, and at least 4 if it is small."""
+    accumulate: Annotated[int, Meta(ge=1, le=65_536)] = 1
+    """Passes whose gradients make one step."""
+    remat: bool = False
+    """Run each block again for its gradient: far less memory, for about a third more time."""
+    checkpoint_every: Annotated[int, Meta(ge=1)] = 200
+    """Steps between checkpoints."""
+
+    def resolved(self, parameters: int, copies: int) -> "TrainSettings":
+        """With the defaults that suit a model of this size."""
+        rank = (0 if parameters < SMALL else 16) if self.lora_rank is None else self.lora_rank
+        optimizer = self.optimizer or ("muon" if parameters < SMALL and not rank else "adamw")
+        rate = self.learning_rate or (5e-4 if rank else 1e-2 if optimizer == "muon" else 3e-5)
+        batch = self.batch or max(copies, 4 if parameters < SMALL else 1)
+        return replace(self, lora_rank=rank, optimizer=optimizer, learning_rate=rate, batch=batch)
+
+
+@dataclass(frozen=True)
+class ScratchSettings:
+    """The shape of a model that is trained from scratch."""
+
+    layers: Annotated[int, Meta(ge=1, le=256)] = 3
+    """Blocks."""
+    width: Annotated[int, Meta(ge=8, le=16_384)] = 128
+    """Features of a token."""
+    heads: Annotated[int, Meta(ge=1, le=256)] = 4
+    """Attention heads."""
+    vocabulary: Annotated[int, Meta(ge=257, le=2**18)] = 1024
+    """The most tokens that its tokenizer may learn."""
+    context: Annotated[int, Meta(ge=16, le=2**20)] = 2048
+    """The longest text, in tokens."""
