@@ -1,4 +1,4 @@
-"""Does a diff model that is tuned on its accepted diffs search better? (Figures 8 to 11, Appendix D.)
+"""Does tuning a diff model on its accepted diffs improve search? (Figures 8 to 11, Appendix D.)
 
     python -m experiments.diff_tuning small        # a model from scratch; 45 minutes on two cores
     python -m experiments.diff_tuning pretrained   # SmolLM2-135M; 40 minutes
@@ -17,6 +17,7 @@ import numpy as np
 import tyro
 from matplotlib.figure import Figure
 
+from elmjax import load_model
 from elmjax.store.run import read_database
 from elmjax.tasks.sodarace.settings import SEEDS
 from experiments.common import DOCS, evolved, save, spread, trained
@@ -33,6 +34,7 @@ class Preset:
     model: str | None = None  # None for the small model.
     corpus: int = 0  # `ast` evaluations from each seed program, for the small model.
     scratch: dict | None = None
+    free: int | None = None  # Evaluations in free mode, if fewer.
     online: int = 0  # Evaluations between rounds, in the runs that retrain as they go.
 
 
@@ -40,10 +42,10 @@ PAPER_SEARCH = {"evaluations": 1_024_000, "batch": 512, "siblings": 1, "dtype": 
 PRESETS = {
     ("small", "cpu"): Preset(
         tuple(SEEDS),
-        {"evaluations": 4096, "batch": 256, "siblings": 8},
+        {"evaluations": 2048, "batch": 128, "siblings": 8},
         {"epochs": 1, "learning_rate": 3e-3},
         corpus=24_000,
-        online=1024,
+        online=512,
     ),
     ("small", "paper"): Preset(
         tuple(SEEDS),
@@ -58,6 +60,7 @@ PRESETS = {
         {"evaluations": 512, "batch": 64, "siblings": 16},
         {"epochs": 2, "learning_rate": 1e-3},
         model="HuggingFaceTB/SmolLM2-135M",
+        free=128,
     ),
     ("pretrained", "paper"): Preset(
         tuple(SEEDS),
@@ -107,22 +110,19 @@ def experiment(stem, kind, preset):
     tuned = tune("tuned", arm("untuned", preset.starts, mutator="diff", model=base))
     arm("tuned", preset.starts, **tuned)
     arm("ast", preset.starts, mutator="ast")
-    if arms["square"]["untuned"][0].settings["model"].startswith("HuggingFaceTB"):
-        # This model never saw a diff, so it is guided until it is tuned. Show both ways round.
-        arm(
-            "untuned, free",
-            ["square"],
-            mutator="diff",
-            model=base,
-            diff={"mode": "free", "max_new_tokens": 64},
-        )
-        arm("tuned, guided", ["square"], **tuned, diff={"mode": "guided"})
+    free = {"diff": {"mode": "free"}, "evaluations": preset.free or preset.search["evaluations"]}
+    arm("untuned, free", ["square"], mutator="diff", model=base, **free)
+    arm("tuned, free", ["square"], **tuned, **free)
     if preset.online:
         online = {"retrain_every": preset.online, "train": preset.tuning}
         arm("retrained online", ["square"], mutator="diff", model=base, **online)
     if "cppn-mutable" in arms:
         fixed = tune("tuned-on-fixed", arms["cppn-fixed"]["untuned"])
         arm("tuned on cppn-fixed", ["cppn-mutable"], **fixed)
+    if not load_model(
+        base
+    ).writes_diffs:  # It was guided until it was tuned: compare like with like.
+        arm("tuned, guided", ["square"], **tuned, diff={"mode": "guided"})
     return arms, models
 
 
@@ -147,7 +147,14 @@ def figures(arms):
     table = {"equal_seconds": moment}
     for name, runs in arms.items():
         summaries = [run.summary for run in runs]
-        measures = ("niches", "qd_score", "best_fitness", "valid_share", "runnable_share")
+        measures = (
+            "evaluations",
+            "niches",
+            "qd_score",
+            "best_fitness",
+            "valid_share",
+            "runnable_share",
+        )
         row = {measure: [summary[measure] for summary in summaries] for measure in measures}
         row["per_second"] = [line["evaluations"][-1] / line["seconds"][-1] for line in lines[name]]
         row["qd_at_equal_seconds"] = [
@@ -156,10 +163,6 @@ def figures(arms):
         table[name] = {
             key: spread(values) | {"mean": np.mean(values)} for key, values in row.items()
         }
-    for name in arms:
-        table[name]["qd_over_untuned"] = (
-            table[name]["qd_score"]["mean"] / table["untuned"]["qd_score"]["mean"]
-        )
     return table
 
 

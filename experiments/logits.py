@@ -44,7 +44,7 @@ def of_real(name):
 
 
 def of_export(folder, rank):
-    """After a few steps: how far tuning moved the logits, and how far transformers' are from them."""
+    """How far a few steps move the logits, and how far transformers' then are from them."""
     model, row = elmjax.load_model(folder), list(range(1, 60))
     before = model.logits([row])
     settings = TrainSettings(lora_rank=rank, epochs=5, learning_rate=0.01, pack_tokens=64)

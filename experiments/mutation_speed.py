@@ -12,23 +12,24 @@ import pstats
 import tempfile
 import time
 from contextlib import closing
+from functools import partial
 from typing import Literal
 
 import jax
-import numpy as np
 import torch
 import tyro
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import elmjax
-from elmjax.core import RUNNABLE, Artifact
+from elmjax.core import Artifact
 from elmjax.lm import sampler
 from elmjax.lm.draw import Sampling
 from elmjax.lm.transformer import Transformer, Vocabulary
 from elmjax.methods import config, parts
 from elmjax.methods.settings import DEFAULT_MODEL
 from elmjax.tasks.sodarace.settings import SEEDS
-from experiments.common import save, spread
+from experiments import stage1
+from experiments.common import RUNS, remembered, save, spread
 
 SQUARE = SEEDS["square"].read_text()
 HELPERS, HEAD, _ = SQUARE.partition("def make_walker():")
@@ -73,7 +74,8 @@ def equal_work(theirs, rounds):
 def rewrites(theirs, tokenizer, seed):
     """The prompt and sampling of the `rewrite` operator. The batch stops when every row has."""
     torch.manual_seed(seed)
-    prompt = f"# An old version of walker.py\n{SQUARE}\n\n# A new version. Changed make_walker function.\n{HEAD}"
+    prompt = f"# An old version of walker.py\n{SQUARE}\n\n"
+    prompt += f"# A new version. Changed make_walker function.\n{HEAD}"
     inputs = tokenizer(prompt, return_tensors="pt")
     outputs = theirs.generate(
         **inputs,
@@ -101,21 +103,20 @@ def new_walkers(programs):
     return len({made.key for made in built if isinstance(made, Artifact)} - {seed.key})
 
 
-def evolve(seed):
-    with tempfile.TemporaryDirectory() as folder:
-        run = elmjax.evolve(seed=seed, out=folder, progress=False)
-        return [c.program for c in run if c.outcome.status in RUNNABLE], run.summary
-
-
 def walkers(theirs, rounds):
-    """elmjax's time is all of `evolve`, loading and report included; transformers' is `generate`."""
+    """Our time is the whole command, start-up and report included; theirs is `generate` alone."""
     tokenizer, rows = AutoTokenizer.from_pretrained(DEFAULT_MODEL), []
+
+    def baseline(seed):
+        rewritten, seconds = timed(rewrites, theirs, tokenizer, seed)
+        return {"tries": REWRITES, "new": new_walkers(rewritten), "seconds": seconds}
+
     for seed in range(rounds):
-        (programs, summary), seconds = timed(evolve, seed)
-        rewritten, their_seconds = timed(rewrites, theirs, tokenizer, seed)
-        ours = {"tries": summary["evaluations"], "new": new_walkers(programs), "seconds": seconds}
-        baseline = {"tries": REWRITES, "new": new_walkers(rewritten), "seconds": their_seconds}
-        rows.append({"seed": seed, "elmjax": ours, "transformers": baseline})
+        run = stage1.measure("lm", seed)
+        new = new_walkers([child.program for child in elmjax.open_run(RUNS / f"lm-{seed}")])
+        ours = {"tries": run["evaluations"], "new": new, "seconds": run["wall_seconds"]}
+        other = remembered(f"rewrites-{seed}", partial(baseline, seed))
+        rows.append({"seed": seed, "elmjax": ours, "transformers": other})
     rates = {
         side: sum(row[side]["new"] for row in rows) / sum(row[side]["seconds"] for row in rows)
         for side in ("elmjax", "transformers")
@@ -124,16 +125,16 @@ def walkers(theirs, rounds):
 
 
 def profile():
-    """Seconds in each part of the default run. Calls wait for their results, to be charged for them."""
+    """Seconds by part, in half a default run. Calls wait for their results, to be charged for them."""
     for owner, name in ((Transformer, "__call__"), (Vocabulary, "logits")):
         setattr(owner, name, _waiting(getattr(owner, name), f"wait_for_{owner.__name__}"))
-    with cProfile.Profile() as profiler:
-        (_, summary), seconds = timed(evolve, 0)
+    with tempfile.TemporaryDirectory() as folder, cProfile.Profile() as profiler:
+        run, seconds = timed(elmjax.evolve, evaluations=1536, out=folder)
+        phases = run.summary["seconds"]
     spent = {
         name: row.cumtime
         for name, row in pstats.Stats(profiler).get_stats_profile().func_profiles.items()
     }
-    phases = summary["seconds"]
     return {
         "prefill": spent["prefill"],
         "vocabulary": spent["wait_for_Vocabulary"],

@@ -1,6 +1,6 @@
 """The baseline of the bug-fixing experiment: tree GP whose only mutation replaces nodes.
 
-A node keeps its arity, so every mutant has its parent's shape, and all trials run at once as arrays.
+A node keeps its arity, so every mutant has its parent's shape, and all trials run as one array.
 A tree is a list in prefix order. The paper gives neither its primitives nor its rates; these are
 the ones that the two functions and their bugs use, and division.
 """

@@ -21,5 +21,5 @@ def keep_compiled_programs() -> None:
     """Switch jax's persistent cache on, for this process, unless the user has set it up."""
     if jax.config.values["jax_compilation_cache_dir"] is None and (folder := cache_folder()):
         jax.config.update("jax_compilation_cache_dir", str(folder / "xla"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
         compilation_cache.reset_cache()  # jax looks for the folder only once.

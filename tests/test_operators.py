@@ -12,6 +12,7 @@ from elmjax.mutate import asking, diff, lm
 from elmjax.mutate.commits import commit_of
 from elmjax.mutate.plans import Plan
 from elmjax.mutate.replies import read_expression, read_statements
+from elmjax.mutate.settings import DiffSettings
 from elmjax.tasks.sodarace.settings import BRIEF
 
 HELPER = "def g(a, b):\n    return a\n\n\n"
@@ -95,6 +96,32 @@ def test_commit_messages_have_the_papers_weights(answer):
 def test_a_failed_diff_is_counted_with_its_reason(answer, reply, status, cause):
     child, _ = answer("diff", reply, diff={"mode": "free", "max_new_tokens": 64})
     assert child.failure.status == status and cause in child.failure.detail
+
+
+def test_what_an_anchored_diff_may_quote():
+    def endings(reply):
+        return diff.quotable("a = 1\nb = 2\na = 3\nc\n", f" @@ -1 +1 @@{reply}")
+
+    assert endings("\n-") == {"a = 1\n", "b = 2\n", "a = 3\n", "c\n"}
+    assert endings("\n-a =") == {" 1\n", " 3\n"}
+    assert endings("\n b = 2\n+x\n-a =") == {" 3\n"}
+    assert endings("\n-c\n@@ -2 +2 @@\n-b = 2") == {"\n"}
+    assert endings("\n-a = 1\n@@ -2 +2 @@\n-a =") == {" 3\n"}
+    assert endings("") == endings("\n-c\n+") == endings("\n-c\n-") == set()
+
+
+def test_an_anchored_row_can_only_quote_the_parent(tiny):
+    """The random model would never write these lines by itself."""
+    opening = " @@ -1 +1 @@\n-"
+    question = asking.Question(
+        "x",
+        lambda reply: "\n" in reply,
+        lambda reply: reply.partition("\n")[0] or "blank",
+        endings=lambda reply: diff.quotable(SQUARE, opening + reply),
+    )
+    mutate = asking.Asker("any", tiny, DiffSettings(), lambda *_: question)
+    lines = {child.program for child in mutate(requests(SQUARE, 16))}
+    assert len(lines) > 2 and lines <= {"blank\n", *SQUARE.splitlines(keepends=True)}
 
 
 def test_a_guided_diff_finishes_a_supplied_hunk(answer, monkeypatch):

@@ -25,6 +25,11 @@ def round_up(size: int, least: int) -> int:
     return least * step * -(-units // step)
 
 
+def power_of_two(size: int, least: int) -> int:
+    """Up to `least` times one, for a dimension whose shapes multiply with those of others."""
+    return least << (max(size - 1, 0) // least).bit_length()
+
+
 def prefill(
     model: Transformer, trees: Sequence[Tree], vectors: ArrayLike | None
 ) -> tuple[list[KV], list[np.ndarray]]:
@@ -34,12 +39,13 @@ def prefill(
     """
     at_once = model.mesh.shape["data"]
     largest = max(len(tree.tokens) for tree in trees)
-    caches = empty_cache(model.shape, model.mesh, round_up(len(trees), at_once), _slots(largest))
+    shape = power_of_two(len(trees), at_once), power_of_two(largest, 256)
+    caches = empty_cache(model.shape, model.mesh, *shape)
     features: list[np.ndarray] = []
     for first in range(0, len(trees), at_once):
         group = list(trees[first : first + at_once])
         size = max(len(tree.tokens) for tree in group)
-        batch = padded(group + group[-1:] * (at_once - len(group)), _slots(size))
+        batch = padded(group + group[-1:] * (at_once - len(group)), power_of_two(size, 256))
         cache = empty_cache(model.shape, model.mesh, *batch.tokens.shape) if size > PIECE else None
         pieces = []
         for start in range(0, size, PIECE):
@@ -49,23 +55,17 @@ def prefill(
             tokens, place = by_rows(model.mesh, (batch.tokens[:, piece], place))
             made, cache = model(tokens, place, cache, vectors=vectors)
             pieces.append(made)
-        caches = _insert(caches, cache, first)
+        caches = jax.tree.map(partial(_insert, row=first), caches, cache)
         features += list(np.concatenate(pieces, axis=1))
     return caches, features
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def empty_cache(shape: Architecture, mesh: Mesh, batch: int, slots: int) -> list[KV]:
-    zeros = jnp.zeros((batch, shape.kv_heads, slots, shape.head_size), shape.dtype)
-    zeros = jax.lax.with_sharding_constraint(zeros, split(mesh, zeros.shape, 0, "data"))
-    return [KV(zeros, zeros) for _ in range(shape.layers)]
-
-
-def _slots(nodes: int) -> int:
-    return round_up(nodes, 128)
+    size = batch, shape.kv_heads, slots, shape.head_size
+    zeros = partial(jnp.zeros, size, shape.dtype, device=split(mesh, size, 0, "data"))
+    return [KV(zeros(), zeros()) for _ in range(shape.layers)]
 
 
 @partial(jax.jit, donate_argnums=0)
-def _insert(caches: list[KV], cache: list[KV], row: int) -> list[KV]:
-    write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=row, axis=0)
-    return jax.tree.map(write, caches, cache)
+def _insert(caches: jax.Array, cache: jax.Array, row: int) -> jax.Array:
+    return jax.lax.dynamic_update_slice_in_dim(caches, cache, row, axis=0)

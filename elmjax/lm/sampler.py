@@ -4,10 +4,11 @@ Prompts are gathered into trees, so whatever they have in common runs through th
 row then reads its own branch of its tree's cache, and keeps a cache only of the tokens it adds.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import count
 from random import Random
 
 import jax
@@ -17,16 +18,17 @@ from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from elmjax.core import UsageError
+from elmjax.lm.architecture import Architecture
 from elmjax.lm.attention import KV, Place, Seating
 from elmjax.lm.draw import Sampling, draw
 from elmjax.lm.mesh import by_rows, split
-from elmjax.lm.prefill import empty_cache, prefill, round_up
+from elmjax.lm.prefill import empty_cache, power_of_two, prefill
 from elmjax.lm.transformer import Transformer
 from elmjax.lm.tree import Tokens, families, grow, padded
 
 # One wave of decoding holds at most this many rows, and about this many bytes of caches, a device.
-WAVE_ROWS, WAVE_BYTES = 256, 2 << 30
-FIRST_SLOTS = 16  # A row's own cache starts with this many, and grows fourfold when it is full.
+WAVE_ROWS, WAVE_BYTES = 256, 4 << 30
+FEWEST_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ class Row:
     seed: int
     max_new_tokens: int
     is_done: Callable[[list[int]], bool]  # Asked after each new token.
-    first_tokens: np.ndarray | None = None  # [vocabulary], True where the first token may be.
+    # Asked before each new token: which it may be, as indices or a mask; None for any.
+    allowed: Callable[[list[int]], np.ndarray | None] = lambda new: None
 
 
 @dataclass
@@ -91,10 +94,8 @@ def _waves(model: Transformer, rows: Sequence[Row]) -> Iterator[list[list[int]]]
     def cost(nodes: int) -> float:  # Attention over 4 * width slots costs a token as much again.
         return nodes * (1 + nodes / (4 * shape.width))
 
-    slot_bytes = (
-        2 * shape.layers * shape.kv_heads * shape.head_size * jnp.dtype(shape.dtype).itemsize
-    )
-    room = WAVE_BYTES * model.mesh.size // slot_bytes // 2  # For the trees, and again for the rows.
+    # There is this much room for the rows, and as much for each of three copies of the trees.
+    room = WAVE_BYTES * model.mesh.size // _slot_bytes(shape) // 4
     longest = max((row.max_new_tokens for row in rows), default=0)
     most_rows = max(min(WAVE_ROWS * devices, room // max(longest, 1)), 1)
     found = families(by_prompt, lambda a, b, both: cost(both) <= cost(a) + cost(b))
@@ -117,73 +118,88 @@ def _decode(
     model: Transformer,
     live: list[_Live],
     first_features: list[np.ndarray],
-    shared: list[KV],
+    prefilled: list[KV],
     reach: np.ndarray,
     sampling: Sampling,
 ) -> None:
     """Draw tokens until every row is done, shrinking the batch as rows finish."""
-    mesh, least = model.mesh, 4 * model.mesh.shape["data"]
-    spare = round_up(len(live), least) - len(live)
+    mesh, least = model.mesh, FEWEST_ROWS * model.mesh.shape["data"]
+    spare = power_of_two(len(live), least) - len(live)
     features = by_rows(mesh, np.stack(first_features + first_features[-1:] * spare)[:, None])
-    logits = _restrict(model.vocabulary.logits(features), [r.row.first_tokens for r in live])
     batch: dict[int, _Live] = dict(enumerate(live))  # By their place in the arrays.
-    most_seats = round_up(max(Counter(r.tree for r in live).values()), 4)
     cache: list[KV] = []
     size = slots = 0
 
-    for slot in range(max(r.row.max_new_tokens for r in live)):
+    for slot in count():
+        logits = _restrict(model.vocabulary.logits(features), batch)
         uniform = np.zeros(len(logits), np.float32)
         uniform[list(batch)] = [r.rng.random() for r in batch.values()]
         drawn = np.asarray(draw(logits, uniform, sampling)).tolist()
         if not (batch := {place: r for place, r in batch.items() if r.take(drawn[place])}):
             return
 
-        if slot == slots or round_up(len(batch), least) < size:
-            size, slots = (
-                round_up(len(batch), least),
-                max(4 * slot, FIRST_SLOTS) if slot == slots else slots,
-            )
-            kept = np.resize(list(batch), size)
+        if slot == slots or power_of_two(len(batch), least) < size:
+            size = power_of_two(len(batch), least)
+            if slot == slots:  # Spare slots cost a small model less than another compilation does.
+                slots = 4 * slots or (64 if _slot_bytes(model.shape) < 8192 else 16)
             if cache:
-                cache = [_resize(layer, kept, slots, mesh) for layer in cache]
+                cache = _select(cache, np.resize(list(batch), size), slots, mesh)
             else:
                 cache = empty_cache(model.shape, mesh, size, slots)
             batch = dict(enumerate(batch.values()))
-            seats = len(shared[0].keys), min(most_seats, size)
-            seating = by_rows(mesh, _seat(list(batch.values()), size, seats, reach))
+            trees, seating = _seat(list(batch.values()), size, len(prefilled[0].keys), reach)
+            shared, seating = (
+                _select(prefilled, trees, reach.shape[1], mesh),
+                by_rows(mesh, seating),
+            )
         tokens, positions = np.zeros((2, size, 1), np.int32)
         tokens[list(batch), 0] = [r.new[-1] for r in batch.values()]
         positions[list(batch), 0] = [len(r.row.prompt) + slot for r in batch.values()]
         inputs, places = by_rows(mesh, (tokens, positions))
         features, cache = model(inputs, Place(places, slot, None, seating), cache, shared)
-        logits = model.vocabulary.logits(features)
 
 
-def _seat(live: list[_Live], size: int, shape: tuple[int, int], reach: np.ndarray) -> Seating:
-    rows, seats = np.zeros(shape, np.int32), np.zeros(size, np.int32)
-    visible = np.zeros((*shape, reach.shape[1]), bool)
-    taken: Counter[int] = Counter()
-    for place, r in enumerate(live):
-        seat = taken[r.tree]
-        taken[r.tree] += 1
-        rows[r.tree, seat], seats[place] = place, r.tree * shape[1] + seat
-        visible[r.tree, seat, : r.node + 1] = reach[r.tree, : r.node + 1] > r.node
-    return Seating(rows, seats, visible)
+def _seat(
+    live: list[_Live], size: int, trees: int, reach: np.ndarray
+) -> tuple[np.ndarray, Seating]:
+    """The tree that each shared cache is to hold, and the rows' seats at them.
+
+    A tree with many rows gets several caches. So one shape serves however the rows are divided.
+    """
+    width = -(-size // trees)
+    caches = 1 if trees == 1 else min(2 * trees, size)
+    held, rows = np.zeros(caches, np.int32), np.zeros((caches, width), np.int32)
+    seats, visible = np.zeros(size, np.int32), np.zeros((caches, width, reach.shape[1]), bool)
+    cache = seat = -1
+    for place, r in enumerate(live):  # They are in the order of their trees.
+        full = cache < 0 or seat + 1 == width or held[cache] != r.tree
+        cache, seat = (cache + 1, 0) if full else (cache, seat + 1)
+        held[cache], rows[cache, seat], seats[place] = r.tree, place, cache * width + seat
+        visible[cache, seat, : r.node + 1] = reach[r.tree, : r.node + 1] > r.node
+    return held, Seating(rows, seats, visible)
 
 
-def _restrict(logits: jax.Array, allowed: list[np.ndarray | None]) -> jax.Array:
-    if all(tokens is None for tokens in allowed):
+def _restrict(logits: jax.Array, batch: dict[int, _Live]) -> jax.Array:
+    limits = {place: r.row.allowed(r.new) for place, r in batch.items()}
+    if all(tokens is None for tokens in limits.values()):
         return logits
     mask = np.ones(logits.shape, bool)
-    for place, tokens in enumerate(allowed):
-        mask[place] = True if tokens is None else tokens
+    for place, tokens in limits.items():
+        if tokens is not None:
+            mask[place] = False
+            mask[place, 0, tokens] = True
     return jnp.where(mask, logits, -jnp.inf)
 
 
-@partial(jax.jit, static_argnames=("slots", "mesh"))
-def _resize(layer: KV, rows: np.ndarray, slots: int, mesh: Mesh) -> KV:
-    def resized(array: jax.Array) -> jax.Array:
-        array = jnp.pad(array[rows], [(0, 0), (0, 0), (0, slots - array.shape[2]), (0, 0)])
-        return jax.lax.with_sharding_constraint(array, split(mesh, array.shape, 0, "data"))
+def _select(cache: list[KV], rows: np.ndarray, slots: int, mesh: Mesh) -> list[KV]:
+    return [KV(*(_select_rows(array, rows, slots, mesh) for array in layer)) for layer in cache]
 
-    return jax.tree.map(resized, layer)
+
+@partial(jax.jit, static_argnames=("slots", "mesh"))
+def _select_rows(array: jax.Array, rows: np.ndarray, slots: int, mesh: Mesh) -> jax.Array:
+    array = jnp.pad(array[rows], [(0, 0), (0, 0), (0, slots - array.shape[2]), (0, 0)])
+    return jax.lax.with_sharding_constraint(array, split(mesh, array.shape, 0, "data"))
+
+
+def _slot_bytes(shape: Architecture) -> int:
+    return 2 * shape.layers * shape.kv_heads * shape.head_size * jnp.dtype(shape.dtype).itemsize

@@ -2,7 +2,7 @@
 
 import logging
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from pathlib import Path
@@ -16,6 +16,7 @@ from elmjax.lm.tensors import read_json
 from elmjax.lm.tree import Tokens
 
 CONTEXT_TOKENS = 4  # Enough of a prompt to decode what follows it correctly.
+LAST = "\U0010ffff"  # Sorts after every other character.
 Conversation = Sequence[Mapping[str, str]]
 
 
@@ -36,6 +37,7 @@ class Codec:
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self._encode_with_ends = lru_cache(maxsize=16)(self._encode_afresh)
+        self._towards = lru_cache(maxsize=8192)(self._towards_afresh)
 
     def encode(self, text: str) -> Tokens:
         return self._encode_with_ends(text)[0]
@@ -84,11 +86,23 @@ class Codec:
         spellings, tokens = self._dictionary
         allowed = np.zeros(self._vocabulary, bool)
         first = bisect_left(spellings, lead or "\0")
-        allowed[tokens[first : bisect_left(spellings, lead + "\U0010ffff")]] = True
+        allowed[tokens[first : bisect_left(spellings, lead + LAST)]] = True
         for retyped in accumulate(unlike):
             span = (find(spellings, lead + retyped) for find in (bisect_left, bisect_right))
             allowed[tokens[slice(*span)]] = False
         return allowed
+
+    def tokens_towards(self, endings: Iterable[str]) -> np.ndarray:
+        """The tokens that spell the start of one of these texts, or all of one and more."""
+        return np.concatenate([self._towards(text) for text in endings])
+
+    def _towards_afresh(self, text: str) -> np.ndarray:
+        spellings, tokens = self._dictionary
+        if not text[0].isascii():  # It may take several tokens, none of which spells a character.
+            return tokens
+        spans = [(part, part + "\0") for part in accumulate(text)] + [(text, text + LAST)]
+        found = [tokens[bisect_left(spellings, a) : bisect_left(spellings, b)] for a, b in spans]
+        return np.concatenate(found)
 
     @cached_property
     def _dictionary(self) -> tuple[list[str], np.ndarray]:

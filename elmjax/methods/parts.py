@@ -67,12 +67,17 @@ def resolve(settings: Settings) -> Settings:
 
 
 def _usual_batch(settings: Settings) -> tuple[int, int]:
-    """The dearer a pass over a parent, the more children should share it."""
+    """The dearer a pass over a parent, the more children should share it.
+
+    A batch is proposed whole, so it is smaller where replies are long.
+    """
     if not uses_model(settings):
         return 256, 1
     weights = Path(settings.model, "model.safetensors").expanduser()
     small = weights.is_file() and weights.stat().st_size < SMALL_MODEL_BYTES
-    return (256, 8) if small else (64, 32)
+    if operator_weights(settings).keys() <= {"lm", "ast"}:
+        return 256, 8 if small else 64
+    return (128, 8) if small else (32, 16)
 
 
 def lasting_name(model: str) -> str:

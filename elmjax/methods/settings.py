@@ -30,7 +30,7 @@ class Settings:
     """Of the model's weights and products. bfloat16 is for accelerators."""
     model_parallel: Annotated[int, Meta(ge=1)] = 1
     """Devices that share one copy of the model. Batches are split among the copies."""
-    evaluations: Annotated[int, Meta(ge=0)] = 1536
+    evaluations: Annotated[int, Meta(ge=0)] = 3072
     """Children to propose, failed ones included."""
     retrain_every: Annotated[int, Meta(ge=0)] = 0
     """Tune the model on its accepted diffs after each so many evaluations; 0 for never."""
@@ -41,9 +41,9 @@ class Settings:
     out: str | None = None
     """A new folder for the run; one under runs/ if unset."""
     batch: Annotated[int, Meta(ge=1, le=65_536)] | None = None
-    """Children proposed at a time; if unset, 64 with a model and 256 with a small one or none."""
+    """Children proposed at a time; if unset, 256 for lm and ast, else 32 (128 if the model is small)."""
     siblings: Annotated[int, Meta(ge=1)] | None = None
-    """Children of each chosen parent; if unset, 32 with a model, 8 with a small one, else 1."""
+    """Children of each chosen parent; if unset, 1 for ast, 8 for a small model, else 16 to 64."""
     map: MapSettings = field(default_factory=MapSettings)
     lm: LmSettings = field(default_factory=LmSettings)
     diff: DiffSettings = field(default_factory=DiffSettings)

@@ -1,8 +1,11 @@
 """What the model operators share: from each request a question, and from its reply a proposal."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache
 from random import Random
 from typing import NamedTuple
+
+import numpy as np
 
 from elmjax.core import EditError, Proposal, Request, UsageError
 from elmjax.lm.draw import Sampling
@@ -21,6 +24,8 @@ class Question(NamedTuple):
     follows: str = ""  # What stood after the prompt; it decides the tokens at the prompt's end.
     unlike: str = ""  # The reply may not begin as this does.
     reads_part: bool = False  # `read` can make something of a reply that was cut short.
+    # Given the reply so far: the texts, one of which must come next; none if anything may.
+    endings: Callable[[str], Collection[str]] | None = None
 
 
 class Asker:
@@ -78,13 +83,20 @@ class Asker:
                 raise UsageError(f"{self._name} cannot edit the starting program: {problem}")
             raise EditError(problem)
 
-        def is_done(new: list[int]) -> bool:
-            ended = new[-1] in model.end_tokens
-            return ended or question.is_complete(self._text(prompt, lead, new))
+        text_of = lru_cache(1)(lambda *new: self._text(prompt, lead, list(new)))
 
-        return Row(prompt, rng.getrandbits(64), room, is_done, first_tokens), lead
+        def is_done(new: list[int]) -> bool:
+            return new[-1] in model.end_tokens or question.is_complete(text_of(*new))
+
+        def allowed(new: list[int]) -> np.ndarray | None:
+            if not new and first_tokens is not None:
+                return first_tokens
+            endings = question.endings and question.endings(text_of(*new))
+            return codec.tokens_towards(endings) if endings else None
+
+        return Row(prompt, rng.getrandbits(64), room, is_done, allowed), lead
 
     def _text(self, prompt: Sequence[int], lead: str, new: list[int]) -> str:
-        said = new[:-1] if new[-1] in self._model.end_tokens else new
+        said = new[:-1] if new and new[-1] in self._model.end_tokens else new
         text = self._model.codec.continuation(prompt, said).removeprefix(lead)
         return text.replace("\r\n", "\n").replace("\r", "\n")

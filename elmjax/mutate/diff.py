@@ -1,7 +1,8 @@
 """The `diff` operator (Lehman et al. 2022, section 3.1): a file and a commit message, to a diff.
 
-Free, the model writes the whole diff. Guided, it is given a hunk up to some place in the added
-line and writes on from there, which a model that never saw a diff can do.
+Free, the model writes the whole diff. Anchored, it does too, but the lines that it quotes can only
+be the parent's. Guided, it is given a hunk up to some place in the added line and writes on from
+there, which a model that never saw a diff can do.
 """
 
 import re
@@ -18,14 +19,20 @@ from elmjax.mutate.replies import Reading, read_line_end
 from elmjax.mutate.settings import DiffSettings
 
 PAST_THE_DIFF = re.compile(r"\n(?=[^-+@ \\\n])")
+REMOVED, GONE = re.compile(r"\n-(.*)"), "\0"
 PAST_THE_ADDITIONS = re.compile(r"\n(?=[^+])")
 
 
 def diff_mutator(model: Model, settings: DiffSettings, brief: Brief) -> Mutator:
+    usual = "anchored" if model.writes_diffs else "guided"
+    mode = usual if settings.mode == "auto" else settings.mode
+
     def ask(request: Request, rng: Random) -> Question | str:
         commit = Commit(brief.file, request.parents[0].program, draw_message(brief, rng))
-        guided = settings.mode == "guided" or (settings.mode == "auto" and not model.writes_diffs)
-        return _guided(commit, rng) if guided else _free(commit)
+        if mode == "guided":
+            return _guided(commit, rng)
+        endings = partial(quotable, commit.before) if mode == "anchored" else None
+        return _free(commit)._replace(endings=endings)
 
     return Asker("diff", model, settings, ask)
 
@@ -41,6 +48,21 @@ def _free(commit: Commit) -> Question:
         return bool(PAST_THE_DIFF.search(reply))
 
     return Question(commit.prompt, is_complete, read, f"{commit.message}\n")
+
+
+def quotable(parent: str, reply: str) -> set[str]:
+    """Inside a removed line or one of context: the ways in which the parent's lines go on."""
+    if not reply.rpartition("\n")[2].startswith(("-", " ")) or (header := reply.rfind("@@ -")) < 0:
+        return set()
+    _, *body = reply[header:].split("\n")
+    quoted = "".join(f"\n{line[1:]}" for line in body if not line.startswith(("+", "\\")))
+    text, endings, at = f"\n{parent}", set(), -1
+    for removed in REMOVED.findall(reply, 0, header):  # No line can be changed twice.
+        text = text.replace(f"\n{removed}\n", f"\n{GONE}\n", 1)
+    while body and 0 <= (at := text.find(quoted, at + 1)) < len(text) - len(quoted):
+        end = at + len(quoted)
+        endings.add(text[end : text.index("\n", end) + 1])
+    return endings - {f"{GONE}\n"}
 
 
 def _guided(commit: Commit, rng: Random) -> Question | str:

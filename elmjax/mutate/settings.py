@@ -35,8 +35,8 @@ class LmSettings(SamplingSettings):
 class DiffSettings(SamplingSettings):
     """How the `diff` operator samples."""
 
-    mode: Literal["auto", "free", "guided"] = "auto"
-    """Free, the model writes the whole diff; guided, it finishes one. Auto frees a diff model."""
+    mode: Literal["auto", "free", "anchored", "guided"] = "auto"
+    """How much the model is helped. Auto is anchored for a diff model, and else guided."""
 
 
 @dataclass(frozen=True)
