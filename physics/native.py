@@ -1,26 +1,13 @@
-"""Builds the C++ in kernel/ on first use, keeps it on disk, and calls it through `jax.ffi`.
+"""Races walkers with the C++ in kernel/, through `jax.ffi`."""
 
-It is built here and not at install time so that it fits this CPU and this jaxlib, and so that
-installing needs no compiler.
-"""
-
-import ctypes
 import functools
-import hashlib
-import logging
-import os
-import platform
-import shlex
-import subprocess
-import tempfile
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
-import jaxlib
 import numpy as np
 
-from physics.cache import cache_folder
+from physics.compiler import register
 from physics.constants import MAX_AMPLITUDE, MAX_STRAIN, Constants
 from physics.contact import SLACK
 from physics.dynamics import Clock, Result, rhythm
@@ -29,17 +16,13 @@ from physics.packing import Array, Bodies
 from physics.springs import TINY, spring_rates
 from physics.terrains import SIZES, Terrain
 
-log = logging.getLogger("physics")
-
-SOURCES = sorted(Path(__file__).with_name("kernel").iterdir())
+KERNEL = Path(__file__).with_name("kernel")
 TARGET = "sodarace_race"
 SHARED = {"MAX_STRAIN": MAX_STRAIN, "MAX_AMPLITUDE": MAX_AMPLITUDE, "TINY": TINY, "SLACK": SLACK}
 FLAGS = [
-    *("-std=c++17", "-O3", "-shared", "-fPIC", "-pthread", "-w", "-fno-math-errno"),
     # Left to fuse multiplies and adds as it likes, a compiler may round a walker differently in
     # different heats.
     "-ffp-contract=off",
-    *(["-march=native"] if platform.machine() == "x86_64" else []),
     *(f"-D{name}={float(value)!r}f" for name, value in SHARED.items()),
 ]
 
@@ -47,18 +30,8 @@ FLAGS = [
 @functools.cache
 def is_available() -> bool:
     """Builds and registers the kernel if need be. Says once why, if that cannot be done."""
-    try:
-        library = _load()
-    except (OSError, subprocess.SubprocessError) as error:
-        reason = (getattr(error, "stderr", None) or str(error)).strip().partition("\n")[0]
-        log.warning(
-            "The CPU kernel could not be built (%s), so races run in plain JAX, some 20 times "
-            "slower. It needs a C++17 compiler, such as g++.",
-            reason,
-        )
-        return False
-    jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(library.SodaraceRace), platform="cpu")
-    return True
+    cost = "races run in plain JAX, some 20 times slower"
+    return register(KERNEL, {"SodaraceRace": TARGET}, FLAGS, cost)
 
 
 def race(bodies: Bodies, terrain: Terrain, constants: Constants, clock: Clock) -> Result:
@@ -95,27 +68,3 @@ def race(bodies: Bodies, terrain: Terrain, constants: Constants, clock: Clock) -
 
 def _single_precision(array: Array) -> Array:
     return array.astype(jnp.float32) if jnp.issubdtype(array.dtype, jnp.floating) else array
-
-
-def _load() -> ctypes.CDLL:
-    recipe = repr((FLAGS, jaxlib.__version__, _processor(), [s.read_bytes() for s in SOURCES]))
-    name = f"kernel-{hashlib.sha256(recipe.encode()).hexdigest()[:16]}.so"
-    if (folder := cache_folder()) and (folder / name).exists():
-        return ctypes.CDLL(str(folder / name))
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        built = Path(scratch, name)
-        compiler = shlex.split(os.environ.get("CXX") or "c++")
-        units = [str(source) for source in SOURCES if source.suffix == ".cc"]
-        command = [*compiler, *FLAGS, f"-I{jax.ffi.include_dir()}", *units, "-o", str(built)]
-        subprocess.run(command, check=True, capture_output=True, text=True, timeout=300)
-        return ctypes.CDLL(str(built.replace(folder / name) if folder else built))
-
-
-def _processor() -> str:
-    """Machines that share a home folder must not share a kernel unless their CPUs agree."""
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    features = next(
-        (line for line in lines if line.startswith(("flags", "Features"))), platform.node()
-    )
-    return f"{platform.machine()} {platform.libc_ver()} {features}"

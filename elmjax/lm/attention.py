@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import ArrayLike
 
+from elmjax.lm import native
 from elmjax.lm.architecture import Architecture
 from elmjax.lm.layers import Linear, norm, product
 
@@ -75,9 +76,14 @@ class Attention(nnx.Module):
         visible = jnp.arange(own.keys.shape[2]) <= now
         if place.reach is not None:
             visible &= now < jnp.asarray(place.reach)[:, None, :]
-        read = _read(query, own, visible) if cache else _read_in_bands(query, own, visible)
+        if cache is None:
+            read = _read_in_bands(query, own, visible)
+        elif native.attends(shape):
+            read = _Reading(*native.attend(query, *own, jnp.arange(batch), visible))
+        else:
+            read = _read(query, own, visible)
         if shared is not None and place.seating is not None:
-            read = _join(read, _read_shared(query, shared, place.seating))
+            read = _join(read, _read_shared(query, shared, place.seating, shape))
         mixed = (read.mixed / read.total).reshape(batch, shape.heads, time, -1).swapaxes(1, 2)
         return self.output(mixed.reshape(batch, time, -1)), own
 
@@ -126,8 +132,12 @@ def _read_in_bands(query: jax.Array, cache: KV, visible: jax.Array) -> _Reading:
     return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=3), *bands)
 
 
-def _read_shared(query: jax.Array, shared: KV, seating: Seating) -> _Reading:
+def _read_shared(query: jax.Array, shared: KV, seating: Seating, shape: Architecture) -> _Reading:
     """Each row brings one token. A cache's seats stand in for time."""
+    if native.attends(shape):
+        cache, seat = jnp.divmod(jnp.asarray(seating.seats), jnp.shape(seating.rows)[1])
+        visible = jnp.asarray(seating.visible)[cache, seat, None]
+        return _Reading(*native.attend(query, *shared, cache, visible))
     seated = jnp.moveaxis(query[:, :, :, 0][seating.rows], 1, 3)
     return jax.tree.map(
         lambda part: jax.lax.collapse(jnp.moveaxis(part, 3, 1), 0, 2)[seating.seats][:, :, :, None],

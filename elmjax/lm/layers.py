@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from elmjax.lm import native
 from elmjax.lm.architecture import Architecture
 
 FEW_TOKENS = 64
@@ -22,9 +23,11 @@ def project(x: jax.Array, weight: jax.Array, dtype: str) -> jax.Array:
     """[batch, time, inputs] times [outputs, inputs].
 
     On a CPU, XLA repacks the right operand of every product. For a few tokens that takes longer
-    than the product itself, so the weight goes on the left, and barriers keep it there.
+    than the product itself. So without the kernel the weight goes on the left, behind barriers.
     """
     tokens = jax.lax.collapse(x, 0, 2)
+    if native.projects(dtype):
+        return native.project(tokens, weight).reshape(*x.shape[:2], -1)
     if len(tokens) > FEW_TOKENS or jax.default_backend() != "cpu":
         return product("bti,oi->bto", x, weight, dtype)
     barrier = jax.lax.optimization_barrier

@@ -46,12 +46,11 @@ def prefill(
         group = list(trees[first : first + at_once])
         size = max(len(tree.tokens) for tree in group)
         batch = padded(group + group[-1:] * (at_once - len(group)), power_of_two(size, 256))
-        cache = empty_cache(model.shape, model.mesh, *batch.tokens.shape) if size > PIECE else None
+        cache = empty_cache(model.shape, model.mesh, *batch.tokens.shape)
         pieces = []
         for start in range(0, size, PIECE):
             piece = slice(start, min(start + PIECE, size + -size % 64))
-            reach = batch.reach if cache else batch.reach[:, piece]
-            place = Place(batch.positions[:, piece], start, reach)
+            place = Place(batch.positions[:, piece], start, batch.reach)
             tokens, place = by_rows(model.mesh, (batch.tokens[:, piece], place))
             made, cache = model(tokens, place, cache, vectors=vectors)
             pieces.append(made)

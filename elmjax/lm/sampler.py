@@ -18,6 +18,7 @@ from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from elmjax.core import UsageError
+from elmjax.lm import native
 from elmjax.lm.architecture import Architecture
 from elmjax.lm.attention import KV, Place, Seating
 from elmjax.lm.draw import Sampling, draw
@@ -91,14 +92,17 @@ def _waves(model: Transformer, rows: Sequence[Row]) -> Iterator[list[list[int]]]
         if row.max_new_tokens:
             by_prompt[row.prompt].append(index)
 
-    def cost(nodes: int) -> float:  # Attention over 4 * width slots costs a token as much again.
-        return nodes * (1 + nodes / (4 * shape.width))
+    # Attention over this many slots costs a token as much again; the kernel only scans the mask.
+    dear = 16_384 if native.attends(shape) else 2 * shape.width
+
+    def joins(a: int, b: int, both: int) -> bool:
+        return both * (dear + both) <= a * (dear + a) + b * (dear + b)
 
     # There is this much room for the rows, and as much for each of three copies of the trees.
     room = WAVE_BYTES * model.mesh.size // _slot_bytes(shape) // 4
     longest = max((row.max_new_tokens for row in rows), default=0)
     most_rows = max(min(WAVE_ROWS * devices, room // max(longest, 1)), 1)
-    found = families(by_prompt, lambda a, b, both: cost(both) <= cost(a) + cost(b))
+    found = families(by_prompt, joins)
     wave: list[list[int]] = []
     slots = 0
     for family in sorted(found, key=lambda family: -family.nodes):
@@ -147,11 +151,7 @@ def _decode(
             else:
                 cache = empty_cache(model.shape, mesh, size, slots)
             batch = dict(enumerate(batch.values()))
-            trees, seating = _seat(list(batch.values()), size, len(prefilled[0].keys), reach)
-            shared, seating = (
-                _select(prefilled, trees, reach.shape[1], mesh),
-                by_rows(mesh, seating),
-            )
+            shared, seating = _seat(model, list(batch.values()), size, prefilled, reach)
         tokens, positions = np.zeros((2, size, 1), np.int32)
         tokens[list(batch), 0] = [r.new[-1] for r in batch.values()]
         positions[list(batch), 0] = [len(r.row.prompt) + slot for r in batch.values()]
@@ -160,23 +160,26 @@ def _decode(
 
 
 def _seat(
-    live: list[_Live], size: int, trees: int, reach: np.ndarray
-) -> tuple[np.ndarray, Seating]:
-    """The tree that each shared cache is to hold, and the rows' seats at them.
+    model: Transformer, live: list[_Live], size: int, prefilled: list[KV], reach: np.ndarray
+) -> tuple[list[KV], Seating]:
+    """The caches to share, and the rows' seats at them. One shape serves however rows are divided.
 
-    A tree with many rows gets several caches. So one shape serves however the rows are divided.
+    To the kernel an empty seat costs nothing. For XLA, a tree with many rows gets several caches.
     """
-    width = -(-size // trees)
-    caches = 1 if trees == 1 else min(2 * trees, size)
+    trees, slots = len(prefilled[0].keys), reach.shape[1]
+    roomy = trees == 1 or native.attends(model.shape)
+    caches, width = (trees, size) if roomy else (min(2 * trees, size), -(-size // trees))
     held, rows = np.zeros(caches, np.int32), np.zeros((caches, width), np.int32)
-    seats, visible = np.zeros(size, np.int32), np.zeros((caches, width, reach.shape[1]), bool)
+    seats, visible = np.zeros(size, np.int32), np.zeros((caches, width, slots), bool)
     cache = seat = -1
     for place, r in enumerate(live):  # They are in the order of their trees.
-        full = cache < 0 or seat + 1 == width or held[cache] != r.tree
-        cache, seat = (cache + 1, 0) if full else (cache, seat + 1)
+        if cache < 0 or seat + 1 == width or held[cache] != r.tree:
+            cache, seat = r.tree if roomy else cache + 1, -1
+        seat += 1
         held[cache], rows[cache, seat], seats[place] = r.tree, place, cache * width + seat
         visible[cache, seat, : r.node + 1] = reach[r.tree, : r.node + 1] > r.node
-    return held, Seating(rows, seats, visible)
+    shared = prefilled if roomy else _select(prefilled, held, slots, model.mesh)
+    return shared, by_rows(model.mesh, Seating(rows, seats, visible))
 
 
 def _restrict(logits: jax.Array, batch: dict[int, _Live]) -> jax.Array:

@@ -41,7 +41,7 @@ class Settings:
     out: str | None = None
     """A new folder for the run; one under runs/ if unset."""
     batch: Annotated[int, Meta(ge=1, le=65_536)] | None = None
-    """Children proposed at a time; if unset, 256 for lm and ast, else 32 (128 if the model is small)."""
+    """Children proposed at a time; if unset, 256 for lm and ast, else 32 to 128."""
     siblings: Annotated[int, Meta(ge=1)] | None = None
     """Children of each chosen parent; if unset, 1 for ast, 8 for a small model, else 16 to 64."""
     map: MapSettings = field(default_factory=MapSettings)

@@ -1,0 +1,66 @@
+"""The C++ in kernel/: float32 projections and attention, for a model on one CPU device.
+
+XLA's own are slow just where a sampler needs them: for few tokens, and under sparse masks.
+"""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+
+from elmjax.lm.architecture import Architecture
+from physics.compiler import register
+
+KERNEL = Path(__file__).with_name("kernel")
+TARGETS = {"Project": "elmjax_project", "Attend": "elmjax_attend"}
+
+
+def projects(dtype: str) -> bool:
+    return dtype == "float32" and _is_available()
+
+
+def attends(shape: Architecture) -> bool:
+    return shape.head_size % 8 == 0 and projects(shape.dtype)
+
+
+@functools.cache
+def _is_available() -> bool:
+    if jax.default_backend() != "cpu" or jax.local_device_count() > 1:
+        return False
+    return register(
+        KERNEL, TARGETS, ["-ffp-contract=fast"], "models sample at about half the speed"
+    )
+
+
+@jax.custom_jvp
+def project(x: jax.Array, weight: jax.Array) -> jax.Array:
+    """[tokens, inputs] times [outputs, inputs]."""
+    assert x.shape[1] == weight.shape[1]
+    result = jax.ShapeDtypeStruct((len(x), len(weight)), jnp.float32)
+    return jax.ffi.ffi_call(TARGETS["Project"], result, vmap_method="sequential")(x, weight)
+
+
+@functools.partial(project.defjvp, symbolic_zeros=True)
+def _project_changes(primals: tuple[Any, Any], tangents: tuple[Any, Any]) -> tuple[Any, Any]:
+    (x, weight), (dx, dweight) = primals, tangents
+    terms = [(dx, weight), (x, dweight)]
+    moving = [t for t in terms if not any(isinstance(factor, SymbolicZero) for factor in t)]
+    return project(x, weight), sum(jnp.einsum("ti,oi->to", *term) for term in moving)
+
+
+def attend(
+    query: jax.Array, keys: jax.Array, values: jax.Array, which: jax.Array, visible: jax.Array
+) -> list[jax.Array]:
+    """The parts of a reading, in which row `b` reads the cache `which[b]`. It has no gradient."""
+    (rows, heads, _, time, size), slots = query.shape, keys.shape[2]
+    assert keys.shape == values.shape == (len(keys), heads, slots, size) and which.shape == (rows,)
+    assert slots % 8 == size % 8 == 0
+    visible = jnp.broadcast_to(visible, (rows, time, slots))
+    result = jax.ShapeDtypeStruct((*query.shape[:-1], size + 2), jnp.float32)
+    call = jax.ffi.ffi_call(TARGETS["Attend"], result)
+    return jnp.split(
+        call(query, keys, values, which.astype(jnp.int32), visible), [size, size + 1], -1
+    )

@@ -1,0 +1,68 @@
+"""Builds a folder of C++ on first use, keeps it on disk, and registers it with `jax.ffi`.
+
+It is built then and not at install time so that it fits this CPU and this jaxlib, and so that
+installing needs no compiler.
+"""
+
+import ctypes
+import hashlib
+import logging
+import os
+import platform
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import jax
+import jaxlib
+
+from physics.cache import cache_folder
+
+log = logging.getLogger("physics")
+
+FLAGS = [
+    *("-std=c++17", "-O3", "-shared", "-fPIC", "-pthread", "-w", "-fno-math-errno"),
+    *(["-march=native"] if platform.machine() == "x86_64" else []),
+]
+
+
+def register(folder: Path, targets: Mapping[str, str], flags: Sequence[str], cost: str) -> bool:
+    """Registers each symbol as its target. If that fails, says why, and what it will cost."""
+    try:
+        library = _load(sorted(folder.iterdir()), [*FLAGS, *flags])
+    except (OSError, subprocess.SubprocessError) as error:
+        reason = (getattr(error, "stderr", None) or str(error)).strip().partition("\n")[0]
+        log.warning(
+            "A CPU kernel could not be built (%s), so %s. It needs a C++17 compiler, such as g++.",
+            *(reason, cost),
+        )
+        return False
+    for symbol, target in targets.items():
+        jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(library[symbol]), platform="cpu")
+    return True
+
+
+def _load(sources: list[Path], flags: list[str]) -> ctypes.CDLL:
+    recipe = repr((flags, jaxlib.__version__, _processor(), [s.read_bytes() for s in sources]))
+    name = f"kernel-{hashlib.sha256(recipe.encode()).hexdigest()[:16]}.so"
+    if (folder := cache_folder()) and (folder / name).exists():
+        return ctypes.CDLL(str(folder / name))
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        built = Path(scratch, name)
+        compiler = shlex.split(os.environ.get("CXX") or "c++")
+        units = [str(source) for source in sources if source.suffix == ".cc"]
+        command = [*compiler, *flags, f"-I{jax.ffi.include_dir()}", *units, "-o", str(built)]
+        subprocess.run(command, check=True, capture_output=True, text=True, timeout=300)
+        return ctypes.CDLL(str(built.replace(folder / name) if folder else built))
+
+
+def _processor() -> str:
+    """Machines that share a home folder must not share a kernel unless their CPUs agree."""
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    features = next(
+        (line for line in lines if line.startswith(("flags", "Features"))), platform.node()
+    )
+    return f"{platform.machine()} {platform.libc_ver()} {features}"
