@@ -18,6 +18,7 @@ from experiments.common import DOCS, evolved, remembered, save
 
 GP_TRIALS = 100_000
 SMOL = "HuggingFaceTB/SmolLM2-135M"
+CARPER = "CarperAI/diff-codegen-350m-v2"
 SHORT = {"max_new_tokens": 96, "temperature": 0.8}
 PRESETS = {
     "cpu": {
@@ -26,7 +27,7 @@ PRESETS = {
         "rewrite": (256, {"mutator": "rewrite", "model": SMOL, "prompt": SHORT}),
     },
     "paper": {
-        "diff, free": (GP_TRIALS, {"mutator": "diff", "model": "CarperAI/diff-codegen-350m-v2"}),
+        "diff, free": (GP_TRIALS, {"mutator": "diff", "model": CARPER, "diff": {"mode": "free"}}),
         "rewrite": (GP_TRIALS, {"mutator": "rewrite", "model": "Qwen/Qwen2.5-Coder-7B-Instruct"}),
     },
 }

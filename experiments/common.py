@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 import elmjax
+from elmjax.methods.config import flatten
 from elmjax.tasks.sodarace.builder import walker_creator
 from physics.machine import cores
 
@@ -57,6 +58,7 @@ def evolved(name, **settings):
     if not (folder / "run.json").exists():
         return elmjax.evolve(out=folder, **settings)
     run = elmjax.open_run(folder)
+    _require_settings(folder, run.settings, settings)
     done = (folder / "summary.json").exists() and len(run) > settings["evaluations"]
     return run if done else elmjax.resume(folder, **settings)
 
@@ -65,8 +67,20 @@ def trained(name, runs, **settings):
     """The folder of the diff model of this name, trained or finished as need be."""
     folder = RUNS / name
     if (folder / "training.json").exists():
+        _require_settings(
+            folder, json.loads((folder / "training.json").read_text())["settings"], settings
+        )
         return elmjax.resume_training(folder)
     return elmjax.train_diff(runs, out=folder, **settings)
+
+
+def _require_settings(folder, stored, wanted):
+    """A changed preset must not report the old one's runs."""
+    stored = dict(flatten(stored))
+    for name, value in flatten(wanted):
+        value = str(value) if isinstance(value, Path) else value
+        if value is not None and stored.get(name) != value:
+            raise SystemExit(f"{folder} was made with another {name}; delete it")
 
 
 def remembered(name, measure):

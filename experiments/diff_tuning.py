@@ -1,12 +1,13 @@
 """Does tuning a diff model on its accepted diffs improve search? (Figures 8 to 11, Appendix D.)
 
-    python -m experiments.diff_tuning small        # a model from scratch; 45 minutes on two cores
-    python -m experiments.diff_tuning pretrained   # SmolLM2-135M; 40 minutes
+    python -m experiments.diff_tuning small        # a model from scratch; 40 minutes on two cores
+    python -m experiments.diff_tuning pretrained   # SmolLM2-135M; 35 minutes
     python -m experiments.diff_tuning pretrained --preset paper     # for accelerators
 
 The small model first learns every `ast` edit that ran, good or bad. That stands in for the paper's
-pretraining on GitHub, and gives the "untuned" model. The tuned runs have other random seeds than
-the runs that they learned from. Run it on an idle machine; it goes on from where it was stopped.
+pretraining on GitHub, and gives the "untuned" model, which has thus seen all four seed programs.
+The tuned runs have other random seeds than the runs that they learned from. Run it on an idle
+machine; it goes on from where it was stopped.
 """
 
 import json
@@ -18,9 +19,10 @@ import tyro
 from matplotlib.figure import Figure
 
 from elmjax import load_model
+from elmjax.core import RUNNABLE, Status
 from elmjax.store.run import read_database
 from elmjax.tasks.sodarace.settings import SEEDS
-from experiments.common import DOCS, evolved, save, spread, trained
+from experiments.common import DOCS, evolved, save, trained
 
 RANDOM_SEEDS = 3
 SEARCH_PHASES = ("mutate", "build", "score", "store", "train")
@@ -58,7 +60,7 @@ PRESETS = {
     ("pretrained", "cpu"): Preset(
         ("square",),
         {"evaluations": 512, "batch": 64, "siblings": 16},
-        {"epochs": 2, "learning_rate": 1e-3},
+        {"epochs": 1, "learning_rate": 1e-3},
         model="HuggingFaceTB/SmolLM2-135M",
         free=128,
     ),
@@ -109,7 +111,10 @@ def experiment(stem, kind, preset):
     base = preset.model or models.setdefault("pretrained", pretrain(stem, preset))
     tuned = tune("tuned", arm("untuned", preset.starts, mutator="diff", model=base))
     arm("tuned", preset.starts, **tuned)
-    arm("ast", preset.starts, mutator="ast")
+    budget = preset.search[
+        "evaluations"
+    ]  # `ast` is quicker, so it goes on for the sake of the clock.
+    arm("ast", preset.starts, mutator="ast", evaluations=max(2 * budget, 4096))
     free = {"diff": {"mode": "free"}, "evaluations": preset.free or preset.search["evaluations"]}
     arm("untuned, free", ["square"], mutator="diff", model=base, **free)
     arm("tuned, free", ["square"], **tuned, **free)
@@ -127,42 +132,40 @@ def experiment(stem, kind, preset):
 
 
 def curves(run):
-    """After each batch. The seconds leave out loading the model, but not compiling it."""
+    """After each batch. The seconds leave out the seed's race and loading the model."""
     with read_database(run.folder) as database:
         steps = database.steps()
-    spent = [sum(phases.get(name, 0) for name in SEARCH_PHASES) for _, _, phases in steps]
+    spent = [sum(phases.get(name, 0) for name in SEARCH_PHASES) for _, _, phases in steps[1:]]
     return {
         "evaluations": np.array([done for done, _, _ in steps]),
-        "seconds": np.cumsum(spent),
+        "seconds": np.cumsum([0, *spent]),
         **{name: np.array([m[name] for _, m, _ in steps]) for name in ("niches", "qd_score")},
     }
 
 
 def figures(arms):
-    """Each arm's end, and where it stood when the first run of any arm had ended."""
-    lines = {name: list(map(curves, runs)) for name, runs in arms.items()}
-    moment = min(
-        line["seconds"][-1] for name in ("untuned", "tuned", "ast") for line in lines[name]
-    )
+    """Each arm at the untuned runs' budget, and when the quickest run of a model had ended."""
+    budget = arms["untuned"][0].summary["evaluations"]
+    moment = min(curves(run)["seconds"][-1] for run in arms["untuned"] + arms["tuned"])
+
+    def measure(run):
+        line, statuses = curves(run), [child.outcome.status for child in run[1 : budget + 1]]
+        return {
+            "evaluations": len(statuses),
+            "niches": line["niches"][line["evaluations"] <= budget][-1],
+            "qd_score": line["qd_score"][line["evaluations"] <= budget][-1],
+            "valid_share": np.mean([status != Status.BAD_EDIT for status in statuses]),
+            "runnable_share": np.mean([status in RUNNABLE for status in statuses]),
+            "per_second": line["evaluations"][-1] / line["seconds"][-1],
+            "seconds": line["seconds"][-1],
+            # A run that had already ended counts with what it had then.
+            "qd_at_equal_seconds": line["qd_score"][line["seconds"] <= moment][-1],
+        }
+
     table = {"equal_seconds": moment}
     for name, runs in arms.items():
-        summaries = [run.summary for run in runs]
-        measures = (
-            "evaluations",
-            "niches",
-            "qd_score",
-            "best_fitness",
-            "valid_share",
-            "runnable_share",
-        )
-        row = {measure: [summary[measure] for summary in summaries] for measure in measures}
-        row["per_second"] = [line["evaluations"][-1] / line["seconds"][-1] for line in lines[name]]
-        row["qd_at_equal_seconds"] = [
-            np.interp(moment, x["seconds"], x["qd_score"]) for x in lines[name]
-        ]
-        table[name] = {
-            key: spread(values) | {"mean": np.mean(values)} for key, values in row.items()
-        }
+        rows = list(map(measure, runs))
+        table[name] = {key: [row[key] for row in rows] for key in rows[0]}
     return table
 
 
@@ -174,10 +177,13 @@ def plot(arms, path):
     for row, (start, by_arm) in zip(
         figure.subplots(len(arms), 4, squeeze=False), arms.items(), strict=True
     ):
+        reach = curves(by_arm["untuned"][0])
         for name, runs in by_arm.items():
             for line in map(curves, runs):
                 for axes, (y, x) in zip(row, panels, strict=True):
-                    (handles[name],) = axes.plot(line[x], line[y], f"C{names.index(name)}", lw=1)
+                    shown = line[x] <= reach[x][-1] * (1 if x == "evaluations" else 1.5)
+                    points = line[x][shown], line[y][shown]
+                    (handles[name],) = axes.plot(*points, f"C{names.index(name)}", lw=1)
                     axes.set(xlabel=x, title=f"{start}: {y.replace('qd_', 'QD ')}")
     figure.legend(
         handles.values(), handles, loc="outside lower center", ncols=len(names), frameon=False

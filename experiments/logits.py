@@ -28,13 +28,24 @@ TEXTS = [path.read_text() for path in SEEDS.values()]
 
 
 def difference(ours, name, rows):
+    """Beside it, transformers' own rounding: how far its float32 is from its float64."""
     theirs, report = AutoModelForCausalLM.from_pretrained(
         name, dtype=torch.float32, output_loading_info=True
     )
     assert not report["missing_keys"], report
     with torch.no_grad():
-        pairs = [(ours.logits([row]), theirs(torch.tensor([row])).logits.numpy()) for row in rows]
-    return max(np.abs(np.asarray(a) - b).max() for a, b in pairs)
+        single = [theirs(torch.tensor([row])).logits.numpy() for row in rows]
+        double = [theirs.double()(torch.tensor([row])).logits.numpy() for row in rows]
+    mine = [np.asarray(ours.logits([row])) for row in rows]
+
+    def largest(a, b):
+        return max(np.abs(x - y).max() for x, y in zip(a, b, strict=True))
+
+    return {
+        "from_float32": largest(mine, single),
+        "from_float64": largest(mine, double),
+        "their_float32_from_float64": largest(single, double),
+    }
 
 
 def of_real(name):
@@ -54,7 +65,7 @@ def of_export(folder, rank):
     with tempfile.TemporaryDirectory() as export:
         model.export(Path(export))
         moved = np.abs(model.logits([row]) - before).max()
-        return {"moved": moved, "difference": difference(model, export, [row])}
+        return {"moved": moved, **difference(model, export, [row])}
 
 
 def main():

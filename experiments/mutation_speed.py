@@ -1,10 +1,12 @@
 """How fast are the sampler and the model operators, beside transformers with the same model?
 
-    pip install torch && python -m experiments.mutation_speed     # 12 minutes, on an idle machine
+    pip install torch && python -m experiments.mutation_speed --part walkers
 
 `sampler` times equal work. `walkers` counts new, distinct, runnable walkers a second: elmjax's
 default run against a whole-function rewrite through `generate`. `profile` shows where a run's
-time goes. The two libraries take turns, since a shared machine's speed drifts.
+time goes. The two libraries take turns, since a shared machine's speed drifts; finished
+turns are kept, so delete runs/experiments/lm-* and rewrites-* together. It needs an idle machine,
+and `walkers` a quarter of an hour.
 """
 
 import cProfile
@@ -16,8 +18,10 @@ from functools import partial
 from typing import Literal
 
 import jax
+import numpy as np
 import torch
 import tyro
+from scipy.stats import chi2
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import elmjax
@@ -117,11 +121,14 @@ def walkers(theirs, rounds):
         ours = {"tries": run["evaluations"], "new": new, "seconds": run["wall_seconds"]}
         other = remembered(f"rewrites-{seed}", partial(baseline, seed))
         rows.append({"seed": seed, "elmjax": ours, "transformers": other})
-    rates = {
-        side: sum(row[side]["new"] for row in rows) / sum(row[side]["seconds"] for row in rows)
-        for side in ("elmjax", "transformers")
-    }
-    return {"rounds": rows, "per_second": rates, "times": rates["elmjax"] / rates["transformers"]}
+    new, seconds = (
+        np.array([[row[side][key] for side in ("elmjax", "transformers")] for row in rows]).sum(0)
+        for key in ("new", "seconds")
+    )
+    # The baseline finds so few that its count is the doubt: this is its exact Poisson interval.
+    counts = [new[1], *chi2.ppf([0.975, 0.025], [2 * new[1] + 2, 2 * new[1]]) / 2]
+    times = new[0] / seconds[0] * seconds[1] / np.array(counts)
+    return {"rounds": rows, "per_second": new / seconds, "times": times[0], "interval": times[1:]}
 
 
 def profile():

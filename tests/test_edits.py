@@ -98,6 +98,8 @@ def test_any_reply_gives_a_new_program_or_an_edit_error(reply, parent):
         "1. Do this\n   ```python\n   def f():\n       return 2\n   ```",
         f"A draft:\n```python\ndef f():\n    return 7\n```\nNo.</think>\n```python\n{CHILD}```",
         f"<think>{block('return 1', 'return 7')}</think>{block('return 1', 'return 2')}",
+        f"```python\n{CHILD}    ```\nDone.",
+        f"```python\n{CHILD}``` That is all.",
         CHILD,
     ],
 )
@@ -126,6 +128,14 @@ def test_replies_that_mean_the_same(reply):
         (FROZEN, block("a = 1", "a = 5"), "outside the EVOLVE-BLOCK"),
         (FROZEN, "@@ -5 +5 @@\n-c = 3\n+c = 5\n", "outside the EVOLVE-BLOCK"),
         (FROZEN, "```\na = 1\nb = 5\nc = 3\n```", "outside the EVOLVE-BLOCK"),
+        (PARENT, "Looks fine. It prints:\n```\n3\n```", "holds no diff"),
+        (PARENT + "def g(): 1\n", f"```\n{CHILD}```\n```\ndef g(): 2\n```", "split among"),
+        (FROZEN, "@@ -1,3 +1,3 @@\n-a = 1\n+a = 3\n\n...\n\n- c = 3\n+ c = 4\n", "lacks its mark"),
+        (PARENT, block("1", "2") + block("f", "g").replace("SEARCH", "FIND"), "needs one"),
+        (PARENT, block("1", "2\n=======\n3"), "needs one"),
+        ("self.x = 1\n", block("x = 1", "x = 2"), "is not in"),
+        ("    return 1 + x  # was: return 1\n", block("    return 1", "    return 2"), "is not in"),
+        (PARENT, "--- /dev/null\n+++ b/test.py\n@@ -0,0 +1 @@\n+f()\n", "new file"),
         (PARENT, "x" * 1_000_001, "limit"),
     ],
     ids=lambda value: value[:20],
@@ -148,6 +158,24 @@ def test_an_edit_that_changes_nothing_is_a_failure(reply):
 def test_new_lines_take_the_programs_indentation():
     reply = block("hub = wc.add_joint(5, 5)", "if wc:\n    hub = wc.add_joint(1, 2)")
     assert "\n    if wc:\n        hub = wc.add_joint(1, 2)\n    wc." in apply_edit(SQUARE, reply)
+
+
+@pytest.mark.parametrize(
+    ("parent", "reply", "child"),
+    [
+        ("a\nb\n", "```diff\n-a\n+c\n```\nand\n```diff\n@@ -2 +2 @@\n-b\n+d\n```", "c\nd\n"),
+        ("if a:\n    x\nx\n", "@@ -2 +2 @@\n-x\n+y\n", "if a:\n    y\nx\n"),
+        ("    x = 1  # one\n", block("x = 1", "x = 2\ny = 3"), "    x = 2\n    y = 3  # one\n"),
+        (
+            "  if a:\n    x\n",
+            "@@ -1,2 +1,3 @@\n  if a:\n+    y\n    x\n",
+            "  if a:\n    y\n    x\n",
+        ),
+    ],
+    ids=["two fences", "the named line", "part of a line", "context without its mark"],
+)
+def test_sloppy_edits_land_whole_and_in_their_place(parent, reply, child):
+    assert apply_edit(parent, reply) == child
 
 
 def test_a_header_chooses_among_equal_places():

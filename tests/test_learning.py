@@ -120,6 +120,10 @@ assert up.addressable_shards[0].data.shape == (24, 32)
 batch = next(learner.batches(pack(siblings(), 32), 32))
 assert batch.tree.tokens.addressable_shards[0].data.shape == (2, 32)
 Checkpoints(Path(sys.argv[1])).save(1, learner.weights)
+halved = elmjax.load_model(DATA / "tiny", dtype="bfloat16", model_parallel=2)
+learner, steps = trained(halved, epochs=4, lora_rank=2, optimizer="muon")
+halved.transformer = learner.model()
+assert plain_loss(halved, siblings()) < steps[0]["loss"] - 0.1
 print(json.dumps(model.generate(["def f(x):", "import", "x" * 40] * 2, 20, seed=1)))
 """
 

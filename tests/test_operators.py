@@ -196,8 +196,11 @@ def test_a_start_past_the_context_is_an_error_and_a_later_parent_a_failure(tiny)
     (request,) = requests(PARENT, 1, "#" + "é" * 900 + "\n" + PARENT)
     long = request.parents[1]
     assert "context of 1024" in mutate([request._replace(parents=(long,))])[0].failure.detail
-    with pytest.raises(elmjax.UsageError, match="context of 1024"):
-        mutate(requests(long.program, 1))
+    cross = parts.make_mutator(config.merge({"mutator": "crossover"}), tiny)
+    assert "context of 1024" in cross([request])[0].failure.detail
+    for name in ("rewrite", "diff", "search-replace"):
+        with pytest.raises(elmjax.UsageError, match="context of 1024"):
+            parts.make_mutator(config.merge({"mutator": name}), tiny)(requests(long.program, 4))
 
 
 def test_every_operator_runs_on_a_real_model_and_records_its_parents(tmp_path):

@@ -74,12 +74,13 @@ def test_a_stopped_training_resumes_exactly_even_when_moved(
         elmjax.train_diff([finished], **SMALL, out=tmp_path / "first")
     moved = (tmp_path / "first").rename(tmp_path / "moved")
     (moved / "checkpoints" / "12.orbax-checkpoint-tmp").mkdir()  # As a kill leaves it.
+    (moved / "checkpoints" / "8.mine").mkdir()
     with hold(moved):
         assert "in progress" in cli("resume", moved)[2]
     assert "own settings" in cli("resume", moved, "--seed", 1)[2]
     assert cli("resume", moved)[:2] == (0, f"{moved}\n")
     assert weights(moved) == weights(small) != weights(small / "start")
-    assert len(list((moved / "checkpoints").iterdir())) == 1
+    assert [path.suffix for path in sorted((moved / "checkpoints").iterdir())] == ["", ".mine"]
 
 
 def test_the_command_tunes_on_accepted_diffs(small, finished, tmp_path, cli):
@@ -106,6 +107,7 @@ def test_the_command_tunes_on_accepted_diffs(small, finished, tmp_path, cli):
         (["--from-scratch", "--scratch.heads", 7], "multiple"),
         (["--from-scratch", "--scratch.context", 16], "fits the model's context"),
         (["--train.epochs", 0], "cannot set train.epochs"),
+        (["--scratch.layers", 2], "add --from-scratch"),
         (["nowhere"], "not a run folder"),
     ],
 )
@@ -128,7 +130,7 @@ def test_a_run_resumes_exactly_across_retraining(small, tmp_path, monkeypatch):
     frozen = list(elmjax.evolve(**settings, out=tmp_path / "frozen"))
     whole = elmjax.evolve(**settings, retrain_every=12, out=tmp_path / "whole")
     assert whole[:17] == frozen[:17] and whole[17:] != frozen[17:]
-    assert whole.summary["seconds"]["train"] > 0
+    assert Checkpoints(whole.folder / "checkpoints").latest == 36
 
     part = elmjax.evolve(**settings | {"evaluations": 19}, retrain_every=12, out=tmp_path / "part")
     lost = shutil.copytree(part.folder, tmp_path / "lost")

@@ -154,10 +154,8 @@ def _rope(config: dict[str, Any], head_size: int, context: int) -> tuple[np.ndar
     trained = rope.get("original_max_position_embeddings", context)
     factor, turns = rope["factor"] or context / trained, frequencies * trained / (2 * math.pi)
     if kind == "llama3":
-        kept, gain = (
-            np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1]),
-            1,
-        )
+        kept = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])
+        gain = 1.0
     else:  # Peng et al. 2023; the ramp is linear in a frequency's index.
         limits = rope.get("beta_fast") or 32, rope.get("beta_slow") or 1
         fast, slow = (head_size / 2 * math.log(turns[0] / limit, base) for limit in limits)

@@ -94,7 +94,7 @@ def read_transformer(folder: Path, shape: Architecture, mesh: Mesh) -> tuple[Tra
         if not (read := tensors.get(name) or tensors.get(name.removeprefix(trunk))):
             raise UsageError(f"the checkpoint in {folder} lacks the tensor {name}")
         stored = read()
-        checksum = zlib.crc32(stored.view(np.uint8), checksum)
+        checksum = zlib.crc32(stored.view(np.uint8).data, checksum)
         array, (outputs, *rest) = stored.T if transposed else stored, parameters[0][1].shape
         if array.shape != (outputs * len(parameters), *rest):
             raise UsageError(f"{name} in {folder} has the shape {stored.shape}, unlike config.json")

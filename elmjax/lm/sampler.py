@@ -99,9 +99,9 @@ def _waves(model: Transformer, rows: Sequence[Row]) -> Iterator[list[list[int]]]
         return both * (dear + both) <= a * (dear + a) + b * (dear + b)
 
     # There is this much room for the rows, and as much for each of three copies of the trees.
-    room = WAVE_BYTES * model.mesh.size // _slot_bytes(shape) // 4
+    room = WAVE_BYTES * devices // _slot_bytes(shape) // 4
     longest = max((row.max_new_tokens for row in rows), default=0)
-    most_rows = max(min(WAVE_ROWS * devices, room // max(longest, 1)), 1)
+    most_rows = max(min(WAVE_ROWS * devices, room // power_of_two(longest, 16)), 1)
     found = families(by_prompt, joins)
     wave: list[list[int]] = []
     slots = 0
@@ -129,7 +129,9 @@ def _decode(
     """Draw tokens until every row is done, shrinking the batch as rows finish."""
     mesh, least = model.mesh, FEWEST_ROWS * model.mesh.shape["data"]
     spare = power_of_two(len(live), least) - len(live)
-    features = by_rows(mesh, np.stack(first_features + first_features[-1:] * spare)[:, None])
+    features: ArrayLike = by_rows(
+        mesh, np.stack(first_features + first_features[-1:] * spare)[:, None]
+    )
     batch: dict[int, _Live] = dict(enumerate(live))  # By their place in the arrays.
     cache: list[KV] = []
     size = slots = 0
@@ -146,6 +148,7 @@ def _decode(
             size = power_of_two(len(batch), least)
             if slot == slots:  # Spare slots cost a small model less than another compilation does.
                 slots = 4 * slots or (64 if _slot_bytes(model.shape) < 8192 else 16)
+                slots = min(slots, power_of_two(max(r.row.max_new_tokens for r in live), 16))
             if cache:
                 cache = _select(cache, np.resize(list(batch), size), slots, mesh)
             else:

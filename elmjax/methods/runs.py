@@ -149,7 +149,7 @@ def _search(
                 events.write(step)
                 show(step)
         if retraining:
-            retraining.export()
+            retraining.finish()
 
 
 def _write_results(folder: Path) -> None:

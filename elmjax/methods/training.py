@@ -74,6 +74,8 @@ def _starting_model(settings: DiffTraining, runs: list[Run]) -> str | None:
         if settings.model or settings.train.lora_rank:
             raise UsageError("from_scratch makes a new model: it takes no model and no lora_rank")
         return None
+    if settings.scratch != DiffTraining().scratch:
+        raise UsageError("the scratch settings shape a new model; add --from-scratch")
     if settings.model:
         return parts.lasting_name(settings.model)
     used = {r.settings["model"] for r in runs if parts.uses_model(configuration.merge(r.settings))}

@@ -23,6 +23,7 @@ class Question(NamedTuple):
     opening: str = ""  # Recorded before the reply: the part of the answer that was supplied.
     follows: str = ""  # What stood after the prompt; it decides the tokens at the prompt's end.
     unlike: str = ""  # The reply may not begin as this does.
+    shows_all: bool = True  # The prompt holds the whole parent.
     reads_part: bool = False  # `read` can make something of a reply that was cut short.
     # Given the reply so far: the texts, one of which must come next; none if anything may.
     endings: Callable[[str], Collection[str]] | None = None
@@ -79,7 +80,7 @@ class Asker:
         context = model.transformer.shape.context
         if (room := min(context - len(prompt), self._max_new_tokens)) < 1:
             problem = f"a prompt of {len(prompt)} tokens fills the model's context of {context}"
-            if request.parents[0].id == 0 and not question.follows:  # No child could ever be made.
+            if question.shows_all and not any(p.id for p in request.parents[: self._parents]):
                 raise UsageError(f"{self._name} cannot edit the starting program: {problem}")
             raise EditError(problem)
 

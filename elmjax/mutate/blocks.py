@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 
 from elmjax.core import EditError
-from elmjax.mutate.matching import find
+from elmjax.mutate.matching import Match, find, indentation
 
-SEARCH = re.compile(r"([ \t]*)<{5,9} ?SEARCH\s*$")
+SEARCH = re.compile(r"([ \t]*)<{5,9} ?SEARCH\s*$", re.IGNORECASE)
 DIVIDER = re.compile(r"\s*={5,9}\s*$")
-REPLACE = re.compile(r"\s*>{5,9} ?REPLACE\b")
+REPLACE = re.compile(r"\s*>{5,9} ?REPLACE\b", re.IGNORECASE)
 
 
 def apply_blocks(parent: str, reply: Sequence[str]) -> str:
@@ -26,11 +26,11 @@ def _read_blocks(reply: Sequence[str]) -> Iterator[tuple[list[str], list[str]]]:
             if parts:
                 break
             parts, margin = [[]], opening[1]
-        elif len(parts) == 1 and DIVIDER.match(line):
+        elif parts and DIVIDER.match(line):
             parts.append([])
-        elif parts and REPLACE.match(line):
-            if len(parts) == 1:
-                raise EditError("a SEARCH block has no ======= line")
+        elif REPLACE.match(line):
+            if len(parts) != 2:
+                raise EditError("a block needs one <<<<<<< SEARCH line and one ======= line")
             yield parts[0], parts[1]
             parts = []
         elif parts:
@@ -46,22 +46,27 @@ def _replace(program: str, old: list[str], new: list[str], number: int) -> str:
     if not (matches := find(lines, old)):
         old, new = _without_margins(old), _without_margins(new)
         matches = find(lines, old)
-    if len(matches) == 1:
-        (match,) = matches
-        lines[match.start : match.start + len(old)] = match.indented(new)
-        return "\n".join(lines)
-
-    # Part of a line will do, but not part of a name or a number.
-    text = "\n".join(old).strip()
-    before = r"(?<![\w.])" if text[0].isdigit() else r"(?<!\w)" if re.match(r"\w", text) else ""
-    after = r"(?!\w|\.\d)" if re.match(r"\w", text[-1]) else ""
-    places = matches or list(re.finditer(before + re.escape(text) + after, program))
-    if len(places) != 1 or not isinstance(place := places[0], re.Match):
+    places: list[Match | re.Match[str]] = [*(matches or _as_part_of_a_line(old).finditer(program))]
+    if len(places) != 1:
         found = f"matches {len(places)} places in" if places else "is not in"
-        raise EditError(
-            f"the text that block {number} searches for {found} the program: {text!r:.80}"
-        )
-    return program[: place.start()] + "\n".join(new).strip() + program[place.end() :]
+        raise EditError(f"block {number}'s text {found} the program: {old[0].strip()!r:.80}")
+    if isinstance(place := places[0], Match):
+        lines[place.start : place.start + len(old)] = place.indented(new)
+        return "\n".join(lines)
+    start, end = place.span("text")
+    indents = {indentation(old[0]): indentation(lines[program.count("\n", 0, start)])}
+    written = new if old[1:] else Match(0, indents).indented(new)
+    return program[:start] + "\n".join(written).strip() + program[end:]
+
+
+def _as_part_of_a_line(old: list[str]) -> re.Pattern[str]:
+    """Never part of a name or a number. An indented line may only have lost its comment."""
+    text = "\n".join(old).strip()
+    before = r"(?<![\w.])" if re.match(r"\w", text) else ""
+    after = r"(?!\w|\.\d)" if re.match(r"\w", text[-1]) else ""
+    if indentation(old[0]):
+        before, after = r"^[ \t]*", r"(?=[ \t]*#)"
+    return re.compile(f"{before}(?P<text>{re.escape(text)}){after}", re.MULTILINE)
 
 
 def _without_margins(lines: list[str]) -> list[str]:

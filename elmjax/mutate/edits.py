@@ -14,7 +14,7 @@ MAX_CHARACTERS = 1_000_000
 EVOLVING = re.compile(
     r"(#[ \t]*EVOLVE-BLOCK-START.*\n)(?s:.*?)(^[ \t]*#[ \t]*EVOLVE-BLOCK-END)", re.M
 )
-DEFINITION = re.compile(r"^(?:def|class) (\w+)", re.M)
+DEFINITION = re.compile(r"^(?:def|async def|class) (\w+)", re.M)
 
 
 class Splice(NamedTuple):
@@ -51,28 +51,45 @@ def read_edit(parent: str, reply: str) -> str:
     answer = after_reasoning(reply.replace("\ufeff", "").replace("\r\n", "\n"))
     lines = re.sub(r"^ (?=@@)", "", answer).removesuffix("\n").split("\n")
     blocks = fenced_blocks(lines)
-    for line in lines:
-        if SEARCH.match(line):
-            return apply_blocks(parent, lines)
-        if HEADER.match(line):
-            return apply_hunks(parent, lines)
-    if diffs := [block.lines for block in blocks if block.tag in ("diff", "patch")]:
-        body = [line for line in diffs[-1] if not line.startswith(("--- ", "+++ ", "diff "))]
-        return apply_hunks(parent, body if any(map(HEADER.match, body)) else ["@@", *body])
-
-    names = set(DEFINITION.findall(parent))
+    first = next((line for line in lines if SEARCH.match(line) or HEADER.match(line)), "")
+    if SEARCH.match(first):
+        return apply_blocks(parent, lines)
+    diffs = [block.lines for block in blocks if block.tag in ("diff", "patch")]
+    if not all(any(map(HEADER.match, diff)) for diff in diffs):
+        return apply_hunks(parent, [line for diff in diffs for line in [*_headed(diff), "```"]])
+    if first:
+        return apply_hunks(parent, lines)
     codes = ["\n".join(block.lines).strip("\n") + "\n" for block in blocks if block.tag in PYTHON]
-    if not blocks and names & set(DEFINITION.findall(answer)) and outline(answer + "\n"):
+    if not blocks and _names(parent) & _names(answer) and outline(answer + "\n"):
         codes = [answer.strip("\n") + "\n"]  # With no fence, only a program passes for one.
-    if not (codes := [code for code in codes if code.strip()]):
+    child = _choose_program(parent, codes)
+    return parent if child.strip("\n") == parent.strip("\n") else child
+
+
+def _headed(diff: list[str]) -> list[str]:
+    if any(map(HEADER.match, diff)):
+        return diff
+    return ["@@", *(line for line in diff if not line.startswith(("--- ", "+++ ", "diff ")))]
+
+
+def _choose_program(parent: str, codes: list[str]) -> str:
+    """Other blocks tend to show how the program is called, or what it prints."""
+    names = _names(parent)
+    if not (codes := [code for code in codes if code.strip() and (_names(code) or not names)]):
         raise EditError("the reply holds no diff, no SEARCH/REPLACE block and no fenced program")
 
-    def likeness(code: str) -> tuple[int, int]:  # Other blocks tend to show how it is called.
-        shared = len(names.intersection(DEFINITION.findall(code)))
+    def likeness(code: str) -> tuple[int, int]:
+        shared = len(names & _names(code))
         return shared, 0 if shared else len(code)
 
     child = max(reversed(codes), key=likeness)
-    return parent if child.strip("\n") == parent.strip("\n") else child
+    if names & _names("".join(codes)) - _names(child):
+        raise EditError("the program is split among several fenced blocks")
+    return child
+
+
+def _names(code: str) -> set[str]:
+    return set(DEFINITION.findall(code))
 
 
 def splice(source: str, splices: Iterable[Splice], start: int = 0, end: int | None = None) -> str:

@@ -29,12 +29,15 @@ def fenced_blocks(lines: Sequence[str]) -> list[Fenced]:
     """A block that is never closed lasts to the end."""
     blocks: list[Fenced] = []
     margin = fence = ""
-    for line in lines:
+    last = max((n for n, line in enumerate(lines) if "```" in line or "~~~" in line), default=0)
+    for number, line in enumerate(lines):
+        # A fence that is indented as code is part of a docstring, unless there is no other.
+        indent = r"\s*" if number == last else " {0,3}"
         if not fence:
             if opening := OPENING.match(line):
                 margin, fence = opening[1], opening[2]
                 blocks.append(Fenced(opening[3].lower(), []))
-        elif re.fullmatch(f"{fence}+", line.removeprefix(margin).rstrip()):
+        elif re.match(rf"{indent}{fence}+(\s|$)", line.removeprefix(margin)):
             fence = ""
         elif line.endswith(fence) and line.count(fence[0]) == len(fence) < len(line.strip()):
             blocks[-1].lines.append(line.removeprefix(margin).removesuffix(fence))

@@ -1,7 +1,7 @@
 """Unified diffs: writing them, and applying those that models write.
 
 A model can copy lines but not count them. So a hunk is located by its content, and its numbers
-only choose among places that match equally well.
+only choose among places that match.
 """
 
 import difflib
@@ -16,7 +16,7 @@ from elmjax.mutate.matching import Match, find
 HEADER = re.compile(
     r"(?:<DFF> ?)?@@(?: ?-(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? ?@@|[^@]*@@|\s*$)"
 )
-BULLET = re.compile(r"[-+] [A-Za-z`*]")
+PROSE = re.compile(r"[-+] (?![\w.\[\]]+( [-+*/]?= |\())[A-Za-z`*]|-{3,}$")  # A bullet, or a rule.
 MARKS = ("-", "+", " ", "\\")
 
 
@@ -68,6 +68,8 @@ def apply_hunks(parent: str, reply: Sequence[str]) -> str:
     """Every hunk refers to the parent, so their order is free. If one fails, all do."""
     lines = parent.removesuffix("\n").split("\n") if parent else []
     ending = "\n" if parent.endswith("\n") or not parent else ""
+    if lines and any(a == "--- /dev/null" and b.startswith("+++ ") for a, b in pairwise(reply)):
+        raise EditError("the diff makes a new file, and a program has only one")
     changes: list[Change] = []
     for number, (line, body) in enumerate(_read_hunks(reply), 1):
         if unended := [a[0] for a, b in pairwise(body) if b[0] == "\\"]:
@@ -105,12 +107,12 @@ def _read_hunks(reply: Sequence[str]) -> Iterator[Hunk]:
 
 
 def _resumes(rest: Sequence[str]) -> bool:
-    """Whether changes follow straight after a stray line. To stop there would apply half a hunk."""
+    """Whether changes follow a stray line. To stop at it would apply half a hunk."""
     for line in rest:
-        if not line.strip() or line.startswith(("```", "~~~", "diff ", "<NME>")):
+        if line.startswith(("```", "~~~", "diff ", "--- ", "<NME>")):
             return False
-        if line.startswith(("-", "+")):
-            return not BULLET.match(line) and not line.startswith("--- ")
+        if line.startswith(("-", "+")) and not PROSE.match(line):
+            return True
     return False
 
 
@@ -118,7 +120,7 @@ def _is_past_the_diff(rest: Sequence[str]) -> bool:
     """Asked where a hunk's counts run out. They may be wrong, so what follows has a say."""
     following = next((line for line in rest if line), "")
     names_files = following.startswith("--- ") and any(line.startswith("+++ ") for line in rest)
-    return names_files or (not rest[0] and bool(BULLET.match(following)))
+    return names_files or (not rest[0] and bool(PROSE.match(following)))
 
 
 def _locate(lines: Sequence[str], hunk: Hunk, number: int) -> Match:
@@ -126,6 +128,8 @@ def _locate(lines: Sequence[str], hunk: Hunk, number: int) -> Match:
         if lines and (hunk.line is None or hunk.line > len(lines)):
             raise EditError(f"hunk {number} has no old lines, nor a line number in the program")
         return Match(hunk.line or 0 if lines else 0, {})
+    if hunk.line and (named := find(lines[hunk.line - 1 :][: len(old)], old)):
+        return named[0]._replace(start=hunk.line - 1)
     if not (matches := find(lines, old)):
         missing = next((line for line in old if not find(lines, [line])), None)
         why = (

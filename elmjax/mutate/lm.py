@@ -30,5 +30,6 @@ def _ask(request: Request, rng: Random) -> Question | str:
         lambda reply: parent[: plan.start] + read(reply).usable() + parent[plan.end :],
         follows=parent[plan.cut : parent.index("\n", plan.cut) + 1],
         unlike=plan.unlike,
+        shows_all=False,
         reads_part=True,
     )

@@ -14,7 +14,7 @@ class Match(NamedTuple):
     def indented(self, new: Sequence[str]) -> list[str]:
         """New lines, shifted as the old ones were. Lines that already fit stay as they are."""
         first = next((indentation(line) for line in new if line.strip()), None)
-        fit = first not in self.indents and first == next(iter(self.indents.values()), None)
+        fit = first not in self.indents and first in self.indents.values()
         if fit or all(theirs == ours for theirs, ours in self.indents.items()):
             return list(new)
         return [self._shift(line) if line.strip() else line for line in new]

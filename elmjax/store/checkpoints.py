@@ -1,10 +1,13 @@
 """Numbered Orbax checkpoints in a folder. Only the latest is kept."""
 
+import re
 import shutil
 from pathlib import Path
 from typing import Any
 
 from elmjax.core import UsageError
+
+OURS = re.compile(r"\d+(\.orbax-checkpoint-tmp.*)?")
 
 
 class Checkpoints:
@@ -42,5 +45,5 @@ class Checkpoints:
 
     def _keep_only(self, number: int) -> None:
         for path in self._folder.iterdir():
-            if path.is_dir() and path.name != str(number):
+            if OURS.fullmatch(path.name) and path.name != str(number):
                 shutil.rmtree(path)

@@ -29,6 +29,10 @@ from elmjax.train.settings import TrainSettings
 Arrays = dict[str, jax.Array]
 
 
+class Diverged(UsageError):
+    """A loss or a gradient is not finite. The step was not taken."""
+
+
 class Learner:
     """A model, split into the weights that learn (always in float32) and those that do not."""
 
@@ -117,7 +121,9 @@ class Course:
         )
         loss, norm = float(total[0]) / tokens, float(norm)
         if not math.isfinite(loss + norm):
-            raise UsageError(f"training diverged at step {step + 1}; lower train.learning_rate")
+            raise Diverged(
+                f"training diverged at step {step + 1}; start anew with a lower train.learning_rate"
+            )
         learner.weights, self._moments = weights, moments
         return {"loss": loss, "gradient_norm": norm, "learning_rate": rate}
 
