@@ -1,4 +1,4 @@
-"""The transformer's CPU kernel, against numpy in float64."""
+"""The transformer's CPU kernel, against numpy in float64 and against XLA's own gradients."""
 
 import jax
 import jax.numpy as jnp
@@ -36,7 +36,7 @@ def test_attention_under_any_mask(size, sharpness):
     query, (keys, values) = sharpness * normal(5, 2, 3, 7, size), normal(2, 3, 2, 40, size)
     which, visible = np.array([2, 0, 0, 1, 2]), normal(5, 7, 40) > np.linspace(-3, 2, 7)[:, None]
     visible[..., 17] = True
-    mixed, total, peak = native.attend(query, keys, values, which, visible)
+    mixed, total, peak = native.attend(query, keys, values, visible, which)
 
     scores = np.einsum("bkgtd,bksd->bkgts", np.float64(query), keys[which])
     weights = np.exp(scores) * visible[:, None, None]
@@ -44,3 +44,21 @@ def test_attention_under_any_mask(size, sharpness):
     expected = np.einsum("bkgts,bksd->bkgtd", weights / mass, values[which])
     np.testing.assert_allclose(mixed / total, expected, atol=1e-4)
     np.testing.assert_allclose(np.log(total) + peak, np.log(mass), atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [8, 40])
+def test_attentions_gradient(size):
+    inputs = normal(2, 3, 2, 24, size) / 3, *normal(2, 2, 3, 24, size)
+    visible, pull = (normal(2, 24, 24) > 0) | np.eye(24, dtype=bool), normal(2, 3, 2, 24, size)
+
+    def by_kernel(*inputs):
+        mixed, total, _ = native.attend(*inputs, visible)
+        return jnp.sum(pull * mixed / total)
+
+    def by_xla(query, keys, values):
+        scores = jnp.einsum("bkgtd,bksd->bkgts", query, keys)
+        weights = jax.nn.softmax(scores, where=visible[:, None, None])
+        return jnp.sum(pull * jnp.einsum("bkgts,bksd->bkgtd", weights, values))
+
+    ours, theirs = (jax.jit(jax.grad(f, (0, 1, 2)))(*inputs) for f in (by_kernel, by_xla))
+    np.testing.assert_allclose(np.concatenate(ours, None), np.concatenate(theirs, None), atol=1e-4)

@@ -76,10 +76,11 @@ class Attention(nnx.Module):
         visible = jnp.arange(own.keys.shape[2]) <= now
         if place.reach is not None:
             visible &= now < jnp.asarray(place.reach)[:, None, :]
-        if cache is None:
+        sparse = cache is not None or (place.reach is not None and time % 8 == 0)
+        if sparse and native.attends(shape):
+            read = _Reading(*native.attend(query, *own, visible))
+        elif cache is None:
             read = _read_in_bands(query, own, visible)
-        elif native.attends(shape):
-            read = _Reading(*native.attend(query, *own, jnp.arange(batch), visible))
         else:
             read = _read(query, own, visible)
         if shared is not None and place.seating is not None:
@@ -137,7 +138,7 @@ def _read_shared(query: jax.Array, shared: KV, seating: Seating, shape: Architec
     if native.attends(shape):
         cache, seat = jnp.divmod(jnp.asarray(seating.seats), jnp.shape(seating.rows)[1])
         visible = jnp.asarray(seating.visible)[cache, seat, None]
-        return _Reading(*native.attend(query, *shared, cache, visible))
+        return _Reading(*native.attend(query, *shared, visible, cache))
     seated = jnp.moveaxis(query[:, :, :, 0][seating.rows], 1, 3)
     return jax.tree.map(
         lambda part: jax.lax.collapse(jnp.moveaxis(part, 3, 1), 0, 2)[seating.seats][:, :, :, None],

@@ -1,6 +1,6 @@
 """The C++ in kernel/: float32 projections and attention, for a model on one CPU device.
 
-XLA's own are slow just where a sampler needs them: for few tokens, and under sparse masks.
+XLA's own are slow just where trees of prompts need them: for few tokens, and under sparse masks.
 """
 
 import functools
@@ -15,7 +15,7 @@ from elmjax.lm.architecture import Architecture
 from physics.compiler import register
 
 KERNEL = Path(__file__).with_name("kernel")
-TARGETS = {"Project": "elmjax_project", "Attend": "elmjax_attend"}
+TARGETS = {"Project": "elmjax_project", "Attend": "elmjax_attend", "AttendBack": "elmjax_back"}
 
 
 def projects(dtype: str) -> bool:
@@ -52,15 +52,45 @@ def _project_changes(primals: tuple[Any, Any], tangents: tuple[Any, Any]) -> tup
 
 
 def attend(
-    query: jax.Array, keys: jax.Array, values: jax.Array, which: jax.Array, visible: jax.Array
+    query: jax.Array,
+    keys: jax.Array,
+    values: jax.Array,
+    visible: jax.Array,
+    which: jax.Array | None = None,
 ) -> list[jax.Array]:
-    """The parts of a reading, in which row `b` reads the cache `which[b]`. It has no gradient."""
+    """The parts of a reading. Row `b` reads its own cache, or with no gradient `which[b]`."""
     (rows, heads, _, time, size), slots = query.shape, keys.shape[2]
-    assert keys.shape == values.shape == (len(keys), heads, slots, size) and which.shape == (rows,)
-    assert slots % 8 == size % 8 == 0
-    visible = jnp.broadcast_to(visible, (rows, time, slots))
-    result = jax.ShapeDtypeStruct((*query.shape[:-1], size + 2), jnp.float32)
+    assert keys.shape == values.shape == (len(keys), heads, slots, size)
+    assert slots % 8 == size % 8 == 0 and len(keys if which is None else which) == rows
+    arguments = query, keys, values, jnp.broadcast_to(visible, (rows, time, slots))
+    readings = _read_own(*arguments) if which is None else _read(*arguments, which)
+    mixed, total, peak = jnp.split(readings, [size, size + 1], -1)
+    return [mixed, total, jax.lax.stop_gradient(peak)]
+
+
+def _read(
+    query: jax.Array, keys: jax.Array, values: jax.Array, visible: jax.Array, which: jax.Array
+) -> jax.Array:
+    result = jax.ShapeDtypeStruct((*query.shape[:-1], query.shape[-1] + 2), jnp.float32)
     call = jax.ffi.ffi_call(TARGETS["Attend"], result)
-    return jnp.split(
-        call(query, keys, values, which.astype(jnp.int32), visible), [size, size + 1], -1
-    )
+    return call(query, keys, values, which.astype(jnp.int32), visible)
+
+
+@jax.custom_vjp
+def _read_own(
+    query: jax.Array, keys: jax.Array, values: jax.Array, visible: jax.Array
+) -> jax.Array:
+    return _read(query, keys, values, visible, jnp.arange(len(query)))
+
+
+def _read_and_keep(*arguments: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    readings = _read_own(*arguments)
+    return readings, (*arguments, readings)
+
+
+def _read_back(kept: tuple[jax.Array, ...], by_readings: jax.Array) -> tuple[Any, ...]:
+    results = [jax.ShapeDtypeStruct(array.shape, jnp.float32) for array in kept[:3]]
+    return *jax.ffi.ffi_call(TARGETS["AttendBack"], results)(*kept, by_readings), None
+
+
+_read_own.defvjp(_read_and_keep, _read_back)

@@ -50,10 +50,17 @@ void mix(const float* values, const int64_t* offsets, const float* weights, int6
   for (int w = 0; w < WIDE; w++) store(to + w * LANES, sums[w]);
 }
 
-// One query against the slots at `offsets`, which is padded to whole lanes. Writes the mixed values,
-// undivided, then the total of exp(score - peak), then the peak.
-void read(const float* query, const float* keys, const float* values, const int64_t* offsets,
-          int64_t seen, int64_t size, float* scores, float* to) {
+void mix_all(const float* values, const int64_t* offsets, const float* weights, int64_t seen,
+             int64_t size, float* to) {
+  int64_t d = 0;
+  for (; d + 8 * LANES <= size; d += 8 * LANES) mix<8>(values + d, offsets, weights, seen, to + d);
+  for (; d + 4 * LANES <= size; d += 4 * LANES) mix<4>(values + d, offsets, weights, seen, to + d);
+  for (; d < size; d += LANES) mix<1>(values + d, offsets, weights, seen, to + d);
+}
+
+// The product of one vector with each slot at `offsets`, which is padded to whole lanes.
+void score(const float* query, const float* keys, const int64_t* offsets, int64_t seen, int64_t size,
+           float* scores) {
   for (int64_t s = 0; s < seen; s += LANES) {
     Lanes parts[LANES] = {};
     for (int64_t d = 0; d < size; d += LANES) {
@@ -62,6 +69,32 @@ void read(const float* query, const float* keys, const float* values, const int6
     }
     store(scores + s, sums_of(parts));
   }
+}
+
+// Adds one vector to each slot at `offsets`, by that slot's weight.
+template <int WIDE>
+void spread(const float* from, const int64_t* offsets, const float* weights, int64_t seen, float* to) {
+  Lanes vector[WIDE];
+  for (int w = 0; w < WIDE; w++) vector[w] = load(from + w * LANES);
+  for (int64_t s = 0; s < seen; s++) {
+    float* slot = to + offsets[s];
+    const float weight = weights[s];
+    for (int w = 0; w < WIDE; w++) store(slot + w * LANES, load(slot + w * LANES) + weight * vector[w]);
+  }
+}
+
+void spread_all(const float* from, const int64_t* offsets, const float* weights, int64_t seen,
+                int64_t size, float* to) {
+  int64_t d = 0;
+  for (; d + 4 * LANES <= size; d += 4 * LANES) spread<4>(from + d, offsets, weights, seen, to + d);
+  for (; d < size; d += LANES) spread<1>(from + d, offsets, weights, seen, to + d);
+}
+
+// One query against the slots at `offsets`. Writes the mixed values, undivided, then the total of
+// exp(score - peak), then the peak.
+void read(const float* query, const float* keys, const float* values, const int64_t* offsets,
+          int64_t seen, int64_t size, float* scores, float* to) {
+  score(query, keys, offsets, seen, size, scores);
   std::fill_n(scores + seen, LANES, HIDDEN);
   float peaks[LANES], totals[LANES];
   std::fill_n(peaks, LANES, HIDDEN);
@@ -74,10 +107,7 @@ void read(const float* query, const float* keys, const float* values, const int6
     store(scores + s, exponential(load(scores + s) - peak));
     total += load(scores + s);
   }
-  int64_t d = 0;
-  for (; d + 8 * LANES <= size; d += 8 * LANES) mix<8>(values + d, offsets, scores, seen, to + d);
-  for (; d + 4 * LANES <= size; d += 4 * LANES) mix<4>(values + d, offsets, scores, seen, to + d);
-  for (; d < size; d += LANES) mix<1>(values + d, offsets, scores, seen, to + d);
+  mix_all(values, offsets, scores, seen, size, to);
   store(totals, total);
   to[size] = 0, to[size + 1] = peak;
   for (float part : totals) to[size] += part;
@@ -126,6 +156,48 @@ ffi::Error attend(ffi::ThreadPool pool, Floats queries, Floats keys, Floats valu
   return ffi::Error::Success();
 }
 
+// The gradient of `attend`, where each row has its own cache and the peaks count as constants.
+// One thread takes a whole head of a row, so every sum runs in one order.
+ffi::Error attend_back(ffi::ThreadPool pool, Floats queries, Floats keys, Floats values,
+                       ffi::Buffer<ffi::PRED> visible, Floats readings, Floats by_readings,
+                       ffi::Result<Floats> by_queries, ffi::Result<Floats> by_keys,
+                       ffi::Result<Floats> by_values) {
+  const auto shape = queries.dimensions();
+  const int64_t heads = shape[1], group = shape[2], time = shape[3], size = shape[4];
+  const int64_t slots = keys.dimensions()[2];
+  share(pool, shape[0] * heads, [&](int64_t item) {
+    const int64_t start = item * slots * size;
+    const float *key = keys.typed_data() + start, *value = values.typed_data() + start;
+    float *by_key = by_keys->typed_data() + start, *by_value = by_values->typed_data() + start;
+    std::fill_n(by_key, slots * size, 0.0f);
+    std::fill_n(by_value, slots * size, 0.0f);
+    std::vector<int64_t> offsets(slots + LANES);
+    std::vector<float> weights(slots + LANES), by_scores(slots + LANES);
+    for (int64_t token = 0; token < time; token++) {
+      const bool* mask = visible.typed_data() + (item / heads * time + token) * slots;
+      const int64_t seen = list_visible(mask, slots, size, offsets.data());
+      for (int64_t member = 0; member < group; member++) {
+        const int64_t at = (item * group + member) * time + token;
+        const float* query = queries.typed_data() + at * size;
+        const float* by_mixed = by_readings.typed_data() + at * (size + 2);
+        const float peak = readings.typed_data()[at * (size + 2) + size + 1];
+        score(query, key, offsets.data(), seen, size, weights.data());
+        score(by_mixed, value, offsets.data(), seen, size, by_scores.data());
+        std::fill_n(&weights[seen], LANES, HIDDEN);
+        for (int64_t s = 0; s < seen; s += LANES) {
+          const Lanes weight = exponential(load(&weights[s]) - peak);
+          store(&weights[s], weight);
+          store(&by_scores[s], weight * (load(&by_scores[s]) + by_mixed[size]));
+        }
+        mix_all(key, offsets.data(), by_scores.data(), seen, size, by_queries->typed_data() + at * size);
+        spread_all(query, offsets.data(), by_scores.data(), seen, size, by_key);
+        spread_all(by_mixed, offsets.data(), weights.data(), seen, size, by_value);
+      }
+    }
+  });
+  return ffi::Error::Success();
+}
+
 }  // namespace
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(Attend, attend,
@@ -136,4 +208,17 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(Attend, attend,
                                   .Arg<Floats>()
                                   .Arg<ffi::Buffer<ffi::S32>>()
                                   .Arg<ffi::Buffer<ffi::PRED>>()
+                                  .Ret<Floats>());
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(AttendBack, attend_back,
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::ThreadPool>()
+                                  .Arg<Floats>()
+                                  .Arg<Floats>()
+                                  .Arg<Floats>()
+                                  .Arg<ffi::Buffer<ffi::PRED>>()
+                                  .Arg<Floats>()
+                                  .Arg<Floats>()
+                                  .Ret<Floats>()
+                                  .Ret<Floats>()
                                   .Ret<Floats>());
