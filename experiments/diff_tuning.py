@@ -111,22 +111,22 @@ def experiment(stem, kind, preset):
     base = preset.model or models.setdefault("pretrained", pretrain(stem, preset))
     tuned = tune("tuned", arm("untuned", preset.starts, mutator="diff", model=base))
     arm("tuned", preset.starts, **tuned)
-    budget = preset.search[
-        "evaluations"
-    ]  # `ast` is quicker, so it goes on for the sake of the clock.
+    budget = preset.search["evaluations"]
+    # `ast` is quicker, so it goes on for the sake of the clock.
     arm("ast", preset.starts, mutator="ast", evaluations=max(2 * budget, 4096))
     free = {"diff": {"mode": "free"}, "evaluations": preset.free or preset.search["evaluations"]}
     arm("untuned, free", ["square"], mutator="diff", model=base, **free)
     arm("tuned, free", ["square"], **tuned, **free)
+    cooler = free | {"diff": {"mode": "free", "temperature": 0.6}}
+    arm("tuned, free, cooler", ["square"], **tuned, **cooler)
     if preset.online:
         online = {"retrain_every": preset.online, "train": preset.tuning}
         arm("retrained online", ["square"], mutator="diff", model=base, **online)
     if "cppn-mutable" in arms:
         fixed = tune("tuned-on-fixed", arms["cppn-fixed"]["untuned"])
         arm("tuned on cppn-fixed", ["cppn-mutable"], **fixed)
-    if not load_model(
-        base
-    ).writes_diffs:  # It was guided until it was tuned: compare like with like.
+    # It was guided until it was tuned: compare like with like.
+    if not load_model(base).writes_diffs:
         arm("tuned, guided", ["square"], **tuned, diff={"mode": "guided"})
     return arms, models
 
@@ -172,7 +172,7 @@ def figures(arms):
 def plot(arms, path):
     panels = [(y, x) for y in ("niches", "qd_score") for x in ("evaluations", "seconds")]
     names = list(dict.fromkeys(name for start in arms.values() for name in start))
-    figure = Figure(figsize=(12, 0.6 + 2.3 * len(arms)), layout="constrained")
+    figure = Figure(figsize=(12, 0.9 + 2.3 * len(arms)), layout="constrained")
     handles = {}
     for row, (start, by_arm) in zip(
         figure.subplots(len(arms), 4, squeeze=False), arms.items(), strict=True
@@ -184,9 +184,10 @@ def plot(arms, path):
                     shown = line[x] <= reach[x][-1] * (1 if x == "evaluations" else 1.5)
                     points = line[x][shown], line[y][shown]
                     (handles[name],) = axes.plot(*points, f"C{names.index(name)}", lw=1)
+                    axes.set_yscale("log" if x == "seconds" else "linear")
                     axes.set(xlabel=x, title=f"{start}: {y.replace('qd_', 'QD ')}")
     figure.legend(
-        handles.values(), handles, loc="outside lower center", ncols=len(names), frameon=False
+        handles.values(), handles, loc="outside lower center", ncols=min(len(names), 5), frameon=False
     )
     figure.savefig(path, dpi=90)
 

@@ -31,9 +31,9 @@ class TrainSettings:
     pack_tokens: Annotated[int, Meta(ge=16, le=2**20)] = 512
     """Examples are packed into rows of this many tokens; a longer one gets a row of its own."""
     batch: Annotated[int, Meta(ge=1, le=65_536)] | None = None
-    """Rows in one pass. If unset, one for each copy of the model, and at least 4 if it is small."""
-    accumulate: Annotated[int, Meta(ge=1, le=65_536)] = 1
-    """Passes whose gradients make one step."""
+    """Rows in one pass. If unset, one for each copy of the model, which is quickest on a CPU."""
+    accumulate: Annotated[int, Meta(ge=1, le=65_536)] | None = None
+    """Passes whose gradients make one step. If unset, 1, or for a small model enough for 4 rows."""
     remat: bool = False
     """Run each block again for its gradient: far less memory, for about a third more time."""
     checkpoint_every: Annotated[int, Meta(ge=1)] = 200
@@ -44,8 +44,10 @@ class TrainSettings:
         rank = (0 if parameters < SMALL else 16) if self.lora_rank is None else self.lora_rank
         optimizer = self.optimizer or ("muon" if parameters < SMALL and not rank else "adamw")
         rate = self.learning_rate or (5e-4 if rank else 1e-2 if optimizer == "muon" else 3e-5)
-        batch = self.batch or max(copies, 4 if parameters < SMALL else 1)
-        return replace(self, lora_rank=rank, optimizer=optimizer, learning_rate=rate, batch=batch)
+        batch = self.batch or copies
+        passes = self.accumulate or (max(4 // batch, 1) if parameters < SMALL else 1)
+        sizes = {"lora_rank": rank, "batch": batch, "accumulate": passes}
+        return replace(self, optimizer=optimizer, learning_rate=rate, **sizes)
 
 
 @dataclass(frozen=True)

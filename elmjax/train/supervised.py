@@ -78,7 +78,7 @@ class Course:
         self._learner, self._seed, settings = learner, seed % 2**63, learner.settings
         self._packs = pack(examples, settings.pack_tokens)
         self._predictions = _predictions(self._packs)
-        self._rows = min((settings.batch or 1) * settings.accumulate, len(self._packs))
+        self._rows = min((settings.batch or 1) * (settings.accumulate or 1), len(self._packs))
         self.steps = math.ceil(settings.epochs * len(self._packs) / self._rows)
         self._optimizer = _optimizer(settings.optimizer, settings.weight_decay, settings.clip)
         self._moments = jax.tree.map(
