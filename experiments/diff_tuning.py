@@ -117,8 +117,9 @@ def experiment(stem, kind, preset):
     free = {"diff": {"mode": "free"}, "evaluations": preset.free or preset.search["evaluations"]}
     arm("untuned, free", ["square"], mutator="diff", model=base, **free)
     arm("tuned, free", ["square"], **tuned, **free)
-    cooler = free | {"diff": {"mode": "free", "temperature": 0.6}}
-    arm("tuned, free, cooler", ["square"], **tuned, **cooler)
+    if kind == "small":
+        cooler = free | {"diff": {"mode": "free", "temperature": 0.6}}
+        arm("tuned, free, cooler", ["square"], **tuned, **cooler)
     if preset.online:
         online = {"retrain_every": preset.online, "train": preset.tuning}
         arm("retrained online", ["square"], mutator="diff", model=base, **online)
@@ -187,7 +188,11 @@ def plot(arms, path):
                     axes.set_yscale("log" if x == "seconds" else "linear")
                     axes.set(xlabel=x, title=f"{start}: {y.replace('qd_', 'QD ')}")
     figure.legend(
-        handles.values(), handles, loc="outside lower center", ncols=min(len(names), 5), frameon=False
+        handles.values(),
+        handles,
+        loc="outside lower center",
+        ncols=min(len(names), 5),
+        frameon=False,
     )
     figure.savefig(path, dpi=90)
 
