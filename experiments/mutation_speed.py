@@ -132,7 +132,7 @@ def walkers(theirs, rounds):
 
 
 def profile():
-    """Seconds by part, in half a default run. Calls wait for their results, to pay for them."""
+    """Seconds by part, in 1,536 evaluations. Calls wait for their results, to pay for them."""
     for owner, name in ((Transformer, "__call__"), (Vocabulary, "logits")):
         setattr(owner, name, _waiting(getattr(owner, name), f"wait_for_{owner.__name__}"))
     with tempfile.TemporaryDirectory() as folder, cProfile.Profile() as profiler:

@@ -8,7 +8,7 @@ from experiments.common import DOCS, champions, evolved
 
 
 def main():
-    run = evolved("lm-0", evaluations=3072)
+    run = evolved("lm-0", evaluations=2048)
     film = physics.animate(champions(run)[0], physics.terrain("flat"), 6.0, size=(480, 200))
     film.save(DOCS / "walker.gif")
 

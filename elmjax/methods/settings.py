@@ -30,7 +30,7 @@ class Settings:
     """Of the model's weights and products. bfloat16 is for accelerators."""
     model_parallel: Annotated[int, Meta(ge=1)] = 1
     """Devices that share one copy of the model. Batches are split among the copies."""
-    evaluations: Annotated[int, Meta(ge=0)] = 3072
+    evaluations: Annotated[int, Meta(ge=0)] = 2048
     """Children to propose, failed ones included."""
     retrain_every: Annotated[int, Meta(ge=0)] = 0
     """Tune the model on its accepted diffs after each so many evaluations; 0 for never."""
