@@ -1,6 +1,6 @@
 """How often does one mutation fix a function, by its number of bugs? (Figures 1, 2, 20 and 21.)
 
-    python -m experiments.bug_fixing                  # about ten minutes on two cores
+    python -m experiments.bug_fixing                  # about half an hour on two cores
     python -m experiments.bug_fixing --preset paper   # the paper's trials, for an accelerator
 
 Each cell is one batch of a run, all children of the buggy seed. Finished cells are kept.
