@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: run test test-hub lint
+.PHONY: run test test-hub smoke lint
 
 run: $(VENV)/installed
 	$(BIN)/elmjax evolve $(ARGS)
@@ -10,9 +10,14 @@ run: $(VENV)/installed
 test: $(VENV)/installed
 	$(BIN)/pytest -n 2 --dist loadfile -m "not hub"
 
-# These download the default model.
+# These download models.
 test-hub: $(VENV)/installed
 	$(BIN)/pytest -m hub
+
+smoke: $(VENV)/installed
+	out=$$(mktemp -d) && trap 'rm -rf "$$out"' EXIT && \
+		$(BIN)/elmjax pipeline --preset smoke --out "$$out" && \
+		$(BIN)/elmjax invent "$$out" --terrain tunnel
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -10,9 +10,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from elmjax.core import Candidate, EditError, Outcome, Status, UsageError
     from elmjax.lm.model import load_model
+    from elmjax.methods.diff_training import train_diff
     from elmjax.methods.evaluation import evaluate
+    from elmjax.methods.invention.inventor import Invention, invent
+    from elmjax.methods.invention.pipeline import pipeline
+    from elmjax.methods.invention.stage2 import train_stage2
+    from elmjax.methods.invention.stage3 import train_stage3
     from elmjax.methods.runs import evolve, resume, write_report
-    from elmjax.methods.training import resume_training, train_diff
+    from elmjax.methods.training import resume_training
     from elmjax.mutate.edits import apply_edit
     from elmjax.store.run import Run, open_run
 
@@ -21,6 +26,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Candidate",
     "EditError",
+    "Invention",
     "Outcome",
     "Run",
     "Status",
@@ -28,17 +34,22 @@ __all__ = [
     "apply_edit",
     "evaluate",
     "evolve",
+    "invent",
     "load_model",
     "open_run",
+    "pipeline",
     "resume",
     "resume_training",
     "train_diff",
+    "train_stage2",
+    "train_stage3",
     "write_report",
 ]
 
 _HOMES = {
     "Candidate": "core",
     "EditError": "core",
+    "Invention": "methods.invention.inventor",
     "Outcome": "core",
     "Run": "store.run",
     "Status": "core",
@@ -46,11 +57,15 @@ _HOMES = {
     "apply_edit": "mutate.edits",
     "evaluate": "methods.evaluation",
     "evolve": "methods.runs",
+    "invent": "methods.invention.inventor",
     "load_model": "lm.model",
     "open_run": "store.run",
+    "pipeline": "methods.invention.pipeline",
     "resume": "methods.runs",
     "resume_training": "methods.training",
-    "train_diff": "methods.training",
+    "train_diff": "methods.diff_training",
+    "train_stage2": "methods.invention.stage2",
+    "train_stage3": "methods.invention.stage3",
     "write_report": "methods.runs",
 }
 

@@ -14,10 +14,11 @@ from helpers import DATA
 import elmjax
 from elmjax.lm.tree import families, grow
 from elmjax.store.checkpoints import Checkpoints
+from elmjax.train.learner import Learner
 from elmjax.train.losses import next_token_loss
 from elmjax.train.packing import Example, pack
 from elmjax.train.settings import TrainSettings
-from elmjax.train.supervised import Course, Learner
+from elmjax.train.supervised import Course, mean_loss
 
 ADAM = {"pack_tokens": 32, "optimizer": "adamw", "learning_rate": 0.01, "batch": 4}
 
@@ -75,7 +76,7 @@ def test_siblings_share_their_prompt_even_if_it_outgrows_a_row():
 def test_the_packed_loss_is_that_of_the_replies_alone(name):
     model = elmjax.load_model(DATA / name)
     learner = Learner(model.transformer, TrainSettings(**ADAM), 0)
-    assert learner.loss(siblings()) == pytest.approx(plain_loss(model, siblings()), rel=1e-5)
+    assert mean_loss(learner, siblings()) == pytest.approx(plain_loss(model, siblings()), rel=1e-5)
 
 
 def test_accumulation_and_remat_change_no_step(tiny):
@@ -84,7 +85,7 @@ def test_accumulation_and_remat_change_no_step(tiny):
         for change in ({}, {"batch": 2, "accumulate": 2, "remat": True})
     )
     assert same == [pytest.approx(step, rel=1e-3) for step in steps]
-    assert split.loss(siblings()) == pytest.approx(whole.loss(siblings()), rel=1e-3)
+    assert mean_loss(split, siblings()) == pytest.approx(mean_loss(whole, siblings()), rel=1e-3)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -98,7 +99,9 @@ def test_lora_learns_leaves_the_base_alone_and_exports(tmp_path, dtype):
     model.transformer = learner.model()
     model.export(tmp_path)
     exported = plain_loss(elmjax.load_model(tmp_path), siblings())
-    assert exported == pytest.approx(learner.loss(siblings()), rel=1e-4 if "32" in dtype else 0.03)
+    assert exported == pytest.approx(
+        mean_loss(learner, siblings()), rel=1e-4 if "32" in dtype else 0.03
+    )
 
 
 def test_a_diverged_step_stops_training(tiny):
@@ -110,6 +113,7 @@ def test_a_diverged_step_stops_training(tiny):
 
 ON_A_MESH = """
 from pathlib import Path
+from elmjax.train.supervised import batches
 from test_learning import *
 
 model = elmjax.load_model(DATA / "tiny", model_parallel=2)
@@ -117,7 +121,7 @@ assert model.transformer.mesh.shape == {"data": 2, "model": 2}
 learner, steps = trained(model, epochs=2)
 up = learner.weights["blocks-0-up-weight"]
 assert up.addressable_shards[0].data.shape == (24, 32)
-batch = next(learner.batches(pack(siblings(), 32), 32))
+batch = next(batches(learner, pack(siblings(), 32), 32))
 assert batch.tree.tokens.addressable_shards[0].data.shape == (2, 32)
 Checkpoints(Path(sys.argv[1])).save(1, learner.weights)
 halved = elmjax.load_model(DATA / "tiny", dtype="bfloat16", model_parallel=2)

@@ -12,9 +12,14 @@ from elmjax.methods.settings import Settings
 
 
 @dataclass(frozen=True)
-class Flags(Settings):
+class WithConfig:
     config: Path | None = None
     """A YAML file of settings. Flags beat it."""
+
+
+@dataclass(frozen=True)
+class Flags(WithConfig, Settings):
+    pass
 
 
 def given_flags(
@@ -25,11 +30,11 @@ def given_flags(
     given: dict[str, Any] = {name: values[name] for name in always}
     for argument in arguments:
         if argument.startswith("--"):
-            group, _, name = argument[2:].partition("=")[0].replace("-", "_").rpartition(".")
-            name = name.removeprefix("no_")  # As in --sandbox.no-reuse
-            source = values.get(group, values)
+            *groups, name = argument[2:].partition("=")[0].replace("-", "_").split(".")
+            name, source, target = name.removeprefix("no_"), values, given  # --sandbox.no-reuse
+            for group in groups:
+                source, target = source[group], target.setdefault(group, {})
             if name in source:
-                target = given.setdefault(group, {}) if group else given
                 if name in target and isinstance(source[name], dict):  # Only the last would count.
                     raise UsageError(f"give {argument} once, with all of its entries after it")
                 target[name] = source[name]

@@ -12,11 +12,13 @@ from elmjax.core import UsageError, printable
 
 VERBS = {
     "evolve": "start a run",
-    "resume": "go on with a stopped run or training, or extend a finished run",
-    "train": "train a model on the diffs of runs",
+    "resume": "go on with a stopped run, training or pipeline, or extend a finished run",
+    "train": "train a diff model, or Stage 2 or 3",
+    "pipeline": "run all three stages, from a seed program to a model that invents",
+    "invent": "print a walker for a terrain, from a trained model",
     "evaluate": "score program files",
     "export": "print every candidate of a run as JSON Lines",
-    "report": "write a run's report.html",
+    "report": "write the report.html of a run, a stage or a pipeline",
 }
 
 

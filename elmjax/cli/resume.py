@@ -1,4 +1,4 @@
-"""Go on with a run or a training. It ends as it would have without the stop."""
+"""Go on with a run, a training or a pipeline. It ends as it would have without the stop."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +30,7 @@ def main(arguments: list[str]) -> None:
     if (known.folder / TRAINING).exists():
         if len(arguments) > 1:
             raise elmjax.UsageError(
-                "a training resumes with its own settings; give just the folder"
+                "a training or a pipeline resumes with its own settings; give just the folder"
             )
         return train.announce(elmjax.resume_training(known.folder))
     # The flags of `evolve` are read too, so that a changed setting is refused by its name.

@@ -1,45 +1,106 @@
-"""Train a model to write diffs, on those of finished runs. Prints the folder that then holds it."""
+"""Train a model, in a new folder. Prints that folder."""
 
 import json
+import shlex
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import tyro
 
 import elmjax
-from elmjax.cli.flags import given_flags
+from elmjax.cli.flags import WithConfig, given_flags
+from elmjax.methods.invention.settings import Stage2Training, Stage3Training
 from elmjax.methods.settings import DiffTraining
+from elmjax.store import folder as files
 
-USAGE = "usage: elmjax train diff RUN... [flags]"
+USAGE = """usage: elmjax train diff RUN... [flags]     a model that mutates, on the diffs of runs
+       elmjax train stage2 RUN... [flags]   a model that writes walkers, on those of runs
+       elmjax train stage3 DIR [flags]      from Stage 2's, one that invents for a terrain"""
 
 
 @dataclass(frozen=True)
-class Flags(DiffTraining):
+class FromRuns(WithConfig):
     runs: Annotated[tyro.conf.Positional[list[Path]], tyro.conf.arg(metavar="RUN...")] = field(
         default_factory=list
     )
     """The run folders."""
-    config: Path | None = None
-    """A YAML file of settings. Flags beat it."""
+
+
+@dataclass(frozen=True)
+class Diff(FromRuns, DiffTraining):
+    """Train a model to write diffs, on those of finished runs."""
+
+
+@dataclass(frozen=True)
+class Stage2(FromRuns, Stage2Training):
+    """Train a model to write whole walkers, on those of finished runs, and test it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage3(WithConfig, Stage3Training):
+    """Teach a Stage 2 model to invent a walker for a terrain, and test it."""
+
+    stage2: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="DIR")]
+    """The folder of Stage 2, or of a pipeline."""
+
+
+KINDS = {"diff": (Diff, "runs"), "stage2": (Stage2, "runs"), "stage3": (Stage3, "stage2")}
 
 
 def main(arguments: list[str]) -> None:
-    if arguments[:1] in (["-h"], ["--help"]):
-        print(f"{USAGE}\n\n{__doc__}\nFor the flags: elmjax train diff --help")
+    if (kind := "".join(arguments[:1])) in ("-h", "--help"):
+        print(f"{USAGE}\n\n{__doc__}\nFor the flags of one: elmjax train diff --help")
         return
-    if arguments[:1] != ["diff"]:
-        raise elmjax.UsageError(f"say what to train; {USAGE}")
-    settings = given_flags(arguments[1:], "elmjax train diff", __doc__, Flags, always=["runs"])
-    announce(elmjax.train_diff(**settings))
+    if kind not in KINDS:
+        raise elmjax.UsageError(f"say what to train\n{USAGE}")
+    flags, source = KINDS[kind]
+    given = given_flags(arguments[1:], f"elmjax train {kind}", flags.__doc__ or "", flags, [source])
+    announce(getattr(elmjax, f"train_{kind}")(**given))
 
 
 def announce(folder: Path) -> None:
-    summary = json.loads((folder / "summary.json").read_text())
+    summary, name = json.loads((folder / files.SUMMARY).read_text()), shlex.quote(str(folder))
+    kind = files.read_manifest(folder, files.Training).kind
+    if kind == "diff":
+        lines = [_of_diff(summary), f"To use it: elmjax evolve --mutator diff --model {name}"]
+    else:
+        stages = summary if kind == "pipeline" else {kind: summary}
+        lines = [_of_stage2(stages["stage2"])] if "stage2" in stages else []
+        if "stage3" in stages:
+            terrain = shlex.quote([*stages["stage3"]["conditioned"]][-1])
+            lines += [
+                *_of_stage3(stages["stage3"]),
+                f"To use it: elmjax invent {name} --terrain {terrain}",
+            ]
+        lines.append(f"Open the report: {(folder / files.REPORT).as_uri()}")
+    print("\n".join(lines), file=sys.stderr)
+    print(folder)
+
+
+def _of_diff(summary: dict[str, Any]) -> str:
     said = f"{summary['steps']:,} steps on {summary['examples']:,} diffs."
     if summary["held_out"]:
         before, after = summary["held_out_loss_before"], summary["held_out_loss"]
         said += f" The loss on held-out diffs went from {before:.3f} to {after:.3f}."
-    print(f"{said}\nTo use it: elmjax evolve --mutator diff --model {folder}", file=sys.stderr)
-    print(folder)
+    return said
+
+
+def _of_stage2(summary: dict[str, Any]) -> str:
+    test = summary["sampling"]
+    return (
+        f"Stage 2: {test['runnable_share']:.0%} of samples run. Their QD score is "
+        f"{test['model']['qd_score']:,.0f}; that of as many from the data, "
+        f"{test['data']['qd_score']:,.0f}."
+    )
+
+
+def _of_stage3(summary: dict[str, Any]) -> list[str]:
+    before = summary["baselines"]["stage2"]
+    warnings = [f"{summary['diverged']}."] if summary["diverged"] else []
+    return warnings + [
+        f"Stage 3, {name}: mean distance {row[name]['mean']:.1f}, best {row[name]['best']:.1f}; "
+        f"Stage 2's, {before[name]['mean']:.1f} and {before[name]['best']:.1f}."
+        for name, row in summary["conditioned"].items()
+    ]

@@ -1,7 +1,9 @@
 """Finds a model's files, in a folder or on the Hugging Face Hub."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import hf_hub_download, snapshot_download
 
@@ -23,7 +25,9 @@ COMPANIONS = [
 ]
 
 
-def locate(name: str | os.PathLike[str]) -> Path:
+def locate(
+    name: str | os.PathLike[str], check: Callable[[dict[str, Any]], Any] = read_architecture
+) -> Path:
     """The folder itself, or the Hub model's folder in the cache, downloaded if need be."""
     folder = Path(name).expanduser()
     if folder.is_dir():
@@ -32,7 +36,7 @@ def locate(name: str | os.PathLike[str]) -> Path:
         raise UsageError(f"there is no model folder {folder}")
     try:
         # The config comes first: an unsupported model is refused before its weights are fetched.
-        read_architecture(read_json(Path(hf_hub_download(name, CONFIG))))
+        check(read_json(Path(hf_hub_download(name, CONFIG))))
         for weights in (SAFETENSORS, PYTORCH):
             files = [weights, f"{weights}.index.json", weights.replace(".", "-*.")]
             folder = Path(snapshot_download(name, allow_patterns=[CONFIG, *COMPANIONS, *files]))

@@ -38,7 +38,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def open_tensors(folder: Path) -> Tensors:
-    for name, opener in ((SAFETENSORS, _open_safetensors), (PYTORCH, _open_pytorch)):
+    for name, opener in ((SAFETENSORS, open_safetensors), (PYTORCH, _open_pytorch)):
         if (folder / name).exists():
             return opener(folder / name)
         if (index := folder / f"{name}.index.json").exists():
@@ -47,7 +47,7 @@ def open_tensors(folder: Path) -> Tensors:
     raise UsageError(f"{folder} holds neither {SAFETENSORS} nor {PYTORCH}, whole or in shards")
 
 
-def _open_safetensors(path: Path) -> Tensors:
+def open_safetensors(path: Path) -> Tensors:
     try:
         file = safe_open(path, framework="numpy")
     except (OSError, SafetensorError) as error:

@@ -15,11 +15,11 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
 
 from elmjax.core import UsageError
-from elmjax.methods.settings import DiffTraining, Settings
+from elmjax.methods.settings import Settings
 
 MAX_FILE_BYTES = 1 << 18
 Layer = Mapping[str, Any]
-Kind = TypeVar("Kind", Settings, DiffTraining)
+Kind = TypeVar("Kind")
 
 
 class _Constructor(SafeConstructor):
@@ -55,13 +55,13 @@ def read_yaml(path: Path) -> Layer:
     return layer or {}
 
 
-def to_yaml(settings: Settings | DiffTraining) -> str:
+def to_yaml(settings: Any) -> str:
     text, yaml = io.StringIO(), YAML(pure=True)
     yaml.dump(to_plain(settings), text)
     return text.getvalue()
 
 
-def to_plain(settings: Settings | DiffTraining) -> dict[str, Any]:
+def to_plain(settings: Any) -> dict[str, Any]:
     # JSON has no infinity, which an open ceiling needs; `merge` reads the word back as a number.
     return json.loads(json.dumps(dataclasses.asdict(settings)), parse_constant=str)
 
@@ -110,6 +110,8 @@ def _plain(value: Any) -> Any:
     """Paths as text, and a sweep's numpy numbers as Python's."""
     if isinstance(value, os.PathLike):
         return str(Path(value).absolute())
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
     return value.tolist() if hasattr(value, "tolist") else value
 
 

@@ -7,13 +7,14 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from elmjax.core import Brief, Mutator, UsageError
 from elmjax.methods.config import require_one_of
-from elmjax.methods.settings import DiffTraining, Settings
+from elmjax.methods.settings import Settings
 from elmjax.mutate.mixture import mixture
 from elmjax.mutate.tree import mutate_trees
+from elmjax.store import folder as files
 from elmjax.tasks.repair import problems
 from elmjax.tasks.sodarace import settings as sodarace
 from elmjax.tasks.source import read_program, tidy
@@ -41,6 +42,7 @@ TASKS = {
 METHODS = ("elm",)
 OPERATORS = ("lm", "ast", "diff", "rewrite", "crossover", "search-replace")
 SMALL_MODEL_BYTES = 120_000_000
+TOKENIZER_TEXTS = 10_000
 
 
 def resolve(settings: Settings) -> Settings:
@@ -132,7 +134,7 @@ def uses_model(settings: Settings) -> bool:
     return set(operator_weights(settings)) != {"ast"}
 
 
-def open_model(name: str, settings: Settings | DiffTraining) -> "Model":
+def open_model(name: str, settings: Any) -> "Model":
     from elmjax.lm.model import load_model
     from physics.cache import keep_compiled_programs
 
@@ -140,6 +142,17 @@ def open_model(name: str, settings: Settings | DiffTraining) -> "Model":
     model = load_model(name, dtype=settings.dtype, model_parallel=settings.model_parallel)
     _ = model.codec
     return model
+
+
+def starting_model(folder: Path, settings: Any, texts: list[str]) -> "Model":
+    """A training's `model`; or if it names none, a new one with a tokenizer for these texts."""
+    from elmjax.train.scratch import write_new_model
+
+    start, texts = folder / files.START, texts[:: 1 + len(texts) // TOKENIZER_TEXTS]
+    if not settings.model and not start.exists():
+        with files.staged(start) as stage:
+            write_new_model(stage, texts, settings.scratch, settings.seed)
+    return open_model(settings.model or str(start), settings)
 
 
 def make_model(settings: Settings) -> "Model | None":

@@ -14,7 +14,8 @@ from elmjax.methods.settings import Settings
 from elmjax.store import folder as files
 from elmjax.store.checkpoints import Checkpoints
 from elmjax.store.database import Database
-from elmjax.train.supervised import Course, Diverged, Learner
+from elmjax.train.learner import Diverged, Learner
+from elmjax.train.supervised import Course
 
 log = logging.getLogger("elmjax")
 

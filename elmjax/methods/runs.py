@@ -13,7 +13,7 @@ from elmjax.methods import config as configuration
 from elmjax.methods import parts
 from elmjax.methods.elm import elm
 from elmjax.methods.settings import Settings
-from elmjax.methods.signals import stoppable
+from elmjax.methods.signals import is_nested, stoppable
 from elmjax.store import folder as files
 from elmjax.store.database import Database
 from elmjax.store.run import Run, open_run
@@ -72,7 +72,11 @@ def resume(
 
 
 def write_report(folder: PathLike) -> Path:
-    """Write a run's report.html afresh, and return its path. The run may still be going."""
+    """Write report.html afresh, and return its path. The run or pipeline may still be going."""
+    if (Path(folder).expanduser() / files.TRAINING).exists():
+        from elmjax.methods.invention import results
+
+        return results.write_report(Path(folder).expanduser().absolute())
     run = open_run(folder)
     from elmjax.report.page import render
 
@@ -92,12 +96,11 @@ def _advance(folder: Path, manifest: files.Manifest, settings: Settings, progres
         except (KeyboardInterrupt, SystemExit):
             if len(database):
                 _write_results(folder)
-            log.warning(
-                "Stopped with %d of %d evaluations saved. To go on: elmjax resume %s",
-                max(len(database) - 1, 0),
-                settings.evaluations,
-                shlex.quote(str(folder)),
-            )
+            if not is_nested():
+                log.warning(
+                    "Stopped with %d of %d evaluations saved. To go on: elmjax resume %s",
+                    *(max(len(database) - 1, 0), settings.evaluations, shlex.quote(str(folder))),
+                )
             raise
     return open_run(folder)
 

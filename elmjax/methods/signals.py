@@ -5,7 +5,15 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
+
+_inside = ContextVar("inside", default=False)
+
+
+def is_nested() -> bool:
+    """Whether a `stoppable` block is open. If so, it is the one to say how to go on."""
+    return _inside.get()
 
 
 @contextmanager
@@ -35,12 +43,14 @@ def stoppable() -> Iterator[None]:
     numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) in unhandled]
     previous_hook, sys.unraisablehook = sys.unraisablehook, on_swallowed
     previous = {number: signal.signal(number, stop) for number in numbers}
+    outside = _inside.set(True)
     try:
         yield
     except Exception:
         if not raised:  # Else it is the stop in disguise, such as an interrupted import's error.
             raise
     finally:
+        _inside.reset(outside)
         for timer in timers:
             timer.cancel()
         for number, handler in previous.items():

@@ -1,25 +1,16 @@
-"""Puts report.html together: one file, with no outside address in it."""
+"""The report of a run."""
 
-import base64
-import hashlib
 import math
 from collections import Counter, defaultdict
-from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, StrictUndefined
-from markupsafe import Markup
-from pygments import highlight
-from pygments.formatters import HtmlFormatter
-from pygments.lexers import get_lexer_by_name
-
-from elmjax.core import Candidate, Task, printable
+from elmjax.core import Candidate, Task
 from elmjax.report import plots, replay
+from elmjax.report.frame import fill
 from elmjax.search.map_elites import MapElites
 from elmjax.store.run import Run, read_database
 from elmjax.tasks.sodarace.task import Sodarace
 
-HERE = Path(__file__).parent
 CHAMPIONS_SHOWN, DIFFS_SHOWN = 5, 100
 
 
@@ -35,16 +26,13 @@ def render(run: Run, task: Task) -> str:
     archive = final_map(run)
     with read_database(run.folder) as database:
         tallies = database.tallies()
-    history, script = run.history, (HERE / "player.js").read_text("utf-8")
-    races = isinstance(task, Sodarace)
+    history, races = run.history, isinstance(task, Sodarace)
     score = "distance" if races else "fitness"
     curves = {"niches": "Niches", "qd_score": "QD score", "best_fitness": f"Best {score}"}
 
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.filters.update(code=_code, count="{:,}".format, number=_number)
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    return environment.from_string((HERE / "page.html").read_text("utf-8")).render(
-        name=printable(run.folder.name),
+    return fill(
+        "page.html",
+        run.folder.name,
         settings=run.settings,
         races=races,
         score=score,
@@ -55,11 +43,6 @@ def render(run: Run, task: Task) -> str:
         colour_scale=plots.colour_scale(),
         curves={title: plots.curve(history, metric) for metric, title in curves.items()},
         operators=_by_operator(tallies),
-        style=Markup(
-            (HERE / "page.css").read_text("utf-8") + HtmlFormatter().get_style_defs("pre")
-        ),
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
@@ -79,7 +62,7 @@ def _portrait(champion: Candidate, run: Run, task: Task) -> dict[str, Any]:
     edits = run.lineage(champion.id)[1:]
     return {
         "candidate": champion,
-        "race": replay.record(champion, task) if isinstance(task, Sodarace) else None,
+        "race": replay.record(champion.program, task) if isinstance(task, Sodarace) else None,
         "generations": len(edits),
         "edits": edits[-DIFFS_SHOWN:][::-1],
     }
@@ -92,13 +75,3 @@ def _by_operator(tallies: list[tuple[str, str, int, int, int]]) -> dict[str, Cou
             {status: children, "children": children, "admitted": admitted, "duplicates": duplicates}
         )
     return table
-
-
-def _number(value: float) -> str:
-    return f"{value:,.1f}" if abs(value) > 1 else f"{value:.2f}"
-
-
-def _code(text: str, language: str) -> Markup:
-    """Pygments escapes all that it is given."""
-    shown = "\t".join(map(printable, text.split("\t")))
-    return Markup(highlight(shown, get_lexer_by_name(language), HtmlFormatter(nowrap=True)))

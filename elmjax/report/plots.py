@@ -2,9 +2,10 @@
 
 import base64
 import io
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
@@ -39,6 +40,26 @@ def curve(history: list[dict[str, float]], metric: str) -> str:
         axis.set_major_formatter(
             EngFormatter(sep="") if axis.get_view_interval()[1] > 5e3 else "{x:g}"
         )
+    return _address(figure, axes)
+
+
+def lines(
+    history: list[dict[str, float]], labels: dict[str, str], unit: str, **options: Any
+) -> str:
+    """The figures that `labels` names, against steps. `options` go to the axes."""
+    figure = Figure(figsize=(4, 2.5), layout="constrained")
+    axes = figure.subplots()
+    for name, label in labels.items():
+        points = ([row[key] for row in history] for key in ("step", name))
+        axes.plot(*points, label=label, marker="o" if len(history) < 10 else None, markersize=3)
+    axes.set(xlabel=unit, **options)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    if len(labels) > 1:
+        axes.legend(frameon=False, fontsize=8)
+    return _address(figure, axes)
+
+
+def _address(figure: Figure, axes: Axes) -> str:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     svg = io.BytesIO()

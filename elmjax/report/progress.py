@@ -4,9 +4,10 @@ import math
 import sys
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
+from statistics import fmean
 from typing import Any
 
 from rich.console import Console, Group
@@ -82,24 +83,28 @@ def show_progress(
         yield print_line
 
 
-def show_training(steps: int, shown: bool) -> Callable[[int, float], None]:
-    """The function to call with each step and its loss. A line gives the mean since the last."""
-    losses: list[float] = []
+def show_training(steps: int, shown: bool) -> Callable[[int, Mapping[str, float]], None]:
+    """The function to call with each step and its figures. A line gives means since the last."""
+    rows: list[Mapping[str, float]] = []
     printed = time.monotonic()
 
-    def print_line(step: int, loss: float) -> None:
+    def print_line(step: int, figures: Mapping[str, float]) -> None:
         nonlocal printed
-        losses.append(loss)
-        if shown and (
-            (spent := time.monotonic() - printed) >= SECONDS_BETWEEN_LINES or step == steps
-        ):
-            left = timedelta(seconds=round((steps - step) * spent / len(losses)))
-            mean = sum(losses) / len(losses)
-            print(f"{step:,}/{steps:,} steps, {left} left | loss {mean:.3f}", file=sys.stderr)
-            losses.clear()
+        rows.append(figures)
+        spent = time.monotonic() - printed
+        if shown and (spent >= SECONDS_BETWEEN_LINES or step == steps):
+            left = timedelta(seconds=round((steps - step) * spent / len(rows)))
+            means = (f"{name} {fmean(row[name] for row in rows):.3g}" for name in figures)
+            print(f"{step:,}/{steps:,} steps, {left} left | {', '.join(means)}", file=sys.stderr)
+            rows.clear()
             printed = time.monotonic()
 
     return print_line
+
+
+def say(message: str, shown: bool) -> None:
+    if shown:
+        print(message, file=sys.stderr, flush=True)
 
 
 def _panel(tally: Tally) -> Group:

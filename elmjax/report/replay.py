@@ -5,21 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from elmjax.core import Artifact, Candidate
+from elmjax.core import Artifact
 from elmjax.tasks.sodarace.task import Sodarace
+from physics import Terrain
 from physics.drawing import follow, profiles
 
 FRAMES_PER_SECOND, MAX_FRAMES = 30, 600
 UNIT = 0.02  # Positions are sent as whole multiples of this.
 
 
-def record(champion: Candidate, task: Sodarace) -> dict[str, Any] | None:
-    """The champion's race as plain numbers; None if its program no longer builds."""
-    (made,) = task.build([champion.program])
+def record(program: str, task: Sodarace, terrain: Terrain | None = None) -> dict[str, Any] | None:
+    """The race as plain numbers; None if the program no longer builds."""
+    (made,) = task.build([program])
     if not isinstance(made, Artifact):
         return None
     walker, rate = made.data, task.settings.steps_per_second
-    race = task.race([walker], record=True)
+    race = task.race([walker], terrain, record=True)
     path = np.asarray(race.trajectory)[0, :, : len(walker.joints)]
     if not np.isfinite(path).all():
         return None
@@ -35,7 +36,9 @@ def record(champion: Candidate, task: Sodarace) -> dict[str, Any] | None:
         },
         "terrain": [
             line.round(2).tolist()
-            for line in profiles(task.terrain, left, right, camera.bottom + 4 * camera.span)
+            for line in profiles(
+                terrain or task.terrain, left, right, camera.bottom + 4 * camera.span
+            )
         ],
         "frameSeconds": stride / rate,
         "unit": UNIT,

@@ -6,7 +6,7 @@ import os
 import platform
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import metadata
 from itertools import count
@@ -24,7 +24,8 @@ FORMAT_VERSION = 1
 MANIFEST, SETTINGS, DATABASE, LOCK = "run.json", "settings.yaml", "run.sqlite", ".lock"
 BEST, SUMMARY, REPORT, EVENTS = "best.py", "summary.json", "report.html", "tensorboard"
 CHECKPOINTS, MODEL = "checkpoints", "model"
-TRAINING, COMMITS, START = "training.json", "commits.jsonl", "start"
+TRAINING, START, HISTORY = "training.json", "start", "history.json"
+COMMITS, PROGRAMS = "commits.jsonl", "programs.jsonl"
 PARTIAL = ".partial"
 PACKAGES = ("elmjax", "jax", "jaxlib", "flax", "numpy", "optax", "tokenizers")
 
@@ -45,7 +46,7 @@ class Manifest:
 
 @dataclass(frozen=True)
 class Training:
-    """With the commits beside it, all that is needed to start a training."""
+    """With its data beside it, all that is needed to start a training, or a pipeline of them."""
 
     FILE: ClassVar[str] = TRAINING
     NOUN: ClassVar[str] = "training"
@@ -54,8 +55,12 @@ class Training:
     versions: dict[str, str]
     model_checksum: str | None = None
     format_version: int = FORMAT_VERSION
+    kind: str = "diff"
+    run_settings: dict[str, Any] | None = None  # Of the run whose race and map judge its walkers.
+    source: str | None = None  # The training that it goes on from.
 
 
+Row = TypeVar("Row")
 Kind = TypeVar("Kind", Manifest, Training)
 
 
@@ -87,6 +92,13 @@ def read_manifest(folder: Path, kind: type[Kind]) -> Kind:
         return msgspec.convert(content, kind)
     except msgspec.DecodeError as error:
         raise UsageError(f"{path} is damaged: {error}") from None
+
+
+def read_lines(path: Path, kind: type[Row]) -> list[Row]:
+    try:
+        return msgspec.json.Decoder(kind).decode_lines(path.read_bytes())
+    except (OSError, msgspec.DecodeError) as error:
+        raise UsageError(f"cannot read {path}: {error}") from None
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -139,7 +151,7 @@ def new_folder(stem: str) -> Path:
 
 @contextlib.contextmanager
 def create(
-    folder: Path, manifest: Manifest | Training, commits: bytes | None = None
+    folder: Path, manifest: Manifest | Training, data: Mapping[str, Iterable[Any]] | None = None
 ) -> Iterator[None]:
     """Make a new folder and hold it. Nothing that was there before is touched.
 
@@ -154,8 +166,8 @@ def create(
         raise UsageError(f"cannot make the folder {folder}: {error.strerror}") from None
     with hold(folder):
         require_vacant(folder)  # Again: another process may have got here first.
-        if commits:
-            write_text(folder / COMMITS, commits.decode())
+        for name, rows in (data or {}).items():
+            write_text(folder / name, msgspec.json.Encoder().encode_lines(rows).decode())
         write_json(folder / manifest.FILE, manifest)
         try:
             yield
@@ -166,7 +178,7 @@ def create(
 
 
 def _discard(folder: Path, existed: bool) -> None:
-    for name in (DATABASE, COMMITS, MANIFEST, TRAINING, LOCK):
+    for name in (DATABASE, COMMITS, PROGRAMS, MANIFEST, TRAINING, LOCK):
         (folder / name).unlink(missing_ok=True)
     shutil.rmtree(folder / START, ignore_errors=True)
     if not existed:

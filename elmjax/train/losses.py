@@ -12,3 +12,35 @@ def next_token_loss(logits: jax.Array, targets: jax.Array, weights: jax.Array) -
     size can be added up before the one division.
     """
     return jnp.sum(weights * optax.softmax_cross_entropy_with_integer_labels(logits, targets))
+
+
+def advantages(
+    rewards: jax.Array, values: jax.Array, live: jax.Array, discount: float, trace: float
+) -> jax.Array:
+    """Generalised advantage estimation (Schulman et al. 2016); `trace` is its lambda.
+
+    All are [episodes, time]. `values` are of the state before each action. An episode ends where
+    `live` does, and nothing is owed after that.
+    """
+    values = jnp.where(live, values, 0)
+    following = jnp.pad(values[:, 1:], [(0, 0), (0, 1)])
+    surprises = jnp.where(live, rewards + discount * following - values, 0)
+
+    def earlier(later: jax.Array, surprise: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return (surprise + discount * trace * later,) * 2
+
+    return jax.lax.scan(earlier, jnp.zeros(len(values)), surprises.T, reverse=True)[1].T
+
+
+def clipped_loss(log_ratio: jax.Array, advantage: jax.Array, clip: float) -> jax.Array:
+    """The sum of -min(r * advantage, clip(r) * advantage), r = policy / old (Schulman et al. 2017).
+
+    It is linear in advantages of one sign, so those of one action may be added up beforehand.
+    """
+    ratio = jnp.exp(log_ratio)
+    return -jnp.sum(jnp.minimum(ratio * advantage, ratio.clip(1 - clip, 1 + clip) * advantage))
+
+
+def value_loss(values: jax.Array, returns: jax.Array, weights: jax.Array) -> jax.Array:
+    """The sum of weight * (value - return)^2 / 2."""
+    return jnp.sum(weights * optax.l2_loss(values, returns))

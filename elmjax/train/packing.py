@@ -6,7 +6,7 @@ row for each. Diffs of one parent then cost one pass over that parent between th
 
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,18 +33,23 @@ class Batch(NamedTuple):
 
 
 def pack(examples: Sequence[Example], slots: int) -> list[Pack]:
-    """Largest family first, each into the fullest row that has room for it."""
     prompts: dict[Tokens, list[int]] = defaultdict(list)
     for tokens, prompt in examples:
         prompts[tokens].append(prompt)
+    return [_make_pack(row, prompts) for row in fill_rows(prompts, slots)]
+
+
+def fill_rows(sequences: Iterable[Tokens], slots: int, stretch: bool = True) -> list[list[Tokens]]:
+    """The distinct sequences: largest family first, each into the fullest row with room for it."""
     rows: list[list[Tokens]] = []
     spaces: list[tuple[int, int]] = []  # (free slots, row), in order
 
     def joins(a: int, b: int, together: int) -> bool:
         # Under a long prompt, a row of the usual length would leave siblings nothing to share.
-        return together <= max(slots, round_up(a + b - together + slots // 4, slots // 2))
+        longer = round_up(a + b - together + slots // 4, slots // 2)
+        return together <= slots or (stretch and together <= longer)
 
-    for family in sorted(families(prompts, joins), key=lambda family: -family.nodes):
+    for family in sorted(families(sequences, joins), key=lambda family: -family.nodes):
         if (fit := bisect_left(spaces, (family.nodes, 0))) < len(spaces):
             free, row = spaces.pop(fit)
         else:
@@ -52,7 +57,7 @@ def pack(examples: Sequence[Example], slots: int) -> list[Pack]:
             rows.append([])
         rows[row] += family.sequences
         insort(spaces, (free - family.nodes, row))
-    return [_make_pack(row, prompts) for row in rows]
+    return rows
 
 
 def _make_pack(sequences: list[Tokens], prompts: dict[Tokens, list[int]]) -> Pack:
@@ -67,11 +72,15 @@ def _make_pack(sequences: list[Tokens], prompts: dict[Tokens, list[int]]) -> Pac
 
 
 def stack(packs: Sequence[Pack], rows: int, slots: int, predictions: int) -> Batch:
-    """Padded to `rows` rows, of `slots` slots or as many more as the longest needs."""
-    longest = max(len(tree.tokens) for tree, _ in packs)
-    slots = slots if longest <= slots else round_up(longest, slots // 2)
-    scored = np.zeros((3, rows, min(predictions, slots)), np.int32)
+    trees = stack_trees([tree for tree, _ in packs], rows, slots)
+    scored = np.zeros((3, rows, min(predictions, trees.tokens.shape[1])), np.int32)
     for row, (_, own) in enumerate(packs):
         scored[:, row, : own.shape[1]] = own
-    trees = [tree for tree, _ in packs]
-    return Batch(padded(trees + trees[-1:] * (rows - len(packs)), slots), *scored)
+    return Batch(trees, *scored)
+
+
+def stack_trees(trees: list[Tree], rows: int, slots: int) -> Tree:
+    """Padded to `rows` rows, of `slots` slots or as many more as the longest needs."""
+    longest = max(len(tree.tokens) for tree in trees)
+    slots = slots if longest <= slots else round_up(longest, slots // 2)
+    return padded(trees + trees[-1:] * (rows - len(trees)), slots)

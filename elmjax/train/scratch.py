@@ -7,7 +7,6 @@ from pathlib import Path
 from flax import nnx
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from elmjax.core import UsageError
 from elmjax.lm.architecture import read_architecture
 from elmjax.lm.checkpoint import write_weights
 from elmjax.lm.hub import CONFIG
@@ -28,15 +27,14 @@ PIECES = "|".join(
 
 
 def write_new_model(folder: Path, texts: Iterable[str], shape: ScratchSettings, seed: int) -> None:
-    if shape.width % (2 * shape.heads):
-        raise UsageError("scratch.width must be a multiple of twice scratch.heads")
+    shape.check()
     tokenizer = _learn_tokenizer(texts, shape.vocabulary)
     config = {
         "model_type": "qwen3",
         "architectures": ["Qwen3ForCausalLM"],
         "vocab_size": tokenizer.get_vocab_size(),
         "hidden_size": shape.width,
-        "intermediate_size": 2 * shape.width,
+        "intermediate_size": shape.hidden or 2 * shape.width,
         "num_hidden_layers": shape.layers,
         "num_attention_heads": shape.heads,
         "num_key_value_heads": shape.heads,

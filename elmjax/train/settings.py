@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from elmjax.core import UsageError
+
 SMALL = 30_000_000  # parameters
 
 
@@ -46,8 +48,8 @@ class TrainSettings:
         rate = self.learning_rate or (5e-4 if rank else 1e-2 if optimizer == "muon" else 3e-5)
         batch = self.batch or copies
         passes = self.accumulate or (max(4 // batch, 1) if parameters < SMALL else 1)
-        sizes = {"lora_rank": rank, "batch": batch, "accumulate": passes}
-        return replace(self, optimizer=optimizer, learning_rate=rate, **sizes)
+        sized = replace(self, lora_rank=rank, batch=batch, accumulate=passes)
+        return replace(sized, optimizer=optimizer, learning_rate=rate)
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,33 @@ class ScratchSettings:
     """Features of a token."""
     heads: Annotated[int, Meta(ge=1, le=256)] = 4
     """Attention heads."""
+    hidden: Annotated[int, Meta(ge=1, le=2**17)] | None = None
+    """Features inside a block's gated layer; twice the width if unset."""
     vocabulary: Annotated[int, Meta(ge=257, le=2**18)] = 1024
     """The most tokens that its tokenizer may learn."""
     context: Annotated[int, Meta(ge=16, le=2**20)] = 2048
     """The longest text, in tokens."""
+
+    def check(self) -> None:
+        if self.width % (2 * self.heads):
+            raise UsageError("scratch.width must be a multiple of twice scratch.heads")
+
+
+@dataclass(frozen=True)
+class PpoSettings:
+    """Proximal policy optimisation, with each token as an action."""
+
+    discount: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    """Of a reward, for each token that it lies ahead."""
+    trace: Annotated[float, Meta(ge=0, le=1)] = 0.99
+    """The lambda of GAE: 0 trusts the value model wholly, and 1 the reward alone."""
+    clip: Annotated[float, Meta(gt=0, le=1)] = 0.2
+    """A token whose probability has changed by this share is pushed no further."""
+    kl_cost: Annotated[float, Meta(ge=0, le=1e6)] = 0.2
+    """The reward that each nat away from the reference model costs."""
+    max_kl: Annotated[float, Meta(gt=0, le=1e9)] = 2.0
+    """Past this many nats a token from the reference model, the run counts as diverged."""
+    reward_scale: Annotated[float, Meta(gt=0, le=1e9)] = 100.0
+    """The value model predicts rewards in units of this."""
+    value_learning_rate: Annotated[float, Meta(gt=0, le=10)] | None = None
+    """If unset, eight times the policy's: the value model has everything to learn."""

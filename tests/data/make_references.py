@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 HERE = Path(__file__).parent
 SEEDS = sorted((HERE.parents[1] / "elmjax/tasks/sodarace/seeds").glob("*.py"))
@@ -102,6 +102,24 @@ def write_real(name, hub_name):
     )
 
 
+def write_resnets():
+    torch.manual_seed(0)
+    shape = {"embedding_size": 4, "hidden_sizes": [8, 16], "depths": [2, 1]}
+    tiny = AutoModel.from_config(AutoConfig.for_model("resnet", **shape)).eval()
+    for name, tensor in tiny.state_dict().items():
+        if "normalization" in name and tensor.ndim:
+            tensor.uniform_(0.5 if name.endswith(("var", "weight")) else -1, 1)
+    tiny.save_pretrained(HERE / "resnet")
+    pictures = torch.randint(0, 256, (2, 40, 40, 3), dtype=torch.uint8)
+    inputs = (pictures / 255 - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor(
+        [0.229, 0.224, 0.225]
+    )
+    real = AutoModel.from_pretrained("microsoft/resnet-50")
+    for name, model in (("resnet", tiny), ("resnet-50", real)):
+        features = model(inputs.permute(0, 3, 1, 2)).pooler_output.flatten(1)
+        np.savez(HERE / f"{name}.npz", pictures=pictures.numpy(), features=features.numpy())
+
+
 @torch.no_grad()
 def main():
     torch.manual_seed(0)
@@ -110,6 +128,7 @@ def main():
     write_tokenizer(HERE / "tiny/tokenizer.json")
     for name, hub_name in REAL.items():
         write_real(name, hub_name)
+    write_resnets()
 
 
 if __name__ == "__main__":

@@ -13,6 +13,8 @@ SEEDS = {
     name: Path(__file__).with_name("seeds") / f"{name.replace('-', '_')}.py"
     for name in ("square", "radial", "cppn-fixed", "cppn-mutable")
 }
+# Evolved walkers, for the completion test.
+STRANGERS = sorted(Path(__file__).with_name("strangers").glob("*.py"))
 BOUNDS = {"height": (0.0, 36.0), "width": (0.0, 36.0), "mass": (0.0, 300.0)}
 BRIEF = Brief(
     "walker.py",

@@ -37,15 +37,23 @@ class Sodarace:
         results = self._sandbox.run(programs)
         return [_check(r.value) if isinstance(r, Returned) else r for r in results]
 
-    def score(self, artifacts: Sequence[Artifact]) -> list[Outcome]:
+    def score(
+        self, artifacts: Sequence[Artifact], terrain: physics.Terrain | None = None
+    ) -> list[Outcome]:
         walkers = [artifact.data for artifact in artifacts]
-        race = self.race(walkers)
+        race = self.race(walkers, terrain)
         return list(map(_outcome, walkers, race.distance.tolist(), race.fits.tolist()))
 
-    def race(self, walkers: Sequence[Any], *, record: bool = False) -> physics.Race:
+    def race(
+        self,
+        walkers: Sequence[Any],
+        terrain: physics.Terrain | None = None,
+        *,
+        record: bool = False,
+    ) -> physics.Race:
         return physics.simulate(
             physics.pack(walkers),
-            self.terrain,
+            terrain or self.terrain,
             self.settings.seconds,
             steps_per_second=self.settings.steps_per_second,
             constants=self.settings.constants,

@@ -1,0 +1,102 @@
+"""A model with its terrain embedding network: made from a Stage 2 model, stored, and sampled."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import jax
+import msgspec
+from flax import nnx
+
+from elmjax.core import UsageError
+from elmjax.lm import hub
+from elmjax.lm.model import Model
+from elmjax.lm.tensors import read_json
+from elmjax.methods import parts
+from elmjax.methods.invention.settings import Stage3Settings
+from elmjax.methods.invention.terrains import pictures, read_terrain, same
+from elmjax.methods.invention.writing import Sample, write
+from elmjax.store import folder as files
+from elmjax.train import resnet
+from elmjax.train.learner import Learner
+from elmjax.train.ten import Ten, read_ten, write_ten
+
+DESCRIPTION, WEIGHTS = "ten.json", "ten.safetensors"
+
+
+@dataclass(frozen=True)
+class Description:
+    terrains: tuple[str, ...]
+    resnet: resnet.Shape | None
+    max_tokens: int
+
+
+@dataclass
+class Conditioned:
+    model: Model
+    ten: Ten
+    description: Description
+
+    @classmethod
+    def new(
+        cls, model: Model, settings: Stage3Settings, max_tokens: int, seed: int
+    ) -> "Conditioned":
+        network = None
+        if settings.resnet:
+            folder = hub.locate(settings.resnet, resnet.read_shape)
+            network = resnet.read_resnet(folder, resnet.read_shape(read_json(folder / hub.CONFIG)))
+        elif settings.ten == "resnet":
+            network = resnet.ResNet(resnet.SMALL, nnx.Rngs(seed % 2**31))
+        description = Description(settings.terrains, network.shape if network else None, max_tokens)
+        return cls(model, _ten(model, description, network), description)
+
+    @classmethod
+    def load(cls, folder: Path, settings: Stage3Settings) -> "Conditioned":
+        try:
+            description = msgspec.convert(read_json(folder / DESCRIPTION), Description)
+        except msgspec.ValidationError as error:
+            raise UsageError(f"{folder / DESCRIPTION} is damaged: {error}") from None
+        model, shape = parts.open_model(str(folder), settings), description.resnet
+        network = nnx.eval_shape(lambda: resnet.ResNet(shape, nnx.Rngs(0))) if shape else None
+        return cls(
+            model, read_ten(_ten(model, description, network), folder / WEIGHTS), description
+        )
+
+    def save(self, folder: Path) -> None:
+        with files.staged(folder) as stage:
+            self.model.export(stage)
+            write_ten(self.ten, stage / WEIGHTS)
+            files.write_json(stage / DESCRIPTION, asdict(self.description))
+
+    def adopt(self, learner: Learner) -> None:
+        self.model.transformer, self.ten = learner.model(), learner.network().prefix
+
+    def vector(self, name: str) -> jax.Array:
+        """[1, width]"""
+        terrain, (known, shape) = (
+            read_terrain(name),
+            (self.description.terrains, self.description.resnet),
+        )
+        for row, own in enumerate(known):
+            if same(terrain, read_terrain(own)):
+                return self.ten()[row : row + 1]
+        if shape is None:
+            raise UsageError(
+                f"this model's table never learned the terrain {name}; ask for one of "
+                f"{', '.join(known)}, or train Stage 3 on it, or with --ten resnet"
+            )
+        return self.ten(pictures([terrain], shape.pixels))
+
+    def write(
+        self, vectors: jax.Array, rows: Sequence[int], seed: str, temperature: float = 1.0
+    ) -> list[Sample]:
+        """A program for each of these rows of the vectors."""
+        prompts = [(~row,) for row in rows]
+        return write(self.model, prompts, self.description.max_tokens, seed, temperature, vectors)
+
+
+def _ten(model: Model, description: Description, network: resnet.ResNet | None) -> Ten:
+    start = model.transformer.vocabulary.input.embedding[...][model.end_tokens[0]]
+    terrains = list(map(read_terrain, description.terrains))
+    seen = (network, pictures(terrains, network.shape.pixels)) if network else None
+    return Ten(start, len(terrains), seen)

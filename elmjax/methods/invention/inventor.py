@@ -1,0 +1,68 @@
+"""Asking a trained model for a walker."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from elmjax.core import Outcome, UsageError
+from elmjax.methods import config, training
+from elmjax.methods.invention.racecourse import Racecourse
+from elmjax.methods.invention.settings import Stage3Training
+from elmjax.store import folder as files
+
+MAX_SAMPLES = 2**20
+
+
+@dataclass(frozen=True)
+class Invention:
+    """A program, and how it did on the terrain that it was invented for."""
+
+    program: str
+    outcome: Outcome
+
+
+def invent(
+    folder: training.PathLike,
+    terrain: str,
+    samples: int = 64,
+    *,
+    temperature: float = 1.0,
+    seed: int = 0,
+) -> list[Invention]:
+    """Sample walkers for a terrain from a pipeline's or a Stage 3 folder, and race them on it.
+
+    The furthest comes first, and failures last.
+    """
+    if not 1 <= samples <= MAX_SAMPLES:
+        raise UsageError(f"samples must be from 1 to {MAX_SAMPLES:,}, not {samples}")
+    stage, manifest = find_stage(Path(folder).expanduser(), "stage3")
+    from elmjax.methods.invention.conditioned import Conditioned
+    from elmjax.methods.invention.terrains import read_terrain
+
+    ground = read_terrain(terrain)
+    settings = config.merge_into(Stage3Training(), manifest.settings, {"model_parallel": 1})
+    policy = Conditioned.load(stage / files.MODEL, settings)
+    written = policy.write(policy.vector(terrain), [0] * samples, f"invent {seed}", temperature)
+    with closing(Racecourse(manifest, None)) as racecourse:
+        (outcomes,) = racecourse.race(written, [ground])
+    inventions = map(Invention, [sample.program for sample in written], outcomes)
+    return sorted(inventions, key=lambda i: (i.outcome.fitness is None, -(i.outcome.fitness or 0)))
+
+
+def find_stage(folder: Path, kind: str) -> tuple[Path, files.Training]:
+    """The finished training of this kind: the folder itself, or that stage of a pipeline."""
+    first = f"elmjax train stage2 {folder} --out STAGE2"
+    remedy = first if kind == "stage2" else f"{first}, then elmjax train stage3 STAGE2"
+    lacks = f"{folder} holds no trained Stage {kind[-1]} model"
+    if (folder / files.MANIFEST).exists():
+        raise UsageError(f"{lacks}: it is a Stage 1 run. To train one: {remedy}")
+    if not (folder / files.TRAINING).exists():
+        raise UsageError(f"{lacks}; to make one: elmjax pipeline --out DIR")
+    found = files.read_manifest(folder, files.Training).kind
+    if found not in (kind, "pipeline"):
+        remedy = f"train stage3 {folder}" if found == "stage2" else "pipeline --out DIR"
+        raise UsageError(f"{lacks}: it is a {found} training. To make one: elmjax {remedy}")
+    stage = folder / kind if found == "pipeline" else folder
+    if not (stage / files.SUMMARY).exists():
+        raise UsageError(f"{lacks} yet; to finish it: elmjax resume {folder}")
+    return stage, files.read_manifest(stage, files.Training)

@@ -1,0 +1,173 @@
+"""All three stages in one folder. Each is a run or a training in a folder of its own."""
+
+import shlex
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from elmjax.core import UsageError
+from elmjax.methods import config as configuration
+from elmjax.methods import parts, runs, training
+from elmjax.methods.diff_training import train_diff
+from elmjax.methods.invention import data, stage2, stage3
+from elmjax.methods.invention.settings import PipelineSettings, Stage1Settings
+from elmjax.methods.settings import Settings
+from elmjax.store import folder as files
+from elmjax.train.settings import ScratchSettings
+
+PRESETS = Path(__file__).with_name("presets")
+SET_BY_THE_PIPELINE = ("task", "start", "seed", "workers", "out")
+
+
+def pipeline(
+    preset: str | None = None,
+    *,
+    config: training.PathLike | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Path:
+    """Evolve walkers, train a model on them, and teach it to invent for a terrain.
+
+    The keywords beat the YAML file `config`, and both beat the preset, which is cpu if unset.
+    Returns the new folder.
+    """
+    layers = [configuration.read_config(config), settings, {"preset": preset} if preset else {}]
+    own = configuration.merge_into(PipelineSettings(), *layers)
+    given = configuration.merge_into(PipelineSettings(), _read_preset(own), *layers)
+    folder = training.choose_folder(given.out, "pipeline")
+    # A mistake in a later stage's settings must not wait for the earlier stages.
+    chosen = replace(
+        given,
+        stage1=_resolve(given.stage1),
+        stage2=stage2.resolve(given.stage2),
+        stage3=stage3.resolve(given.stage3),
+    )
+    data.included(chosen.stage1.starts, chosen.stage2.data.exclude)
+    return training.begin(folder, "pipeline", chosen, progress)
+
+
+def _read_preset(own: PipelineSettings) -> configuration.Layer:
+    """Without its choice of a Stage 2 model, if the user has made one."""
+    preset, stage = configuration.read_yaml(PRESETS / f"{own.preset}.yaml"), own.stage2
+    if (
+        stage.model
+        or stage.size
+        or any(
+            getattr(stage.scratch, name) != getattr(ScratchSettings(), name)
+            for name in stage2.SHAPE
+        )
+    ):
+        for name in ("model", "size"):
+            preset["stage2"].pop(name, None)
+    return preset
+
+
+def _resolve(stage: Stage1Settings) -> Stage1Settings:
+    for name in SET_BY_THE_PIPELINE:
+        if getattr(stage.evolve, name) != getattr(Settings(), name):
+            raise UsageError(f"the pipeline sets stage1.evolve.{name} for each run; leave it out")
+    if not stage.starts:
+        raise UsageError("stage1.starts must name at least one seed program")
+    evolve = parts.resolve(stage.evolve)
+    if stage.tune and "diff" not in parts.operator_weights(evolve):
+        raise UsageError("stage1.tune teaches the model diffs, so the mutator must include diff")
+    starts = tuple(parts.find_start(replace(evolve, start=start))[0] for start in stage.starts)
+    return replace(stage, starts=starts, evolve=replace(stage.evolve, model=evolve.model))
+
+
+def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str, Any]:
+    settings = configuration.merge_into(PipelineSettings(), manifest.settings)
+    _fetch_models(folder, settings)
+    training.settle(folder, manifest, settings, None)
+    plain, seconds = manifest.settings, {}
+    common = {"seed": settings.seed, "workers": settings.workers, "progress": progress}
+
+    def timed(name: str, stage: Callable[[], Any]) -> Any:
+        started, result = time.perf_counter(), stage()
+        seconds[name] = round(time.perf_counter() - started, 1)
+        return result
+
+    def train(name: str, start: Callable[..., Path], source: Any, **own: Any) -> Path:
+        try:
+            if _has_begun(folder / name):
+                return training.resume_training(folder / name, progress=progress)
+            return start(source, out=folder / name, **own)
+        except UsageError as error:
+            sources = shlex.join(map(str, source if isinstance(source, list) else [source]))
+            raise UsageError(
+                f"{error}\nThe earlier stages are kept. To run this one with other settings: "
+                f"elmjax train {name.removesuffix('-model')} {sources}"
+            ) from None
+
+    def stage1() -> list[Path]:
+        first = "stage1-untuned" if settings.stage1.tune else "stage1"
+        made = _evolve(folder / first, settings, 0, progress)
+        if not settings.stage1.tune:
+            return made
+        own = {key: plain["stage1"]["evolve"][key] for key in ("dtype", "model_parallel", "train")}
+        tuned = train("diff-model", train_diff, made, seed=settings.seed, progress=progress, **own)
+        return _evolve(folder / "stage1", settings, len(made), progress, model=str(tuned))
+
+    made = timed("stage1", stage1)
+    second = timed(
+        "stage2", partial(train, "stage2", stage2.train_stage2, made, **plain["stage2"], **common)
+    )
+    third = timed(
+        "stage3", partial(train, "stage3", stage3.train_stage3, second, **plain["stage3"], **common)
+    )
+    return {
+        "stage1": {run.name: training.read_result(run, files.SUMMARY) for run in made},
+        "stage2": training.read_result(second, files.SUMMARY),
+        "stage3": training.read_result(third, files.SUMMARY),
+        "seconds": seconds,
+    }
+
+
+def _fetch_models(folder: Path, settings: PipelineSettings) -> None:
+    """So that a misspelt name does not wait for Stage 1."""
+    from elmjax.lm import hub
+    from elmjax.train.resnet import read_shape
+
+    if settings.stage2.model and not (folder / "stage2").exists():
+        hub.locate(settings.stage2.model)
+    if settings.stage3.resnet and not (folder / "stage3").exists():
+        hub.locate(settings.stage3.resnet, read_shape)
+
+
+def _evolve(
+    folder: Path, settings: PipelineSettings, earlier: int, progress: bool, **model: Any
+) -> list[Path]:
+    from elmjax.report.progress import say
+
+    stage, made = settings.stage1, []
+    for number, (start, _) in enumerate(product(stage.starts, range(stage.runs))):
+        name = "program" if "\n" in start else Path(start).stem
+        made.append(out := folder / f"{number}-{name}")
+        if (out / files.REPORT).exists() and len(runs.open_run(out)) > stage.evolve.evaluations:
+            continue
+        say(f"Stage 1: {out}", progress)
+        if _has_begun(out):
+            runs.resume(out, progress=progress, **model)
+        else:
+            seed = settings.seed * 1_000_000 + earlier + number
+            own: dict[str, Any] = {
+                "start": start,
+                "seed": seed,
+                "workers": settings.workers,
+                "out": out,
+            }
+            runs.evolve(progress=progress, **configuration.to_plain(stage.evolve) | own | model)
+    return made
+
+
+def _has_begun(stage: Path) -> bool:
+    """If not, clear away whatever a stop in its first moments has left."""
+    if any((stage / name).exists() for name in (files.SETTINGS, files.SUMMARY)):
+        return True
+    shutil.rmtree(stage, ignore_errors=True)
+    return False

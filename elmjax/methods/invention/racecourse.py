@@ -1,0 +1,48 @@
+"""Judges sampled programs by the rules of the runs that the data came from."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from elmjax.core import Artifact, Outcome, Status
+from elmjax.methods import config
+from elmjax.methods.invention.writing import Sample
+from elmjax.search.map_elites import MapElites
+from elmjax.store.folder import Training
+
+if TYPE_CHECKING:
+    from physics import Terrain
+
+CUT_SHORT = Outcome(Status.BAD_EDIT, detail="the model had not finished at the limit of tokens")
+
+
+class Racecourse:
+    """The map's bounds hold here too. Without them a model learns giants, which step over walls."""
+
+    def __init__(self, manifest: Training, workers: int | None) -> None:
+        from elmjax.tasks.sodarace.task import Sodarace
+
+        settings = config.merge(manifest.run_settings or {})
+        self.task, self._map = Sodarace(settings.sodarace, settings.sandbox, workers), settings.map
+
+    def empty_map(self) -> MapElites:
+        return MapElites(self._map.bounds, self._map.bins)
+
+    def race(self, samples: Sequence[Sample], terrains: Sequence["Terrain"]) -> list[list[Outcome]]:
+        """[terrains, samples]. A program is built once, and a body raced once on each terrain."""
+        programs = list(dict.fromkeys(sample.program for sample in samples if sample.whole))
+        built = dict(zip(programs, self.task.build(programs), strict=True))
+        made = [built[sample.program] if sample.whole else CUT_SHORT for sample in samples]
+        bodies = {body.key: body for body in made if isinstance(body, Artifact)}
+        outcomes, screen = [], self.empty_map().screen
+        for terrain in terrains:
+            raced = self.task.score(list(bodies.values()), terrain)
+            scores = dict(zip(bodies, map(screen, raced), strict=True))
+            outcomes.append([scores[m.key] if isinstance(m, Artifact) else m for m in made])
+        return outcomes
+
+    def race_at_home(self, samples: Sequence[Sample]) -> list[Outcome]:
+        """On the terrain of those runs."""
+        return self.race(samples, [self.task.terrain])[0]
+
+    def close(self) -> None:
+        self.task.close()

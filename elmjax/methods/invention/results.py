@@ -1,0 +1,43 @@
+"""Gathers what a pipeline or one of its stages has found so far, for its report."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from elmjax.core import UsageError
+from elmjax.methods.invention.racecourse import Racecourse
+from elmjax.methods.training import read_result
+from elmjax.store import folder as files
+from elmjax.store.run import open_run
+
+
+def write_report(folder: Path) -> Path:
+    if (kind := files.read_manifest(folder, files.Training).kind) == "diff":
+        raise UsageError(
+            f"a diff training has no report; its curves are in {folder / files.EVENTS}"
+        )
+    from elmjax.report.stages import render
+
+    places = {name: folder / name for name in ("stage2", "stage3")}
+    places = places if kind == "pipeline" else {kind: folder}
+    stages = {n: _stage(place) for n, place in places.items() if (place / files.TRAINING).exists()}
+    runs = [open_run(path.parent) for path in sorted(folder.glob(f"stage1/*/{files.SUMMARY}"))]
+    files.write_text(folder / files.REPORT, render(folder.name, runs, stages))
+    return folder / files.REPORT
+
+
+def _stage(folder: Path) -> dict[str, Any]:
+    from elmjax.methods.invention.terrains import read_terrain
+    from elmjax.report.replay import record
+
+    manifest, summary = (
+        files.read_manifest(folder, files.Training),
+        read_result(folder, files.SUMMARY),
+    )
+    races = {}
+    if summary and manifest.kind == "stage3":
+        with closing(Racecourse(manifest, 1)) as racecourse:
+            for name, program in summary["inventions"].items():
+                races[name] = program and record(program, racecourse.task, read_terrain(name))
+    history = read_result(folder, files.HISTORY, [])
+    return {"settings": manifest.settings, "summary": summary, "history": history, "races": races}

@@ -1,0 +1,153 @@
+"""The settings of Stage 2, Stage 3 and the pipeline."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from elmjax.methods.settings import Settings
+from elmjax.train.settings import PpoSettings, ScratchSettings, TrainSettings
+
+Samples = Annotated[int, Meta(ge=1, le=2**20)]
+# Layers, width, heads and hidden features. The first and the last three are the paper's Table 1.
+SIZES = {
+    "0.1M": (2, 64, 4, 168),
+    "0.6M": (3, 128, 4, 256),
+    "1.7M": (4, 192, 6, 384),
+    "85M": (12, 768, 12, 2048),
+    "300M": (24, 1024, 16, 2728),
+    "680M": (24, 1536, 16, 4096),
+}
+
+
+@dataclass(frozen=True)
+class Common:
+    seed: int = 0
+    """All randomness derives from it."""
+    workers: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    """Sandbox processes; one for each core if unset."""
+    out: str | None = None
+    """A new folder; one under runs/ if unset."""
+
+
+@dataclass(frozen=True)
+class Precision:
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    """Of frozen weights and of products. What is trained stays in float32."""
+    model_parallel: Annotated[int, Meta(ge=1)] = 1
+    """Devices that share one copy of the model. Batches are split among the copies."""
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    """Which programs of the runs are learned."""
+
+    keep: Literal["threshold", "final-maps"] = "threshold"
+    """Those ever admitted that come near the best of their niche, or each run's last champions."""
+    threshold: Annotated[float, Meta(ge=0, le=1)] = 0.8
+    """How near: a share of the niche's best fitness over all the runs."""
+    exclude: tuple[str, ...] = ()
+    """Leave out the runs that began from these seeds, such as radial."""
+    held_out: Annotated[float, Meta(gt=0, le=0.5)] = 0.05
+    """The share kept for measuring the loss."""
+
+
+@dataclass(frozen=True)
+class Stage2Settings(Precision):
+    """A model that writes whole walkers."""
+
+    model: str | None = None
+    """A pretrained model, by Hub name or folder. If unset, a new one with its own tokenizer."""
+    size: Literal["0.1M", "0.6M", "1.7M", "85M", "300M", "680M"] | None = None
+    """Of a new model; in place of the shape in `scratch`."""
+    annotate: Literal["none", "prefix", "postfix"] = "none"
+    """Put height, width, mass and fitness in a comment before each program, or after it."""
+    max_tokens: Annotated[int, Meta(ge=8, le=2**20)] = 1024
+    """The longest program, in the data and in samples."""
+    samples: Samples = 1024
+    """In the sampling test, and for each walker of the completion test."""
+    complete: tuple[str, ...] | None = None
+    """Program files for the completion test; if unset, three evolved walkers."""
+    data: DataSettings = field(default_factory=DataSettings)
+    train: TrainSettings = field(default_factory=lambda: TrainSettings(epochs=10.0))
+    scratch: ScratchSettings = field(default_factory=ScratchSettings)
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    """Before PPO: sample, race on every terrain, and learn each terrain's best."""
+
+    rounds: Annotated[int, Meta(ge=0, le=10_000)] = 3
+    """Each samples the model that the last one left. 0 is the paper's method."""
+    samples: Samples = 1536
+    """In each round."""
+    keep: Samples = 40
+    """Distinct walkers for each terrain."""
+    train: TrainSettings = field(
+        default_factory=lambda: TrainSettings(optimizer="adamw", learning_rate=3e-3, epochs=20.0)
+    )
+
+
+@dataclass(frozen=True)
+class Stage3Settings(Precision):
+    """A model that invents a walker for a terrain."""
+
+    terrains: tuple[str, ...] = ("left-wall", "right-wall", "tunnel")
+    """To train on. A name may have dimensions, as in tunnel:headroom=8."""
+    unseen: tuple[str, ...] = ()
+    """Further terrains, for the final test alone. They need a ResNet."""
+    ten: Literal["table", "resnet"] = "table"
+    """The terrain embedding network: a vector for each terrain, or one from its picture."""
+    resnet: str | None = None
+    """A pretrained ResNet, such as microsoft/resnet-50. If unset, a small new one."""
+    iterations: Annotated[int, Meta(ge=0, le=10**7)] = 24
+    """Of PPO."""
+    episodes: Annotated[int, Meta(ge=2, le=2**20)] = 256
+    """Walkers in each iteration, divided among the terrains."""
+    failure_reward: Annotated[float, Meta(ge=-1e9, le=1e9)] = -10.0
+    """For a program that makes no walker for its terrain. The others get their distance."""
+    samples: Samples = 1024
+    """In the final test: for each terrain, and for each baseline."""
+    warm_start: WarmStart = field(default_factory=WarmStart)
+    ppo: PpoSettings = field(default_factory=PpoSettings)
+    train: TrainSettings = field(
+        default_factory=lambda: TrainSettings(
+            optimizer="adamw",
+            learning_rate=6e-4,
+            weight_decay=0.0,
+            accumulate=4,
+            checkpoint_every=5,
+        )
+    )
+
+
+@dataclass(frozen=True)
+class Stage2Training(Common, Stage2Settings):
+    pass
+
+
+@dataclass(frozen=True)
+class Stage3Training(Common, Stage3Settings):
+    pass
+
+
+@dataclass(frozen=True)
+class Stage1Settings:
+    """The runs that make the data."""
+
+    starts: tuple[str, ...] = ("square",)
+    """Seed programs, by name or file."""
+    runs: Annotated[int, Meta(ge=1, le=1000)] = 1
+    """From each."""
+    tune: bool = False
+    """Tune the model on the accepted diffs, and take the data from a second set of runs with it."""
+    evolve: Settings = field(default_factory=Settings)
+
+
+@dataclass(frozen=True)
+class PipelineSettings(Common):
+    preset: Literal["smoke", "cpu", "paper"] = "cpu"
+    """Gives every other setting its default, in place of the one shown here."""
+    stage1: Stage1Settings = field(default_factory=Stage1Settings)
+    stage2: Stage2Settings = field(default_factory=Stage2Settings)
+    stage3: Stage3Settings = field(default_factory=Stage3Settings)

@@ -1,0 +1,179 @@
+"""Stage 2: teach a model to write the evolved walkers (Lehman et al. 2022, section 6)."""
+
+import logging
+from contextlib import closing
+from dataclasses import replace
+from operator import itemgetter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from elmjax.core import UsageError
+from elmjax.methods import config as configuration
+from elmjax.methods import parts, training
+from elmjax.methods.invention import data
+from elmjax.methods.invention.racecourse import Racecourse
+from elmjax.methods.invention.settings import SIZES, Stage2Settings, Stage2Training
+from elmjax.methods.invention.writing import opening
+from elmjax.store import folder as files
+from elmjax.tasks.sodarace.settings import STRANGERS
+from elmjax.tasks.source import read_program, tidy
+from elmjax.train.settings import ScratchSettings
+
+if TYPE_CHECKING:
+    from elmjax.lm.model import Model
+    from elmjax.train.learner import Learner
+    from elmjax.train.packing import Example
+
+log = logging.getLogger("elmjax")
+
+# The folder of the checkpoint that is lowest in each loss.
+LOWEST = {"training_loss": files.MODEL, "test_loss": "model-lowest-test-loss"}
+SHAPE = ("layers", "width", "heads", "hidden")
+
+
+def train_stage2(
+    runs: training.Runs,
+    *,
+    config: training.PathLike | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Path:
+    """Train a model on the runs' walkers and test it, in a new folder, which is returned.
+
+    The keywords are the settings, with groups as dicts, and they beat the YAML file `config`.
+    """
+    given = configuration.merge_into(Stage2Training(), configuration.read_config(config), settings)
+    opened, folder = training.open_runs(runs), training.choose_folder(given.out, "stage2")
+    chosen = resolve(given)
+    specimens, judge = data.gather(opened, chosen.data)
+    kept = {files.PROGRAMS: specimens}
+    return training.begin(folder, "stage2", chosen, progress, kept, run_settings=judge)
+
+
+def resolve(settings: Any) -> Any:
+    """Check the settings, and make the names of files lasting."""
+    scratch, usual = settings.scratch, ScratchSettings()
+    if settings.model and (settings.size or scratch != usual):
+        raise UsageError("size and the scratch settings shape a new model; leave out model")
+    if not settings.model and settings.train.lora_rank:
+        raise UsageError("a new model trains every weight; leave out train.lora_rank")
+    if settings.size:
+        shape = dict(zip(SHAPE, SIZES[settings.size], strict=True))
+        if any(getattr(scratch, k) not in (getattr(usual, k), v) for k, v in shape.items()):
+            raise UsageError("give size, or a shape in the scratch settings, but not both")
+        scratch = replace(scratch, **shape)
+    scratch.check()
+    complete = settings.complete and tuple(
+        str(Path(p).expanduser().absolute()) for p in settings.complete
+    )
+    _strangers(replace(settings, complete=complete))
+    return replace(
+        settings,
+        model=settings.model and parts.lasting_name(settings.model),
+        scratch=scratch,
+        complete=complete,
+        train=settings.train if settings.model else replace(settings.train, lora_rank=0),
+    )
+
+
+def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str, Any]:
+    from elmjax.methods.invention.probes import Probes
+    from elmjax.report.progress import say
+    from elmjax.train.learner import Learner
+
+    settings = configuration.merge_into(Stage2Training(), manifest.settings)
+    specimens, strangers = (
+        files.read_lines(folder / files.PROGRAMS, data.Specimen),
+        _strangers(settings),
+    )
+    texts = [
+        [data.text_of(s, settings.annotate) for s in specimens if s.held_out == held]
+        for held in (False, True)
+    ]
+    model = parts.starting_model(folder, settings, texts[0])
+    examples, tests = _tokenise(model, texts, settings.max_tokens)
+    learner = Learner(model.transformer, settings.train, settings.seed)
+    with closing(Racecourse(manifest, settings.workers)) as racecourse:
+        probes, usable = Probes(specimens, racecourse, settings), []
+        for name, program in strangers.items():
+            if not (obstacle := probes.obstacle(model, program)):
+                usable.append(name)
+            elif settings.complete:
+                raise UsageError(f"the completion test cannot use {name}: {obstacle}")
+        training.settle(folder, manifest, replace(settings, train=learner.settings), model.checksum)
+
+        say(f"Stage 2: training on {len(examples):,} programs.", progress)
+        history = _train(folder, model, learner, examples, tests, settings.seed, progress)
+        say("Stage 2: testing.", progress)
+        fitted, general = (parts.open_model(str(folder / n), settings) for n in LOWEST.values())
+        held_out = [s for s in specimens if s.held_out]
+        return {
+            "programs": len(examples),
+            "held_out": len(tests),
+            "left_out": len(specimens) - len(examples) - len(tests),
+            "tokens": sum(len(example.tokens) - 1 for example in examples),
+            "operators": data.operators(specimens),
+            "trained_parameters": sum(array.size for array in learner.weights.values()),
+            "lowest": {loss: min(history, key=itemgetter(loss)) for loss in LOWEST},
+            "sampling": probes.sampling(fitted),
+            "completion": {name: probes.completion(general, strangers[name]) for name in usable},
+            "annotation": None
+            if settings.annotate == "none"
+            else probes.annotation(general, held_out),
+        }
+
+
+def _strangers(settings: Stage2Settings) -> dict[str, str]:
+    paths = STRANGERS if settings.complete is None else map(Path, settings.complete)
+    return {str(p) if settings.complete else p.stem: tidy(read_program(p)) for p in paths}
+
+
+def _tokenise(model: "Model", texts: list[list[str]], max_tokens: int) -> list[list["Example"]]:
+    from elmjax.train.packing import Example
+
+    limit = min(max_tokens, model.transformer.shape.context - 1)
+    sets = [[opening(model, text) + model.end_tokens[:1] for text in part] for part in texts]
+    fitting = [[Example(t, 1) for t in part if len(t) - 1 <= limit] for part in sets]
+    kept, total = sum(map(len, fitting)), sum(map(len, sets))
+    if kept < data.FEWEST or not all(fitting):
+        raise UsageError(
+            f"only {kept} of the {total} programs have at most {limit} tokens; "
+            "raise max_tokens, or use a model with a longer context"
+        )
+    if kept < total:
+        log.warning(
+            "%d of %d programs are left out: they pass %d tokens", total - kept, total, limit
+        )
+    return fitting
+
+
+def _train(
+    folder: Path,
+    model: "Model",
+    learner: "Learner",
+    examples: list["Example"],
+    tests: list["Example"],
+    seed: int,
+    progress: bool,
+) -> list[dict[str, float]]:
+    """Both losses are measured at each checkpoint: the training loss on as many as are held out."""
+    from elmjax.train.supervised import Course, mean_loss
+
+    sets = dict(zip(LOWEST, (examples[: len(tests)], tests), strict=True))
+    history = training.read_result(folder, files.HISTORY, [])
+
+    def measure(step: int) -> dict[str, float]:
+        history[:] = [row for row in history if row["step"] < step]
+        losses = {name: mean_loss(learner, chosen) for name, chosen in sets.items()}
+        model.transformer, model.writes_diffs = learner.model(), False
+        for name, loss in losses.items():
+            if all(loss < row[name] for row in history):
+                with files.staged(folder / LOWEST[name]) as stage:
+                    model.export(stage)
+        history.append({"step": step, **losses})
+        files.write_json(folder / files.HISTORY, history)
+        return losses
+
+    course = Course(learner, examples, seed)
+    training.follow(course, folder, learner.settings.checkpoint_every, progress, measure)
+    return history

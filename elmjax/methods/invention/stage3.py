@@ -1,0 +1,150 @@
+"""Stage 3: condition the model on a terrain, by reinforcement (Lehman et al. 2022, section 7)."""
+
+import shutil
+from contextlib import closing
+from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from elmjax.core import Outcome, UsageError
+from elmjax.methods import config as configuration
+from elmjax.methods import parts, training
+from elmjax.methods.invention.data import Specimen, operators
+from elmjax.methods.invention.inventor import find_stage
+from elmjax.methods.invention.racecourse import Racecourse
+from elmjax.methods.invention.settings import Stage3Training
+from elmjax.methods.invention.writing import Sample, opening, write
+from elmjax.store import folder as files
+
+if TYPE_CHECKING:
+    from elmjax.lm.model import Model
+    from elmjax.methods.invention.conditioned import Conditioned
+
+WARM = "warm-start"
+
+
+def train_stage3(
+    stage2: training.PathLike,
+    *,
+    config: training.PathLike | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Path:
+    """Train an inventor from a Stage 2 folder and test it, in a new folder, which is returned.
+
+    The keywords are the settings, with groups as dicts, and they beat the YAML file `config`.
+    """
+    given = configuration.merge_into(Stage3Training(), configuration.read_config(config), settings)
+    source, manifest = find_stage(Path(stage2).expanduser().absolute(), "stage2")
+    folder, chosen = training.choose_folder(given.out, "stage3"), resolve(given)
+    data = {files.PROGRAMS: files.read_lines(source / files.PROGRAMS, Specimen)}
+    origin = {"run_settings": manifest.run_settings, "source": str(source)}
+    return training.begin(folder, "stage3", chosen, progress, data, **origin)
+
+
+def resolve(settings: Any) -> Any:
+    from elmjax.methods.invention.terrains import read_terrain, same
+
+    named = [(name, read_terrain(name)) for name in (*settings.terrains, *settings.unseen)]
+    for (name, one), (other_name, other) in combinations(named, 2):
+        if same(one, other):
+            raise UsageError(f"the terrains {name} and {other_name} are the same; give it once")
+    if not 1 <= len(settings.terrains) <= settings.episodes:
+        raise UsageError("give at least one terrain, and at least as many episodes as terrains")
+    if settings.ten == "table" and (settings.unseen or settings.resnet):
+        raise UsageError("a table knows only its own terrains and no picture; set ten to resnet")
+    if settings.ten == "resnet" and len(settings.terrains) < 2:
+        raise UsageError("a ResNet learns how terrains differ, so give it at least two")
+    return replace(settings, resnet=settings.resnet and parts.lasting_name(settings.resnet))
+
+
+def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str, Any]:
+    from elmjax.methods.invention.conditioned import Conditioned
+    from elmjax.methods.invention.reinforcement import Reinforcement
+    from elmjax.report.progress import say
+
+    settings = configuration.merge_into(Stage3Training(), manifest.settings)
+    if not (folder / files.START).exists():
+        _copy_start(Path(manifest.source or ""), folder / files.START, settings)
+    reference = parts.open_model(str(folder / files.START), settings)
+    training.settle(folder, manifest, settings, reference.checksum)
+    with closing(Racecourse(manifest, settings.workers)) as racecourse:
+        rounds = settings.warm_start.rounds
+        places = [
+            folder / n for n in (files.START, *(f"{WARM}-{r}" for r in range(1, rounds)), WARM)
+        ]
+        done = max(round for round, place in enumerate(places) if place.exists())
+        for round in range(done, len(places) - 1):
+            policy = Conditioned.load(places[round], settings)
+            if rounds:
+                Reinforcement(policy, racecourse, settings, progress).warm_up(round)
+            policy.save(places[round + 1])
+            if round:
+                shutil.rmtree(places[round])
+        say("Stage 3: PPO.", progress)
+        policy = Conditioned.load(folder / WARM, settings)
+        ending = Reinforcement(policy, racecourse, settings, progress).optimise(reference, folder)
+        policy.save(folder / files.MODEL)
+        say("Stage 3: testing.", progress)
+        specimens = files.read_lines(folder / files.PROGRAMS, Specimen)
+        return ending | _test(policy, reference, specimens, racecourse, settings)
+
+
+def _copy_start(source: Path, start: Path, settings: Stage3Training) -> None:
+    """The Stage 2 model with an untrained TEN, so that the folder needs no other."""
+    from elmjax.methods.invention.conditioned import Conditioned
+
+    max_tokens = files.read_manifest(source, files.Training).settings["max_tokens"]
+    model = parts.open_model(str(source / files.MODEL), settings)
+    Conditioned.new(model, settings, max_tokens, settings.seed).save(start)
+
+
+def _test(
+    policy: "Conditioned",
+    reference: "Model",
+    specimens: list[Specimen],
+    racecourse: Racecourse,
+    settings: Stage3Training,
+) -> dict[str, Any]:
+    """Equally many samples for each terrain and of each baseline, all raced on every terrain."""
+    from elmjax.methods.invention.probes import draws
+    from elmjax.methods.invention.terrains import read_terrain
+
+    names, count = (*settings.terrains, *settings.unseen), settings.samples
+    terrains, seed = list(map(read_terrain, names)), f"test {settings.seed}"
+
+    def figures(samples: list[Sample]) -> dict[str, dict[str, Any]]:
+        raced = zip(names, racecourse.race(samples, terrains), strict=True)
+        return {name: _describe(samples, outcomes) for name, outcomes in raced}
+
+    matrix = {name: figures(policy.write(policy.vector(name), [0] * count, seed)) for name in names}
+    plain = write(reference, [opening(reference)] * count, policy.description.max_tokens, seed)
+    drawn = [Sample(specimen.program) for specimen in draws(specimens, count, settings.seed)]
+    baselines = {"stage2": figures(plain), "data": figures(drawn)}
+    inventions = {name: matrix[name][name]["program"] for name in names}
+    for row in (*matrix.values(), *baselines.values()):
+        for cell in row.values():
+            del cell["program"]
+    return {
+        "samples": count,
+        "conditioned": matrix,
+        "baselines": baselines,
+        "inventions": inventions,
+        "operators": operators(specimens),
+    }
+
+
+def _describe(samples: list[Sample], outcomes: list[Outcome]) -> dict[str, Any]:
+    """A failure counts as no distance."""
+    ran = {s.program: o for s, o in zip(samples, outcomes, strict=True) if o.fitness is not None}
+    best = max(ran, key=lambda program: ran[program].fitness or 0, default=None)
+    return {
+        "mean": fmean(outcome.fitness or 0 for outcome in outcomes),
+        "best": 0.0 if best is None else ran[best].fitness,
+        "height_of_best": None if best is None else ran[best].descriptors["height"],
+        "failed_share": fmean(outcome.fitness is None for outcome in outcomes),
+        "distinct": len({outcome.fitness for outcome in ran.values()}),
+        "program": best,
+    }

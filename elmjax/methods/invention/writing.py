@@ -1,0 +1,52 @@
+"""Sampling whole programs from a model of Stage 2 or 3."""
+
+from collections.abc import Sequence
+from random import Random
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from elmjax.core import UsageError
+from elmjax.tasks.source import tidy
+
+if TYPE_CHECKING:
+    from elmjax.lm.model import Model
+
+
+class Sample(NamedTuple):
+    program: str
+    whole: bool = True
+    tokens: tuple[int, ...] = ()  # The prompt's and the new ones.
+
+
+def opening(model: "Model", text: str = "", follows: str = "") -> tuple[int, ...]:
+    """The end token also starts a program. A token that would reach into `follows` is left out."""
+    if not model.end_tokens:
+        raise UsageError("the model's config.json names no eos_token_id, which programs need")
+    tokens, count, _ = model.codec.cut(text + follows, len(text))
+    return model.end_tokens[:1] + tokens[:count]
+
+
+def write(
+    model: "Model",
+    prompts: Sequence[tuple[int, ...]],
+    max_tokens: int,
+    seed: str,
+    temperature: float = 1.0,
+    vectors: Any = None,
+) -> list[Sample]:
+    """Each prompt and what follows it, from the model's whole distribution."""
+    from elmjax.lm.draw import Sampling
+    from elmjax.lm.sampler import Row, sample
+
+    def is_done(new: list[int]) -> bool:
+        return new[-1] in model.end_tokens
+
+    rng, context = Random(seed), model.transformer.shape.context
+    rooms = (max(min(max_tokens, context - len(prompt)), 1) for prompt in prompts)
+    rows = [Row(p, rng.getrandbits(64), n, is_done) for p, n in zip(prompts, rooms, strict=True)]
+    samples = []
+    outputs = sample(model.transformer, rows, Sampling(temperature), vectors)
+    for prompt, new in zip(prompts, outputs, strict=True):
+        tokens, whole = (*prompt, *new), is_done(new)
+        text = model.codec.continuation((), tokens[1 : -1 if whole else None])
+        samples.append(Sample(tidy(text), whole, tokens))
+    return samples

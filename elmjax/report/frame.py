@@ -1,0 +1,48 @@
+"""Fills a template to make a report: one file, with no outside address in it."""
+
+import base64
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import get_lexer_by_name
+
+from elmjax.core import printable
+
+HERE = Path(__file__).parent
+
+
+def fill(template: str, name: str, **content: Any) -> str:
+    environment = Environment(
+        loader=FileSystemLoader(HERE), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters.update(code=_code, count="{:,}".format, number=_number, share=_share)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    script, style = ((HERE / file).read_text("utf-8") for file in ("player.js", "page.css"))
+    return environment.get_template(template).render(
+        name=printable(name),
+        style=Markup(style + HtmlFormatter().get_style_defs("pre")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        **content,
+    )
+
+
+def _share(value: float | None) -> str:
+    return "none" if value is None else f"{value:.0%}"
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "none"
+    return f"{value:,.1f}" if abs(value) > 1 else f"{value:.2f}"
+
+
+def _code(text: str, language: str) -> Markup:
+    """Pygments escapes all that it is given."""
+    shown = "\t".join(map(printable, text.split("\t")))
+    return Markup(highlight(shown, get_lexer_by_name(language), HtmlFormatter(nowrap=True)))

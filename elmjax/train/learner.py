@@ -1,0 +1,164 @@
+"""What every kind of training shares: the weights that learn, and the steps that change them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import nnx
+
+from elmjax.core import UsageError
+from elmjax.lm import lora
+from elmjax.lm.attention import Place
+from elmjax.lm.mesh import replicated
+from elmjax.lm.transformer import Transformer
+from elmjax.lm.tree import Tree
+from elmjax.train.settings import TrainSettings
+
+Arrays = dict[str, jax.Array]
+
+
+class Diverged(UsageError):
+    """Training has gone wrong. The step was not taken."""
+
+
+class Network(nnx.Module):
+    """A transformer, with whatever is trained beside it.
+
+    `prefix()` gives the input embeddings that negative tokens stand for; `head` reads features.
+    """
+
+    def __init__(self, transformer: Transformer, prefix: Any = None, head: Any = None) -> None:
+        self.transformer, self.prefix, self.head = transformer, nnx.data(prefix), nnx.data(head)
+
+    def __call__(self, tree: Tree, remat: bool = False) -> jax.Array:
+        place, vectors = Place(tree.positions, reach=tree.reach), self.prefix and self.prefix()
+        return self.transformer(tree.tokens, place, vectors=vectors, remat=remat)[0]
+
+
+class Learner:
+    """A network, split into the weights that learn (always in float32) and those that do not."""
+
+    def __init__(
+        self, model: Transformer, settings: TrainSettings, seed: int, **beside: nnx.Module
+    ) -> None:
+        size = sum(array.size for array in jax.tree.leaves(model))
+        self.settings = settings = settings.resolved(size, model.mesh.shape["data"])
+        if settings.lora_rank:
+            model = lora.with_adapters(model, settings.lora_rank, settings.lora_alpha, seed % 2**31)
+        self.mesh = model.mesh
+        network = Network(model, **jax.device_put(beside, replicated(model.mesh)))
+        learning = {
+            _name(path)
+            for path, variable in nnx.to_flat_state(nnx.state(network, nnx.Param))
+            if not settings.lora_rank or path[0] in beside or isinstance(variable, nnx.LoRAParam)
+        }
+        leaves, structure = jax.tree.flatten_with_path(network)
+        arrays = {_name(_keys(path)): array for path, array in leaves}
+        self.layout = structure, tuple(arrays)
+        self.frozen = {name: array for name, array in arrays.items() if name not in learning}
+        self.weights = {n: a.astype(jnp.float32) for n, a in arrays.items() if n in learning}
+
+    def network(self) -> Network:
+        return assemble(self.layout, self.weights, self.frozen)
+
+    def model(self) -> Transformer:
+        """As it is now, with any adapters folded in."""
+        return lora.merged(self.network().transformer)
+
+
+class Descent:
+    """An optimiser's steps on a learner's weights."""
+
+    def __init__(self, learner: Learner) -> None:
+        self._learner, settings = learner, learner.settings
+        self._optimizer = _optimizer(settings.optimizer, settings.weight_decay, settings.clip)
+        self._moments = jax.tree.map(
+            lambda array: array if array.ndim else jax.device_put(array, replicated(learner.mesh)),
+            self._optimizer.init(learner.weights),
+        )
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """As plain lists and dicts, whose names do not depend on optax's classes."""
+        return {"weights": self._learner.weights, "optimizer": jax.tree.leaves(self._moments)}
+
+    @state.setter
+    def state(self, state: dict[str, Any]) -> None:
+        self._learner.weights = state["weights"]
+        self._moments = jax.tree.unflatten(jax.tree.structure(self._moments), state["optimizer"])
+
+    def step(
+        self, passes: Iterable[tuple[Any, Arrays]], tokens: int, rate: float
+    ) -> dict[str, float]:
+        """From each pass's summed loss and its gradient, one step down their mean for a token."""
+        total = None
+        for part in passes:
+            total = part if total is None else _add(total, part)
+        assert total
+        weights, moments, norm = _update(
+            self._learner.weights, self._moments, total[1], 1 / tokens, rate, self._optimizer
+        )
+        loss, norm = float(total[0]) / tokens, float(norm)
+        if not math.isfinite(loss + norm):
+            raise Diverged("a loss or a gradient is not finite")
+        self._learner.weights, self._moments = weights, moments
+        return {"loss": loss, "gradient_norm": norm, "learning_rate": rate}
+
+
+def rate_at(step: int, steps: int, settings: TrainSettings) -> float:
+    """It rises in a line to its peak, and falls in a line to zero."""
+    assert settings.learning_rate
+    rising = math.ceil(settings.warmup * steps)
+    share = min((step + 1) / max(rising, 1), (steps - step) / (steps - rising + 1e-9))
+    return settings.learning_rate * share
+
+
+def assemble(layout: Any, weights: Arrays, frozen: Arrays) -> Network:
+    (structure, names), arrays = layout, weights | frozen
+    return jax.tree.unflatten(structure, [arrays[name] for name in names])
+
+
+_add = jax.jit(partial(jax.tree.map, jnp.add), donate_argnums=0)
+
+
+@partial(jax.jit, static_argnames="optimizer")
+def _update(
+    weights: Arrays, moments: Any, total: Arrays, scale: float, rate: float, optimizer: Any
+) -> tuple[Arrays, Any, jax.Array]:
+    gradient = optax.tree.scale(scale, total)
+    steps, moments = optimizer.update(gradient, moments, weights)
+    return optax.tree.add_scale(weights, rate, steps), moments, optax.tree.norm(gradient)
+
+
+@cache
+def _optimizer(name: str, decay: float, clip: float) -> optax.GradientTransformation:
+    """At a rate of 1: the schedule stays outside, so that another one needs no compilation."""
+
+    def matrices(weights: Arrays) -> dict[str, bool]:
+        return {name: array.ndim == 2 for name, array in weights.items()}
+
+    def inner(weights: Arrays) -> dict[str, Any]:  # Muon leaves all but the blocks' to Adam.
+        axes = optax.contrib.MuonDimensionNumbers(1, 0)
+        ends = ("weight", "up", "down")
+        return {name: axes if name.endswith(ends) else None for name in weights}
+
+    if name == "muon":
+        rule = optax.contrib.muon(
+            1.0, weight_decay=decay, muon_weight_dimension_numbers=inner, consistent_rms=0.2
+        )
+    else:
+        rule = optax.adamw(1.0, b2=0.95, weight_decay=decay, mask=matrices)
+    return optax.chain(optax.clip_by_global_norm(clip), rule)
+
+
+def _keys(path: tuple[Any, ...]) -> list[str]:
+    """A leaf's path, without the last step into its variable."""
+    return [jax.tree_util.keystr((key,), simple=True) for key in path[:-1]]
+
+
+def _name(path: Sequence[Any]) -> str:
+    return "-".join(map(str, path)).removeprefix("transformer-")

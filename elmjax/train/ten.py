@@ -1,0 +1,63 @@
+"""Terrain embedding networks (Lehman et al. 2022, section 7.2): a vector for each terrain.
+
+The vector takes the place of the start token, and begins as that token's embedding. So before any
+training the conditioned model is exactly the unconditional one.
+"""
+
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from safetensors.numpy import save_file
+
+from elmjax.core import UsageError
+from elmjax.lm.tensors import open_safetensors
+from elmjax.train.resnet import ResNet
+
+GAIN = 30.0  # A terrain's vector has far to move, at a rate that suits the transformer's weights.
+
+
+class Ten(nnx.Module):
+    """With no ResNet it is a table, of a row for each of the terrains that it is trained on."""
+
+    def __init__(
+        self, start: jax.Array, terrains: int, seen: tuple[ResNet, np.ndarray] | None = None
+    ) -> None:
+        resnet, pictures = seen or (None, None)
+        self.start, self.resnet = nnx.Variable(start.astype(jnp.float32)), nnx.data(resnet)
+        self.pictures = nnx.data(None if pictures is None else nnx.Variable(jnp.asarray(pictures)))
+        features = resnet.shape.widths[-1] if resnet else terrains
+        self.table = nnx.Param(jnp.zeros((features, len(start))))
+
+    @jax.jit
+    def __call__(self, pictures: jax.Array | None = None) -> jax.Array:
+        """[terrains, width]: of the terrains that it is trained on, or else of these pictures."""
+        offsets, start = self.table[...], self.start[...]
+        if self.resnet is not None and self.pictures is not None:
+            # Terrains look much alike. What counts is how one differs from those of the training.
+            known = self.resnet(self.pictures[...] / 255)
+            features = known if pictures is None else self.resnet(pictures / 255)
+            centre = known.mean(axis=0)
+            spread = jnp.sqrt(jnp.mean((known - centre) ** 2) + 1e-12)
+            offsets = (features - centre) / spread @ offsets / len(offsets)
+        return start + GAIN * start.std() * offsets
+
+
+def write_ten(ten: Ten, path: Path) -> None:
+    save_file({name: np.asarray(v.get_value()) for name, v in _variables(ten).items()}, path)
+
+
+def read_ten(like: Ten, path: Path) -> Ten:
+    ten, tensors = nnx.clone(like), open_safetensors(path)
+    for name, variable in _variables(ten).items():
+        if name not in tensors or (array := tensors[name]()).shape != variable.shape:
+            raise UsageError(f"{path} is damaged: it has no {name} of the right shape")
+        variable.set_value(jnp.asarray(array))
+    return ten
+
+
+def _variables(ten: Ten) -> dict[str, nnx.Variable]:
+    found = nnx.iter_graph(ten)
+    return {".".join(map(str, path)): v for path, v in found if isinstance(v, nnx.Variable)}
