@@ -1,8 +1,13 @@
 """What the experiments share: where things go, the hardware's name, and sets of walkers."""
 
 import json
+import os
 import platform
+import shutil
 import statistics
+import subprocess
+import sys
+import time
 from contextlib import closing
 from importlib import metadata
 from pathlib import Path
@@ -63,15 +68,15 @@ def evolved(name, **settings):
     return run if done else elmjax.resume(folder, **settings)
 
 
-def trained(name, runs, **settings):
-    """The folder of the diff model of this name, trained or finished as need be."""
+def trained(name, source, train=elmjax.train_diff, /, **settings):
+    """The folder of the training or pipeline of this name, started or finished as need be."""
     folder = RUNS / name
     if (folder / "training.json").exists():
         _require_settings(
             folder, json.loads((folder / "training.json").read_text())["settings"], settings
         )
         return elmjax.resume_training(folder)
-    return elmjax.train_diff(runs, out=folder, **settings)
+    return train(source, out=folder, **settings)
 
 
 def _require_settings(folder, stored, wanted):
@@ -81,6 +86,17 @@ def _require_settings(folder, stored, wanted):
         value = str(value) if isinstance(value, Path) else value
         if value is not None and stored.get(name) != value:
             raise SystemExit(f"{folder} was made with another {name}; delete it")
+
+
+def timed_command(folder, *arguments):
+    """Run elmjax afresh into the folder, in a process of its own: its time and peak memory."""
+    shutil.rmtree(folder, ignore_errors=True)
+    started = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-m", "elmjax", *arguments, f"--out={folder}"])
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"the run in {folder} failed")
+    return {"wall_seconds": time.perf_counter() - started, "peak_memory_mb": usage.ru_maxrss / 1024}
 
 
 def remembered(name, measure):

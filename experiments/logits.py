@@ -1,6 +1,6 @@
 """How far are float32 logits from transformers', for real models and for tuned ones that it loads?
 
-pip install torch && python -m experiments.logits     # three minutes
+pip install torch && python -m experiments.logits     # about four minutes
 """
 
 import tempfile
@@ -12,10 +12,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import elmjax
 from elmjax.tasks.sodarace.settings import SEEDS
+from elmjax.train.learner import Learner
 from elmjax.train.packing import Example
 from elmjax.train.scratch import write_new_model
 from elmjax.train.settings import ScratchSettings, TrainSettings
-from elmjax.train.supervised import Course, Learner
+from elmjax.train.supervised import Course
 from experiments.common import save
 
 REAL = [

@@ -8,11 +8,6 @@ idle machine. Finished seeds are kept, and an unfinished one starts again.
 """
 
 import json
-import os
-import shutil
-import subprocess
-import sys
-import time
 from typing import Literal
 
 import numpy as np
@@ -20,22 +15,16 @@ import tyro
 
 import elmjax
 from elmjax.store.run import read_database
-from experiments.common import LONG_RUN, RUNS, save
+from experiments.common import LONG_RUN, RUNS, save, timed_command
 
 
 def measure(mutator, seed):
     folder = RUNS / f"{mutator}-{seed}"
     if (record := folder / "measured.json").exists():
         return json.loads(record.read_text())
-    shutil.rmtree(folder, ignore_errors=True)
-    flags = [f"--mutator={mutator}", f"--seed={seed}", f"--out={folder}"]
+    flags = [f"--mutator={mutator}", f"--seed={seed}"]
     flags += [f"--evaluations={LONG_RUN['evaluations']}"] if mutator == "ast" else []
-    started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "elmjax", "evolve", *flags])
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - started
-    if status:
-        raise SystemExit(f"the run in {folder} failed")
+    cost = timed_command(folder, "evolve", *flags)
 
     summary = elmjax.open_run(folder).summary
     with read_database(folder) as database:
@@ -45,10 +34,9 @@ def measure(mutator, seed):
     tenths = np.diff(np.interp(np.linspace(0, done[-1], 11), done, elapsed))
     result = {
         "seed": seed,
-        "wall_seconds": seconds,
-        "evaluations_per_second": done[-1] / seconds,
+        **cost,
+        "evaluations_per_second": done[-1] / cost["wall_seconds"],
         "per_second_by_tenth": (done[-1] / 10 / tenths).tolist(),
-        "peak_memory_mb": usage.ru_maxrss / 1024,
         "filled": summary["niches"] / 12**3,
         **summary,
     }
