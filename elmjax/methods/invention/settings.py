@@ -77,14 +77,14 @@ class Stage2Settings(Precision):
 class WarmStart:
     """Before PPO: sample, race on every terrain, and learn each terrain's best."""
 
-    rounds: Annotated[int, Meta(ge=0, le=10_000)] = 3
+    rounds: Annotated[int, Meta(ge=0, le=10_000)] = 8
     """Each samples the model that the last one left. 0 is the paper's method."""
-    samples: Samples = 1536
+    samples: Samples = 2560
     """In each round."""
-    keep: Samples = 40
-    """Distinct walkers for each terrain."""
+    keep: Samples = 80
+    """Distinct walkers for each terrain. With few, or many epochs, the samples soon grow alike."""
     train: TrainSettings = field(
-        default_factory=lambda: TrainSettings(optimizer="adamw", learning_rate=3e-3, epochs=20.0)
+        default_factory=lambda: TrainSettings(optimizer="adamw", learning_rate=1.5e-3, epochs=6.0)
     )
 
 
@@ -100,7 +100,7 @@ class Stage3Settings(Precision):
     """The terrain embedding network: a vector for each terrain, or one from its picture."""
     resnet: str | None = None
     """A pretrained ResNet, such as microsoft/resnet-50. If unset, a small new one."""
-    iterations: Annotated[int, Meta(ge=0, le=10**7)] = 24
+    iterations: Annotated[int, Meta(ge=0, le=10**7)] = 16
     """Of PPO."""
     episodes: Annotated[int, Meta(ge=2, le=2**20)] = 256
     """Walkers in each iteration, divided among the terrains."""
@@ -113,7 +113,7 @@ class Stage3Settings(Precision):
     train: TrainSettings = field(
         default_factory=lambda: TrainSettings(
             optimizer="adamw",
-            learning_rate=6e-4,
+            learning_rate=3e-4,
             weight_decay=0.0,
             accumulate=4,
             checkpoint_every=5,

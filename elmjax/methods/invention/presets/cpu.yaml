@@ -1,9 +1,10 @@
-# For two cores. The data comes from ast, which finds far more in a second than any model does there,
-# and from the seed with the shortest programs.
+# For two cores. The data comes from ast, which finds far more in a second than any model does there.
+# Several short runs serve Stage 3 better than one long one, since it recombines their lineages.
 stage1:
-  starts: [cppn-fixed]
-  evolve: {mutator: ast, evaluations: 16000}
+  starts: [cppn-fixed, cppn-mutable, square]
+  runs: 2
+  evolve: {mutator: ast, evaluations: 5000}
 stage2:
-  size: 0.1M
-  max_tokens: 256
-  train: {epochs: 32, checkpoint_every: 100}
+  size: 0.6M
+  max_tokens: 384
+  train: {epochs: 26}
