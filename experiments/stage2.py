@@ -1,10 +1,10 @@
 """How do size, data and annotations change Stage 2? (Figures 12 to 15, Appendices E and H.)
 
-    python -m experiments.stage2                  # about an hour on two cores
+    python -m experiments.stage2                  # about 20 minutes on two cores
     python -m experiments.stage2 --preset paper   # for accelerators
 
 Each arm differs from the Stage 2 of `experiments.pipeline` as its name says, and learns from the
-same runs. Finished arms are kept.
+same runs. On a CPU every arm has the smallest size. Finished arms are kept.
 """
 
 import tyro
@@ -21,9 +21,10 @@ def main(preset: Preset = "cpu"):
     folder, settings, _ = base(preset)
     usual, runs = settings["stage2"], sorted((folder / "stage1").iterdir())
     arms = {f"size-{size}": NEW_MODEL | {"size": size} for size in SIZES[preset]}
-    arms["threshold-0.5"] = {"data": usual["data"] | {"threshold": 0.5}}
-    arms["final-maps"] = {"data": usual["data"] | {"keep": "final-maps"}}
-    arms |= {place: {"annotate": place} for place in ("prefix", "postfix")}
+    size = arms["size-0.1M"] if preset == "cpu" else {}
+    arms["threshold-0.5"] = size | {"data": usual["data"] | {"threshold": 0.5}}
+    arms["final-maps"] = size | {"data": usual["data"] | {"keep": "final-maps"}}
+    arms |= {place: size | {"annotate": place} for place in ("prefix", "postfix")}
     folders = {"pipeline": folder / "stage2"}
     for name, changes in arms.items():
         stem = f"pipeline-{preset}/stage2-{name}"

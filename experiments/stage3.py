@@ -3,7 +3,8 @@
     python -m experiments.stage3 sets      # Figures 18 and 19, and PPO with no warm start
     python -m experiments.stage3 tunnels   # Appendix I, with the warm start and without
 
-Each arm is one Stage 3 from the model of `experiments.pipeline`. Finished arms are kept.
+Each arm is one Stage 3 from the model of `experiments.pipeline`. On a CPU the warm start is short,
+so that both parts take about half an hour together. Finished arms are kept.
 """
 
 from typing import Literal
@@ -15,29 +16,34 @@ from experiments.pipeline import Preset, base, stage3, verdict
 
 SETS = {last: ["left-wall", "right-wall", last] for last in ("tunnel", "bumpy")}
 SEEN, UNSEEN = (4, 8, 12, 20), (6, 10, 16)
+ROUNDS = {"smoke": 1, "cpu": 4, "paper": 4}
+
+
+def budgets(preset):
+    """With a warm start, and with PPO alone on as many samples."""
+    usual = base(preset)[1]["stage3"]
+    rounds = ROUNDS[preset]
+    more = rounds * usual["warm_start"]["samples"] // usual["episodes"]
+    cold = {"warm_start": {"rounds": 0}, "iterations": usual["iterations"] + more}
+    return {"warm_start": {"rounds": rounds}}, cold
 
 
 def sets(preset):
-    folder, settings, _ = base(preset)
-    usual, arms = settings["stage3"], {}
+    warm, cold = budgets(preset)
+    pretrained, arms = base(preset)[1]["stage3"]["resnet"], {}
     for last, terrains in SETS.items():
-        for ten, resnet in (("table", None), ("resnet", usual["resnet"])):
-            same = (terrains, ten) == (usual["terrains"], usual["ten"])
+        for ten, resnet in (("table", None), ("resnet", pretrained)):
             changes = {"terrains": terrains, "ten": ten, "resnet": resnet}
-            name = f"{last}-{ten}"
-            arms[name] = folder / "stage3" if same else stage3(preset, name, **changes)
-    if usual["warm_start"]["rounds"]:
-        arms["no-warm-start"] = stage3(preset, "no-warm-start", warm_start={"rounds": 0})
-    return arms
+            arms[f"{last}-{ten}"] = stage3(preset, f"{last}-{ten}", **changes, **warm)
+    return arms | {"no-warm-start": stage3(preset, "no-warm-start", **cold)}
 
 
 def tunnels(preset):
     seen, unseen = ([f"tunnel:headroom={h}" for h in heights] for heights in (SEEN, UNSEEN))
     changes = {"terrains": seen, "unseen": unseen, "ten": "resnet"}
-    rounds = base(preset)[1]["stage3"]["warm_start"]["rounds"] or 1
     return {
-        name: stage3(preset, f"tunnels-{name}", **changes, warm_start={"rounds": count})
-        for name, count in (("warm", rounds), ("cold", 0))
+        name: stage3(preset, f"tunnels-{name}", **changes, **budget)
+        for name, budget in zip(("warm", "cold"), budgets(preset), strict=True)
     }
 
 

@@ -12,12 +12,12 @@ from helpers import DATA, SQUARE, TINY
 import elmjax
 from elmjax.lm import hub
 from elmjax.lm.tensors import read_json
-from elmjax.methods.invention import data, terrains
+from elmjax.methods.invention import data, terrains, warm_start
 from elmjax.methods.invention.conditioned import Conditioned
 from elmjax.methods.invention.pipeline import PRESETS
 from elmjax.methods.invention.racecourse import Racecourse
-from elmjax.methods.invention.settings import SIZES, DataSettings, Stage3Settings
-from elmjax.methods.invention.writing import Sample
+from elmjax.methods.invention.settings import SIZES, DataSettings, Stage3Settings, WarmStart
+from elmjax.methods.invention.writing import Sample, opening
 from elmjax.store import folder as files
 from elmjax.store.checkpoints import Checkpoints
 from elmjax.train import resnet
@@ -131,7 +131,7 @@ def test_annotations_and_completions(whole, tmp_path, annotate):
 
 
 def test_a_stopped_pipeline_resumes_exactly_even_when_moved(whole, tmp_path, monkeypatch, cli):
-    save, stops = Checkpoints.save, {100, 2}
+    save, explore, stops, rounds = Checkpoints.save, warm_start._explore, {100, "warm", 2}, set()
 
     def save_and_stop(self, number, arrays):
         save(self, number, arrays)
@@ -139,11 +139,21 @@ def test_a_stopped_pipeline_resumes_exactly_even_when_moved(whole, tmp_path, mon
             stops.remove(number)
             raise KeyboardInterrupt
 
+    def stop_in_the_second_round(*arguments):
+        round = arguments[-1]
+        assert round not in rounds
+        if round and "warm" in stops:
+            stops.remove("warm")
+            raise KeyboardInterrupt
+        rounds.add(round)
+        return explore(*arguments)
+
     monkeypatch.setattr(Checkpoints, "save", save_and_stop)
+    monkeypatch.setattr(warm_start, "_explore", stop_in_the_second_round)
     with pytest.raises(KeyboardInterrupt):
         elmjax.pipeline("smoke", **SETTINGS, out=tmp_path / "first")
     assert "elmjax resume" in cli("invent", tmp_path / "first", "--terrain", "tunnel")[2]
-    assert cli("resume", tmp_path / "first")[0] == 130
+    assert [cli("resume", tmp_path / "first")[0] for _ in range(2)] == [130, 130]
     moved = (tmp_path / "first").rename(tmp_path / "moved")
     assert cli("report", moved)[0] == 0 and "has not ended" in (moved / "report.html").read_text()
     assert cli("resume", moved)[:2] == (0, f"{moved}\n")
@@ -160,6 +170,13 @@ def test_inventions_score_as_they_say(whole, cli):
     ran = [row for row in rows if row["status"] == "ok"]
     outcomes = elmjax.evaluate([row["program"] for row in ran], terrain="left-wall")
     assert [o.fitness for o in outcomes] == sorted((row["fitness"] for row in ran), reverse=True)
+
+
+def test_the_warm_start_keeps_each_terrains_best_distinct_walkers():
+    found = [(0, 5.0, (1,)), (1, 2.0, (2,)), (0, 9.0, (3,)), (0, 9.0, (4,)), (0, 7.0, (5,))]
+    settings = Stage3Settings(warm_start=WarmStart(keep=2))
+    kept = warm_start.best([warm_start.Elite(*row) for row in found], settings)
+    assert [elite.tokens for elite in kept] == [(3,), (5,), (2,)]
 
 
 def test_a_giant_is_no_invention(whole):
@@ -212,6 +229,9 @@ def test_a_picture_shows_which_side_the_wall_is_on():
 def test_every_preset_resolves(preset, tmp_path, monkeypatch):
     monkeypatch.setattr("elmjax.methods.training.begin", lambda *arguments: arguments[2])
     assert elmjax.pipeline(preset, out=tmp_path).preset == preset
+    for own in ({"model": str(TINY)}, {"size": "1.7M"}):
+        chosen = elmjax.pipeline(preset, stage2=own, out=tmp_path).stage2
+        assert (chosen.model, chosen.size) == (own.get("model"), own.get("size"))
 
 
 @pytest.mark.parametrize(
@@ -257,7 +277,27 @@ def test_a_mistake_says_what_to_do(finished, whole, tmp_path, cli, arguments, ca
     assert code == 2 and cause in said and not list(tmp_path.iterdir())
 
 
-def test_a_tiny_data_set_is_refused(tmp_path):
-    run = elmjax.evolve(mutator="ast", start=SQUARE, evaluations=5, out=tmp_path / "run")
-    with pytest.raises(elmjax.UsageError, match="training needs 20; evolve for longer"):
-        elmjax.train_stage2(run, out=tmp_path / "model")
+def test_an_unknown_choice_lists_the_known_ones():
+    with pytest.raises(elmjax.UsageError, match=r"stage2.size to '2M': choose from: 0.1M, 0.6M"):
+        elmjax.pipeline(stage2={"size": "2M"})
+
+
+def test_a_tiny_data_set_is_refused_and_its_runs_are_kept(tmp_path):
+    with pytest.raises(elmjax.UsageError, match="training needs 20; evolve for longer") as caught:
+        elmjax.pipeline("smoke", stage1={"evolve": {"evaluations": 5}}, out=tmp_path)
+    assert len(elmjax.open_run(str(caught.value).partition("elmjax train stage2 ")[2])) == 6
+
+
+def test_a_prompt_ends_on_a_token_of_the_whole_text(tiny):
+    tokens = opening(tiny, SQUARE)
+    for cut in range(0, 200, 7):
+        prompt = opening(tiny, SQUARE[:cut], SQUARE[cut:])
+        assert prompt == tokens[: len(prompt)]
+        assert cut - 20 < len(tiny.codec.continuation((), prompt[1:])) <= cut
+
+
+def test_a_walker_too_long_to_complete_is_refused_before_training(whole, tmp_path):
+    (long := tmp_path / "long.py").write_text("x = 1\n" * 3000 + SQUARE)
+    with pytest.raises(elmjax.UsageError, match="fills the model's context"):
+        elmjax.train_stage2(whole / "stage1/0-cppn-fixed", complete=[long], out=tmp_path / "new")
+    assert not (tmp_path / "new").exists()

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_type_hints
 
 import msgspec
 from ruamel.yaml import YAML, YAMLError
@@ -82,7 +82,16 @@ def merge_into(defaults: Kind, *layers: Layer) -> Kind:
         name = re.sub(r"\[.*|`", "", place)
         value = dict(flatten(merged)).get(name)
         shown = "" if value is None else f" to {value!r:.60}"
+        if problem.startswith("Invalid enum value"):
+            problem = f"choose from: {', '.join(_choices(type(defaults), name))}"
         raise UsageError(f"cannot set {name}{shown}: {problem[0].lower()}{problem[1:]}") from None
+
+
+def _choices(kind: Any, name: str) -> list[str]:
+    """Of a setting whose type is a Literal, or an optional one."""
+    for key in name.split("."):
+        kind = get_type_hints(kind)[key]
+    return [c for part in get_args(kind) for c in get_args(part) or [part] if isinstance(c, str)]
 
 
 def _override(merged: dict[str, Any], layer: Layer, defaults: Any, path: str, known: Layer) -> None:

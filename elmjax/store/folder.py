@@ -94,6 +94,10 @@ def read_manifest(folder: Path, kind: type[Kind]) -> Kind:
         raise UsageError(f"{path} is damaged: {error}") from None
 
 
+def write_lines(path: Path, rows: Iterable[Any]) -> None:
+    write_text(path, msgspec.json.Encoder().encode_lines(rows).decode())
+
+
 def read_lines(path: Path, kind: type[Row]) -> list[Row]:
     try:
         return msgspec.json.Decoder(kind).decode_lines(path.read_bytes())
@@ -167,7 +171,7 @@ def create(
     with hold(folder):
         require_vacant(folder)  # Again: another process may have got here first.
         for name, rows in (data or {}).items():
-            write_text(folder / name, msgspec.json.Encoder().encode_lines(rows).decode())
+            write_lines(folder / name, rows)
         write_json(folder / manifest.FILE, manifest)
         try:
             yield

@@ -1,8 +1,9 @@
 """A model with its terrain embedding network: made from a Stage 2 model, stored, and sampled."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import jax
 import msgspec
@@ -62,8 +63,11 @@ class Conditioned:
             model, read_ten(_ten(model, description, network), folder / WEIGHTS), description
         )
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, beside: Mapping[str, Iterable[Any]] | None = None) -> None:
+        """`beside` holds the rows of further files, which are saved with it or not at all."""
         with files.staged(folder) as stage:
+            for name, rows in (beside or {}).items():
+                files.write_lines(stage / name, rows)
             self.model.export(stage)
             write_ten(self.ten, stage / WEIGHTS)
             files.write_json(stage / DESCRIPTION, asdict(self.description))

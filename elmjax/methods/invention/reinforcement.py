@@ -1,4 +1,4 @@
-"""The learning of Stage 3: the warm start, and then PPO."""
+"""The PPO of Stage 3: sampling, racing and learning in turn."""
 
 import logging
 from contextlib import closing
@@ -8,22 +8,18 @@ from random import Random
 from statistics import fmean
 from typing import Any
 
-from elmjax.core import Outcome, UsageError
 from elmjax.lm.model import Model
 from elmjax.methods import training
 from elmjax.methods.invention.conditioned import Conditioned
 from elmjax.methods.invention.racecourse import Racecourse
 from elmjax.methods.invention.settings import Stage3Training
 from elmjax.methods.invention.terrains import read_terrain
-from elmjax.methods.invention.writing import Sample
-from elmjax.report.progress import say, show_training
+from elmjax.report.progress import show_training
 from elmjax.store import folder as files
 from elmjax.store.checkpoints import Checkpoints
 from elmjax.store.events import Events
 from elmjax.train.learner import Diverged, Learner, Network, rate_at
-from elmjax.train.packing import Example
 from elmjax.train.ppo import Episode, Ppo, ValueHead
-from elmjax.train.supervised import Course
 from elmjax.train.ten import Ten
 
 log = logging.getLogger("elmjax")
@@ -37,29 +33,6 @@ class Reinforcement:
     racecourse: Racecourse
     settings: Stage3Training
     progress: bool
-
-    def warm_up(self, round: int) -> None:
-        """As Appendix I proposes. A walker can teach a terrain that it was not written for."""
-        warm, policy, seed = self.settings.warm_start, self.policy, self.settings.seed
-        say(f"Stage 3: warm start, round {round + 1} of {warm.rounds}.", self.progress)
-        terrains = list(map(read_terrain, self.settings.terrains))
-        rows = [index % len(terrains) for index in range(warm.samples)]
-        samples = policy.write(policy.ten(), rows, f"warm {seed} {round}")
-        examples = [
-            Example((~row, *sample.tokens[1:]), 1)
-            for row, outcomes in enumerate(self.racecourse.race(samples, terrains))
-            for sample in _best(samples, outcomes, warm.keep)
-        ]
-        lower = "lower warm_start.train.learning_rate"
-        if not examples:
-            remedy = lower if round else "train Stage 2 for longer"
-            raise UsageError(f"none of {warm.samples} samples made a walker; {remedy}")
-        learner = Learner(policy.model.transformer, warm.train, seed, prefix=policy.ten)
-        try:
-            list(Course(learner, examples, seed + round).run())
-        except Diverged:
-            raise Diverged(f"the warm start diverged; {lower}") from None
-        policy.adopt(learner)
 
     def optimise(self, reference: Model, folder: Path) -> dict[str, Any]:
         """Take the iterations that are left. If one diverges, go back to the last checkpoint.
@@ -135,9 +108,3 @@ class Reinforcement:
 
     def _seed(self, step: int) -> int:
         return Random(f"learn {self.settings.seed} {step}").getrandbits(63)
-
-
-def _best(samples: list[Sample], outcomes: list[Outcome], count: int) -> list[Sample]:
-    """Samples that go just as far are taken for one walker."""
-    by_distance = {o.fitness: s for s, o in zip(samples, outcomes, strict=True) if o.fitness}
-    return [by_distance[distance] for distance in sorted(by_distance, reverse=True)[:count]]

@@ -77,12 +77,14 @@ class Stage2Settings(Precision):
 class WarmStart:
     """Before PPO: sample, race on every terrain, and learn each terrain's best."""
 
-    rounds: Annotated[int, Meta(ge=0, le=10_000)] = 8
+    rounds: Annotated[int, Meta(ge=0, le=10_000)] = 18
     """Each samples the model that the last one left. 0 is the paper's method."""
-    samples: Samples = 2560
+    samples: Samples = 2048
     """In each round."""
-    keep: Samples = 80
-    """Distinct walkers for each terrain. With few, or many epochs, the samples soon grow alike."""
+    temperature: Annotated[float, Meta(gt=0, le=100)] = 1.2
+    """Of the samples. At 1 they soon grow alike, and stop improving."""
+    keep: Samples = 48
+    """Distinct walkers for each terrain: the best of all the rounds so far."""
     train: TrainSettings = field(
         default_factory=lambda: TrainSettings(optimizer="adamw", learning_rate=1.5e-3, epochs=6.0)
     )

@@ -1,6 +1,5 @@
 """Stage 3: condition the model on a terrain, by reinforcement (Lehman et al. 2022, section 7)."""
 
-import shutil
 from contextlib import closing
 from dataclasses import replace
 from itertools import combinations
@@ -21,8 +20,6 @@ from elmjax.store import folder as files
 if TYPE_CHECKING:
     from elmjax.lm.model import Model
     from elmjax.methods.invention.conditioned import Conditioned
-
-WARM = "warm-start"
 
 
 def train_stage3(
@@ -61,8 +58,8 @@ def resolve(settings: Any) -> Any:
 
 
 def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str, Any]:
-    from elmjax.methods.invention.conditioned import Conditioned
     from elmjax.methods.invention.reinforcement import Reinforcement
+    from elmjax.methods.invention.warm_start import warm_start
     from elmjax.report.progress import say
 
     settings = configuration.merge_into(Stage3Training(), manifest.settings)
@@ -71,20 +68,8 @@ def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str,
     reference = parts.open_model(str(folder / files.START), settings)
     training.settle(folder, manifest, settings, reference.checksum)
     with closing(Racecourse(manifest, settings.workers)) as racecourse:
-        rounds = settings.warm_start.rounds
-        places = [
-            folder / n for n in (files.START, *(f"{WARM}-{r}" for r in range(1, rounds)), WARM)
-        ]
-        done = max(round for round, place in enumerate(places) if place.exists())
-        for round in range(done, len(places) - 1):
-            policy = Conditioned.load(places[round], settings)
-            if rounds:
-                Reinforcement(policy, racecourse, settings, progress).warm_up(round)
-            policy.save(places[round + 1])
-            if round:
-                shutil.rmtree(places[round])
+        policy = warm_start(folder, racecourse, settings, progress)
         say("Stage 3: PPO.", progress)
-        policy = Conditioned.load(folder / WARM, settings)
         ending = Reinforcement(policy, racecourse, settings, progress).optimise(reference, folder)
         policy.save(folder / files.MODEL)
         say("Stage 3: testing.", progress)

@@ -1,0 +1,85 @@
+"""The warm start that Appendix I proposes: rounds of training on each terrain's best samples."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from elmjax.core import UsageError
+from elmjax.methods.invention.conditioned import Conditioned
+from elmjax.methods.invention.racecourse import Racecourse
+from elmjax.methods.invention.settings import Stage3Training
+from elmjax.methods.invention.terrains import read_terrain
+from elmjax.report.progress import say
+from elmjax.store import folder as files
+from elmjax.train.learner import Diverged, Learner
+from elmjax.train.packing import Example
+from elmjax.train.supervised import Course
+
+WARM, ELITES = "warm-start", "elites.jsonl"
+
+
+@dataclass(frozen=True)
+class Elite:
+    terrain: int
+    distance: float
+    tokens: tuple[int, ...]
+
+
+def warm_start(
+    folder: Path, racecourse: Racecourse, settings: Stage3Training, progress: bool
+) -> Conditioned:
+    """Take the rounds that are left. Each reads the folder that the one before it wrote."""
+    rounds = settings.warm_start.rounds
+    places = [folder / n for n in (files.START, *(f"{WARM}-{r}" for r in range(1, rounds)), WARM)]
+    done = max(round for round, place in enumerate(places) if place.exists())
+    for round in range(done, len(places) - 1):
+        policy = Conditioned.load(places[round], settings)
+        elites = files.read_lines(places[round] / ELITES, Elite) if round else []
+        if rounds:
+            say(f"Stage 3: warm start, round {round + 1} of {rounds}.", progress)
+            elites = best(elites + _explore(policy, racecourse, settings, round), settings)
+            _learn(policy, elites, settings, round)
+        policy.save(places[round + 1], {ELITES: elites})
+        if round:
+            shutil.rmtree(places[round])
+    return Conditioned.load(folder / WARM, settings)
+
+
+def best(found: list[Elite], settings: Stage3Training) -> list[Elite]:
+    """Samples that go just as far on a terrain are taken for one walker."""
+    kept = []
+    for terrain in range(len(settings.terrains)):
+        own = {elite.distance: elite for elite in reversed(found) if elite.terrain == terrain}
+        kept += [own[far] for far in sorted(own, reverse=True)[: settings.warm_start.keep]]
+    return kept
+
+
+def _explore(
+    policy: Conditioned, racecourse: Racecourse, settings: Stage3Training, round: int
+) -> list[Elite]:
+    """A walker can teach a terrain that it was not written for."""
+    warm, terrains = settings.warm_start, list(map(read_terrain, settings.terrains))
+    rows = [index % len(terrains) for index in range(warm.samples)]
+    samples = policy.write(policy.ten(), rows, f"warm {settings.seed} {round}", warm.temperature)
+    return [
+        Elite(terrain, outcome.fitness, sample.tokens[1:])
+        for terrain, outcomes in enumerate(racecourse.race(samples, terrains))
+        for sample, outcome in zip(samples, outcomes, strict=True)
+        if outcome.fitness
+    ]
+
+
+def _learn(policy: Conditioned, elites: list[Elite], settings: Stage3Training, round: int) -> None:
+    warm, seed = settings.warm_start, settings.seed
+    if not elites:
+        raise UsageError(
+            f"none of {warm.samples} samples made a walker; "
+            "train Stage 2 for longer, or lower warm_start.temperature"
+        )
+    examples = [Example((~elite.terrain, *elite.tokens), 1) for elite in elites]
+    learner = Learner(policy.model.transformer, warm.train, seed, prefix=policy.ten)
+    try:
+        list(Course(learner, examples, seed + round).run())
+    except Diverged:
+        raise Diverged("the warm start diverged; lower warm_start.train.learning_rate") from None
+    policy.adopt(learner)
