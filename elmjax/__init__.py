@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from elmjax.methods.training import resume_training
     from elmjax.mutate.edits import apply_edit
     from elmjax.store.run import Run, open_run
+    from elmjax.tasks.own.settings import Problem
 
 __version__ = "0.1.0"
 
@@ -28,6 +29,7 @@ __all__ = [
     "EditError",
     "Invention",
     "Outcome",
+    "Problem",
     "Run",
     "Status",
     "UsageError",
@@ -51,6 +53,7 @@ _HOMES = {
     "EditError": "core",
     "Invention": "methods.invention.inventor",
     "Outcome": "core",
+    "Problem": "tasks.own.settings",
     "Run": "store.run",
     "Status": "core",
     "UsageError": "core",

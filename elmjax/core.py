@@ -12,6 +12,10 @@ class UsageError(ValueError):
     """A caller's mistake. The message names the cause and, where there is one, the remedy."""
 
 
+class Unavailable(UsageError):
+    """Something outside failed, such as a model server. The run can be resumed."""
+
+
 class Status(StrEnum):
     """`ok`, or why not."""
 
@@ -80,6 +84,17 @@ class Request(NamedTuple):
 
     parents: tuple[Candidate, ...]
     seed: int
+    setback: Candidate | None = None  # A recent failure, for a prompt to warn of.
+
+
+class Spent(NamedTuple):
+    """Tokens that a model read and wrote."""
+
+    prompt: int = 0
+    completion: int = 0
+
+
+TOKENS = ("prompt_tokens", "completion_tokens")  # Their names among the metrics.
 
 
 class Proposal(NamedTuple):
@@ -91,6 +106,7 @@ class Proposal(NamedTuple):
     diff: str = ""
     failure: Outcome | None = None
     parents: int = 1  # How many of the request's parents it came from.
+    spent: Spent = Spent()
 
 
 class Artifact(NamedTuple):
@@ -116,7 +132,7 @@ class Entry(NamedTuple):
 
 
 class Step(NamedTuple):
-    """One batch, and the population's metrics after it."""
+    """One batch, and the metrics after it: the population's, and the tokens spent so far."""
 
     entries: list[Entry]
     metrics: dict[str, float]
@@ -141,14 +157,18 @@ class Task(Protocol):
 class Population(Protocol):
     """Its state must follow from the candidates it admitted: a resumed run replays just those."""
 
-    def sample(self, rng: Random, /) -> tuple[Candidate, ...]:
-        """The parents of one child."""
+    def sample(self, rng: Random, child: int, /) -> tuple[Candidate, ...]:
+        """The parents of the child that will have this id."""
 
     def screen(self, outcome: Outcome, /) -> Outcome:
         """The outcome itself, or a failure if the population has no place for it."""
 
     def add(self, candidate: Candidate, /) -> bool:
         """Offer a candidate; True if it was admitted."""
+
+    @property
+    def members(self) -> Sequence[Candidate]:
+        """Those that it holds now."""
 
     def metrics(self) -> Mapping[str, float]:
         """`best_fitness`, and whatever else describes the population."""
@@ -165,6 +185,12 @@ class Journal(Protocol):
 
     def admitted(self, start: int, stop: int, /) -> Iterator[Candidate]:
         """The admitted candidates in this range of ids, in order."""
+
+    def failed(self, start: int, stop: int, /) -> Iterator[Candidate]:
+        """Likewise those that failed."""
+
+    def metrics(self) -> Mapping[str, float]:
+        """Those of the last step."""
 
     def recall(self, keys: Collection[bytes], /) -> dict[bytes, Outcome]:
         """The outcomes of those keys that earlier entries had."""

@@ -110,11 +110,11 @@ def remembered(name, measure):
 
 def champions(run):
     """The walkers of a run's final map, best first."""
-    from elmjax.methods import config, parts
+    from elmjax.methods import config, tasks
     from elmjax.report.page import final_map
 
     ranked = sorted(final_map(run).champions.values(), key=lambda c: c.merit, reverse=True)
-    with closing(parts.make_task(config.merge(run.settings))) as task:
+    with closing(tasks.make_task(config.merge(run.settings))) as task:
         return [_plain(made.data) for made in task.build([c.program for c in ranked])]
 
 

@@ -11,7 +11,7 @@ from helpers import SQUARE, program
 import elmjax
 import physics
 from elmjax.cli.flags import given_flags
-from elmjax.methods import config, parts
+from elmjax.methods import choosing, config
 from elmjax.tasks.source import tidy
 
 
@@ -33,7 +33,7 @@ def test_help_loads_neither_jax_nor_flax(arguments):
 def read(tmp_path, text, *flags):
     (tmp_path / "c.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
     given = given_flags(list(flags), "", "")
-    return parts.resolve(config.merge(config.read_yaml(tmp_path / "c.yaml"), given))
+    return choosing.resolve(config.merge(config.read_yaml(tmp_path / "c.yaml"), given))
 
 
 def test_flags_beat_the_file_even_when_they_equal_the_default(tmp_path):

@@ -10,6 +10,7 @@ import elmjax
 from elmjax.core import Proposal
 from elmjax.mutate.edits import propose
 from elmjax.mutate.lm import lm_mutator
+from elmjax.mutate.local import LocalWriter
 from elmjax.mutate.mixture import mixture
 from elmjax.mutate.outline import outline
 from elmjax.mutate.plans import plan_edit
@@ -65,7 +66,7 @@ def test_outline_places_are_right_after_non_ascii_text():
 
 @pytest.mark.parametrize("program", ["\n", "import math\n", "x = (\n"])
 def test_nothing_to_change_is_a_counted_failure(tiny, program):
-    for mutate in (mutate_trees, lm_mutator(tiny, LmSettings())):
+    for mutate in (mutate_trees, lm_mutator(LocalWriter(tiny), LmSettings())):
         assert mutate(requests(program, 1))[0].failure.status == "bad_edit"
 
 
@@ -138,7 +139,9 @@ def test_lm_plans_cover_every_kind_of_edit():
 
 def test_recorded_diffs_apply_with_git(tiny, tmp_path):
     asked = requests(SQUARE, 16)
-    children = mutate_trees(asked) + lm_mutator(tiny, LmSettings(max_new_tokens=16))(asked)
+    children = mutate_trees(asked) + lm_mutator(LocalWriter(tiny), LmSettings(max_new_tokens=16))(
+        asked
+    )
     applied = Counter()
     for child in (child for child in children if not child.failure):
         (tmp_path / "child.py").write_text(SQUARE)
@@ -149,7 +152,9 @@ def test_recorded_diffs_apply_with_git(tiny, tmp_path):
 
 
 def test_a_parent_past_the_context_fails_its_children_not_the_run(tiny):
-    children = lm_mutator(tiny, LmSettings())(requests("#" + "é" * 900 + "\nx = f(1)\n", 4))
+    children = lm_mutator(LocalWriter(tiny), LmSettings())(
+        requests("#" + "é" * 900 + "\nx = f(1)\n", 4)
+    )
     assert all("context" in child.failure.detail for child in children)
 
 

@@ -7,9 +7,11 @@ from helpers import SQUARE, TINY, requests
 
 import elmjax
 from elmjax.core import Candidate, Outcome, Status
-from elmjax.methods import config, parts
-from elmjax.mutate import asking, diff, lm
+from elmjax.methods import config, operators
+from elmjax.mutate import asking, diff, lm, local
+from elmjax.mutate.answers import Question
 from elmjax.mutate.commits import commit_of
+from elmjax.mutate.local import LocalWriter
 from elmjax.mutate.plans import Plan
 from elmjax.mutate.replies import read_expression, read_statements
 from elmjax.mutate.settings import DiffSettings
@@ -41,8 +43,10 @@ def answer(tiny, monkeypatch):
                 outputs.append(new)
             return outputs
 
-        monkeypatch.setattr(asking, "sample", scripted)
-        mutate = parts.make_mutator(config.merge({"mutator": operator, **settings}), model)
+        monkeypatch.setattr(local, "sample", scripted)
+        mutate = operators.make_mutator(
+            config.merge({"mutator": operator, **settings}), LocalWriter(model)
+        )
         children = mutate(asked or requests(PARENT, 1))
         return (children, shown) if len(children) > 1 else (children[0], shown[0])
 
@@ -113,13 +117,13 @@ def test_what_an_anchored_diff_may_quote():
 def test_an_anchored_row_can_only_quote_the_parent(tiny):
     """The random model would never write these lines by itself."""
     opening = " @@ -1 +1 @@\n-"
-    question = asking.Question(
+    question = Question(
         "x",
         lambda reply: "\n" in reply,
         lambda reply: reply.partition("\n")[0] or "blank",
         endings=lambda reply: diff.quotable(SQUARE, opening + reply),
     )
-    mutate = asking.Asker("any", tiny, DiffSettings(), lambda *_: question)
+    mutate = asking.Asker("any", LocalWriter(tiny), DiffSettings(), lambda *_: question)
     lines = {child.program for child in mutate(requests(SQUARE, 16))}
     assert len(lines) > 2 and lines <= {"blank\n", *SQUARE.splitlines(keepends=True)}
 
@@ -192,15 +196,17 @@ def test_a_chat_model_is_asked_in_words(answer, chat_folder, operator, reply):
 
 
 def test_a_start_past_the_context_is_an_error_and_a_later_parent_a_failure(tiny):
-    mutate = parts.make_mutator(config.merge({"mutator": "rewrite"}), tiny)
+    mutate = operators.make_mutator(config.merge({"mutator": "rewrite"}), LocalWriter(tiny))
     (request,) = requests(PARENT, 1, "#" + "é" * 900 + "\n" + PARENT)
     long = request.parents[1]
     assert "context of 1024" in mutate([request._replace(parents=(long,))])[0].failure.detail
-    cross = parts.make_mutator(config.merge({"mutator": "crossover"}), tiny)
+    cross = operators.make_mutator(config.merge({"mutator": "crossover"}), LocalWriter(tiny))
     assert "context of 1024" in cross([request])[0].failure.detail
     for name in ("rewrite", "diff", "search-replace"):
         with pytest.raises(elmjax.UsageError, match="context of 1024"):
-            parts.make_mutator(config.merge({"mutator": name}), tiny)(requests(long.program, 4))
+            operators.make_mutator(config.merge({"mutator": name}), LocalWriter(tiny))(
+                requests(long.program, 4)
+            )
 
 
 def test_every_operator_runs_on_a_real_model_and_records_its_parents(tmp_path):

@@ -76,7 +76,7 @@ class Numbers:
 def step_numbers(requests):
     """A child is a nearby number, at times with a needless zero."""
     children = []
-    for (parent,), seed in requests:
+    for (parent,), seed, _ in requests:
         rng = Random(seed)
         number = max(0, int(parent.program) + rng.randint(-6, 6))
         children.append(propose("step", parent.program, f"{'0' * rng.randint(0, 1)}{number}\n"))

@@ -9,6 +9,7 @@ import tyro
 
 from elmjax.core import Outcome, UsageError, printable
 from elmjax.methods import config
+from elmjax.methods.choosing import choose
 from elmjax.methods.evaluation import evaluate_with
 from elmjax.tasks.source import read_program
 
@@ -18,7 +19,11 @@ class Arguments:
     files: Annotated[tyro.conf.Positional[list[Path]], tyro.conf.arg(metavar="FILE...")]
     """The programs."""
     task: str | None = None
-    """sodarace, parity or quadratic; sodarace if unset."""
+    """A name, as for evolve, or your own folder; sodarace if unset."""
+    data: str | None = None
+    """For bin-packing: a file of instances in the format of the OR-Library."""
+    split: str | None = None
+    """For bin-packing, tsp and flatpack: search, perturbed or test; search if unset."""
     terrain: str | None = None
     """flat, left-wall, right-wall, bumpy or tunnel; flat if unset."""
     config: Path | None = None
@@ -31,9 +36,9 @@ def main(arguments: list[str]) -> None:
     given = tyro.cli(Arguments, args=arguments, prog="elmjax evaluate", description=__doc__)
     if not given.files:
         raise UsageError("name at least one program file")
-    settings = config.merge(
+    settings = choose(
         config.read_yaml(given.config) if given.config else {},
-        {"task": given.task} if given.task else {},
+        {name: value for name in ("task", "data", "split") if (value := getattr(given, name))},
         {"sodarace": {"terrain": given.terrain}} if given.terrain else {},
     )
     outcomes = evaluate_with([read_program(path) for path in given.files], settings)
@@ -48,4 +53,4 @@ def _describe(outcome: Outcome) -> str:
     if outcome.fitness is None:
         return f"{outcome.status}: {outcome.detail}"
     numbers = {"fitness": outcome.fitness, **outcome.descriptors}
-    return ", ".join(["ok", *(f"{name} {value:.2f}" for name, value in numbers.items())])
+    return ", ".join(["ok", *(f"{name} {value:.5g}" for name, value in numbers.items())])

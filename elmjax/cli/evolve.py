@@ -13,9 +13,17 @@ def main(arguments: list[str]) -> None:
 
 def announce(run: elmjax.Run) -> None:
     summary = run.summary
-    print(
-        f"{summary['evaluations']:,} evaluations filled {summary['niches']:,} niches. The best "
-        f"fitness is {summary['best_fitness']:.2f}; the seed's was {summary['seed_fitness']:.2f}.\n"
-        f"Open the report: {(run.folder / 'report.html').as_uri()}",
-        file=sys.stderr,
-    )
+    filled = f" filled {summary['niches']:,} niches" if "niches" in summary else ""
+    lines = [
+        f"{summary['evaluations']:,} evaluations{filled}. The best fitness is "
+        f"{summary['best_fitness']:.5g}; the seed's was {summary['seed_fitness']:.5g}."
+    ]
+    if "test_fitness" in summary:
+        best, seed = (summary[f"{whose}test_fitness"] for whose in ("", "seed_"))
+        best, seed = ("a failure" if x is None else f"{x:.5g}" for x in (best, seed))
+        lines.append(f"On the test instances they get {best} and {seed}.")
+    if "prompt_tokens" in summary:
+        read, written = summary["prompt_tokens"], summary.get("completion_tokens", 0)
+        lines.append(f"The model read {read:,} tokens and wrote {written:,}.")
+    lines.append(f"Open the report: {(run.folder / 'report.html').as_uri()}")
+    print("\n".join(lines), file=sys.stderr)

@@ -19,7 +19,8 @@ class WithConfig:
 
 @dataclass(frozen=True)
 class Flags(WithConfig, Settings):
-    pass
+    preset: str | None = None
+    """evotune-cpu or evotune-paper. The file and the flags beat it."""
 
 
 def given_flags(

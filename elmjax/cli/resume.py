@@ -35,6 +35,8 @@ def main(arguments: list[str]) -> None:
         return train.announce(elmjax.resume_training(known.folder))
     # The flags of `evolve` are read too, so that a changed setting is refused by its name.
     settings = given_flags(rest, prog, __doc__)
+    if settings.pop("preset", None):
+        raise elmjax.UsageError("a run resumes with its own settings; leave out --preset")
     if known.workers is not None:
         settings["workers"] = known.workers
     return evolve.announce(elmjax.resume(known.folder, known.evaluations, **settings))

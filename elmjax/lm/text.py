@@ -42,6 +42,10 @@ class Codec:
     def encode(self, text: str) -> Tokens:
         return self._encode_with_ends(text)[0]
 
+    def encode_reply(self, text: str) -> Tokens:
+        """Without the start token that a text of its own may be given."""
+        return tuple(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
     def cut(self, text: str, offset: int) -> tuple[Tokens, int, str]:
         """The text's tokens, how many end by the character `offset`, and the text left over."""
         tokens, ends = self._encode_with_ends(text)
@@ -74,7 +78,7 @@ class Codec:
             )
         except Exception as error:  # A template may raise anything.
             raise UsageError(f"the chat template refused the conversation: {error}") from None
-        return tuple(self._tokenizer.encode(text, add_special_tokens=False).ids)
+        return self.encode_reply(text)
 
     def continuation(self, prompt: Sequence[int], new: Sequence[int]) -> str:
         """The text that `new` adds. Decoded alone, some tokenizers would drop its first space."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from elmjax.core import UsageError
 from elmjax.methods import config as configuration
-from elmjax.methods import parts, training
+from elmjax.methods import models, operators, servers, tasks, training
 from elmjax.methods.examples import commits, tokenise
 from elmjax.methods.settings import DEFAULT_MODEL, DiffTraining
 from elmjax.mutate.commits import Commit
@@ -42,8 +42,11 @@ def _starting_model(settings: DiffTraining, runs: list[Run]) -> str | None:
     if settings.scratch != DiffTraining().scratch:
         raise UsageError("the scratch settings shape a new model; add --from-scratch")
     if settings.model:
-        return parts.lasting_name(settings.model)
-    used = {r.settings["model"] for r in runs if parts.uses_model(configuration.merge(r.settings))}
+        return models.lasting_name(settings.model)
+    each = [configuration.merge(run.settings) for run in runs]
+    if any(own.server for own in each):
+        raise UsageError(f"{servers.NO_TRAINING}; name a local --model to learn from its diffs")
+    used = {own.model for own in each if operators.uses_model(own)}
     if len(used) > 1:
         raise UsageError(f"the runs used several models; name one: {', '.join(sorted(used))}")
     return used.pop() if used else DEFAULT_MODEL
@@ -52,7 +55,10 @@ def _starting_model(settings: DiffTraining, runs: list[Run]) -> str | None:
 def _gather(runs: list[Run], settings: DiffTraining) -> list[Commit]:
     found: list[Commit] = []
     for run in runs:
-        brief, accepted = parts.TASKS[run.settings["task"]].brief, settings.diffs == "accepted"
+        brief, accepted = (
+            tasks.brief(configuration.merge(run.settings)),
+            settings.diffs == "accepted",
+        )
         with read_database(run.folder) as database:
             found += commits(database, brief, 1, len(database), accepted=accepted)
     if not found:
@@ -67,7 +73,7 @@ def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str,
     started = time.perf_counter()
     settings = configuration.merge_into(DiffTraining(), manifest.settings)
     learned, held_out = _split(files.read_lines(folder / files.COMMITS, Commit), settings)
-    model = parts.starting_model(folder, settings, [c.text for c in learned])
+    model = models.starting_model(folder, settings, [c.text for c in learned])
     if not (examples := tokenise(model, learned)):
         raise UsageError("no diff, with its file, fits the model's context")
     tests = tokenise(model, held_out)

@@ -1,26 +1,39 @@
 """Evaluating programs outside a run."""
 
+import os
 from collections.abc import Sequence
 from contextlib import closing
+from typing import Any
 
 from elmjax.core import Artifact, Outcome, UsageError
-from elmjax.methods import config, parts
+from elmjax.methods import tasks
+from elmjax.methods.choosing import choose
 from elmjax.methods.settings import Settings
+from elmjax.tasks.own.settings import Problem
 from elmjax.tasks.source import tidy
 
 
 def evaluate(
-    programs: Sequence[str], task: str = "sodarace", terrain: str = "flat"
+    programs: Sequence[str],
+    task: str | os.PathLike[str] | Problem = "sodarace",
+    terrain: str = "flat",
+    **settings: Any,
 ) -> list[Outcome]:
-    """Run each program in the sandbox and score it. A program's failure is an outcome."""
-    return evaluate_with(programs, config.merge({"task": task, "sodarace": {"terrain": terrain}}))
+    """Run each program in the sandbox and score it. A program's failure is an outcome.
+
+    The keywords are those of `evolve`, such as `split="test"` or `sandbox={"seconds": 5}`.
+    """
+    problem, layers = tasks.split_problem({"task": task, **settings})
+    return evaluate_with(programs, choose({"sodarace": {"terrain": terrain}}, *layers), problem)
 
 
-def evaluate_with(programs: Sequence[str], settings: Settings) -> list[Outcome]:
+def evaluate_with(
+    programs: Sequence[str], settings: Settings, problem: Problem | None = None
+) -> list[Outcome]:
     texts = [] if isinstance(programs, str) else list(programs)
     if isinstance(programs, str) or not all(isinstance(text, str) for text in texts):
         raise UsageError("evaluate takes a list of programs, each as a string")
-    with closing(parts.make_task(settings)) as task:
+    with closing(tasks.make_task(settings, problem)) as task:
         built = task.build([tidy(text) for text in texts])
         artifacts = {made.key: made for made in built if isinstance(made, Artifact)}
         scores = dict(zip(artifacts, task.score(list(artifacts.values())), strict=True))

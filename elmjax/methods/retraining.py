@@ -8,8 +8,8 @@ import logging
 from pathlib import Path
 
 from elmjax.lm.model import Model
+from elmjax.methods import tasks
 from elmjax.methods.examples import commits, tokenise
-from elmjax.methods.parts import TASKS
 from elmjax.methods.settings import Settings
 from elmjax.store import folder as files
 from elmjax.store.checkpoints import Checkpoints
@@ -22,7 +22,7 @@ log = logging.getLogger("elmjax")
 
 class Retraining:
     def __init__(self, model: Model, settings: Settings, database: Database, folder: Path) -> None:
-        self._model, self._settings, self._brief = model, settings, TASKS[settings.task].brief
+        self._model, self._settings, self._brief = model, settings, tasks.brief(settings)
         self._database, self._folder = database, folder
         self._learner = Learner(model.transformer, settings.train, settings.seed)
         self._checkpoints = Checkpoints(folder / files.CHECKPOINTS)

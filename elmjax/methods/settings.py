@@ -5,11 +5,18 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from elmjax.mutate.settings import DiffSettings, LmSettings, PromptSettings
+from elmjax.mutate.settings import DiffSettings, LmSettings, PromptSettings, RemoteSettings
 from elmjax.sandbox.limits import Limits
-from elmjax.search.settings import MapSettings
+from elmjax.search.settings import GaSettings, IslandSettings, MapSettings
+from elmjax.tasks.heuristics.settings import (
+    BinPackingSettings,
+    FlatPackSettings,
+    Split,
+    TspSettings,
+)
+from elmjax.tasks.own.settings import OwnSettings
 from elmjax.tasks.sodarace.settings import SodaraceSettings
-from elmjax.train.settings import ScratchSettings, TrainSettings
+from elmjax.train.settings import DpoSettings, ScratchSettings, TrainSettings
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 
@@ -17,23 +24,33 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 @dataclass(frozen=True)
 class Settings:
     task: str = "sodarace"
-    """The problem: sodarace, parity or quadratic."""
+    """sodarace, bin-packing, tsp, flatpack, parity, quadratic, circle-packing, or a folder."""
+    data: str | None = None
+    """For bin-packing: a file of instances in the format of the OR-Library."""
+    split: Split = "search"
+    """The instances of bin-packing, tsp or flatpack."""
     start: str | None = None
     """The first program: a file, or a seed such as square, radial, cppn-fixed or cppn-mutable."""
-    method: str = "elm"
-    """The search: elm, which is MAP-Elites over mutated programs."""
+    method: str | None = None
+    """elm, funsearch, or evotune, which also trains the model. If unset, the task's usual one."""
+    population: Literal["map-elites", "cvt", "islands", "ga"] | None = None
+    """If unset, map-elites for elm, and else islands."""
     mutator: str | None = None
-    """lm, ast, diff, rewrite, crossover, search-replace, or a mixture such as lm:1,ast:3."""
+    """lm, ast, diff, improve, rewrite, crossover, search-replace, or a mix such as lm:1,ast:3."""
     model: str = DEFAULT_MODEL
-    """For every operator but ast: a name on the Hugging Face Hub, or a folder."""
+    """For every operator but ast: a name on the Hugging Face Hub or the server, or a folder."""
+    server: str | None = None
+    """The URL of an OpenAI-compatible server that runs the model."""
     dtype: Literal["float32", "bfloat16"] = "float32"
     """Of the model's weights and products. bfloat16 is for accelerators."""
     model_parallel: Annotated[int, Meta(ge=1)] = 1
     """Devices that share one copy of the model. Batches are split among the copies."""
     evaluations: Annotated[int, Meta(ge=0)] = 2048
     """Children to propose, failed ones included."""
+    token_budget: Annotated[int, Meta(ge=0)] | None = None
+    """End the run after the batch that brings the tokens read and written to this."""
     retrain_every: Annotated[int, Meta(ge=0)] = 0
-    """Tune the model on its accepted diffs after each so many evaluations; 0 for never."""
+    """Tune the model after each so many evaluations; 0 for never. For evotune, 512 if unset."""
     seed: int = 0
     """All randomness derives from it."""
     workers: Annotated[int, Meta(ge=1, le=1024)] | None = None
@@ -41,15 +58,23 @@ class Settings:
     out: str | None = None
     """A new folder for the run; one under runs/ if unset."""
     batch: Annotated[int, Meta(ge=1, le=65_536)] | None = None
-    """Children proposed at a time; if unset, 256 for lm and ast, else 32 to 128."""
+    """Children proposed at a time; if unset, 32 to 256, or what a server is asked for at once."""
     siblings: Annotated[int, Meta(ge=1)] | None = None
-    """Children of each chosen parent; if unset, 1 for ast, 8 for a small model, else 16 to 64."""
+    """Children of each chosen parent; if unset, 1 to 64, by the operator and the model."""
     map: MapSettings = field(default_factory=MapSettings)
+    islands: IslandSettings = field(default_factory=IslandSettings)
+    ga: GaSettings = field(default_factory=GaSettings)
+    remote: RemoteSettings = field(default_factory=RemoteSettings)
     lm: LmSettings = field(default_factory=LmSettings)
     diff: DiffSettings = field(default_factory=DiffSettings)
     prompt: PromptSettings = field(default_factory=PromptSettings)
     train: TrainSettings = field(default_factory=TrainSettings)
+    dpo: DpoSettings = field(default_factory=DpoSettings)
     sandbox: Limits = field(default_factory=Limits)
+    own: OwnSettings = field(default_factory=OwnSettings)
+    bin_packing: BinPackingSettings = field(default_factory=BinPackingSettings)
+    tsp: TspSettings = field(default_factory=TspSettings)
+    flatpack: FlatPackSettings = field(default_factory=FlatPackSettings)
     sodarace: SodaraceSettings = field(default_factory=SodaraceSettings)
 
 

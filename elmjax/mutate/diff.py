@@ -10,8 +10,8 @@ from functools import partial
 from random import Random
 
 from elmjax.core import Brief, EditError, Mutator, Request
-from elmjax.lm.model import Model
-from elmjax.mutate.asking import Asker, Question
+from elmjax.mutate.answers import Question, Writer
+from elmjax.mutate.asking import Asker
 from elmjax.mutate.commits import Commit, draw_message
 from elmjax.mutate.hunks import HEADER, apply_hunks, write_hunk
 from elmjax.mutate.plans import plan_edit
@@ -23,8 +23,8 @@ REMOVED, GONE = re.compile(r"\n-(.*)"), "\0"
 PAST_THE_ADDITIONS = re.compile(r"\n(?=[^+])")
 
 
-def diff_mutator(model: Model, settings: DiffSettings, brief: Brief) -> Mutator:
-    usual = "anchored" if model.writes_diffs else "guided"
+def diff_mutator(writer: Writer, settings: DiffSettings, brief: Brief) -> Mutator:
+    usual = "anchored" if writer.writes_diffs else "guided"
     mode = usual if settings.mode == "auto" else settings.mode
 
     def ask(request: Request, rng: Random) -> Question | str:
@@ -34,7 +34,7 @@ def diff_mutator(model: Model, settings: DiffSettings, brief: Brief) -> Mutator:
         endings = partial(quotable, commit.before) if mode == "anchored" else None
         return _free(commit)._replace(endings=endings)
 
-    return Asker("diff", model, settings, ask)
+    return Asker("diff", writer, settings, ask)
 
 
 def _free(commit: Commit) -> Question:

@@ -8,12 +8,10 @@ from elmjax.core import EditError, Outcome, Proposal, Status, UsageError, printa
 from elmjax.mutate.blocks import SEARCH, apply_blocks
 from elmjax.mutate.fences import PYTHON, after_reasoning, fenced_blocks
 from elmjax.mutate.hunks import HEADER, apply_hunks, unified_diff
+from elmjax.mutate.markers import require_frozen_code, without_spacing
 from elmjax.mutate.outline import outline
 
 MAX_CHARACTERS = 1_000_000
-EVOLVING = re.compile(
-    r"(#[ \t]*EVOLVE-BLOCK-START.*\n)(?s:.*?)(^[ \t]*#[ \t]*EVOLVE-BLOCK-END)", re.M
-)
 DEFINITION = re.compile(r"^(?:def|async def|class) (\w+)", re.M)
 
 
@@ -42,7 +40,7 @@ def apply_edit(parent: str, reply: str) -> str:
     child = read_edit(parent, reply)
     if child == parent:
         raise EditError("the edit changes nothing", Status.UNCHANGED)
-    _require_frozen_code(parent, child)
+    require_frozen_code(parent, child)
     return mark + child.replace("\n", newline)
 
 
@@ -106,11 +104,11 @@ def propose(operator: str, parent: str, child: str, reply: str = "") -> Proposal
     """The proposal of a child. One that differs from its parent only in spacing is `unchanged`."""
     child = re.sub(r"\r\n?", "\n", child if child.endswith("\n") else child + "\n")
     try:
-        _require_frozen_code(parent, child)
+        require_frozen_code(parent, child)
     except EditError as error:
         return bad_edit(operator, str(error), reply)
     diff = unified_diff(parent, child)
-    if _without_spacing(child) == _without_spacing(parent):
+    if without_spacing(child) == without_spacing(parent):
         failure = Outcome(Status.UNCHANGED, detail="the edit changes nothing")
         return Proposal(operator, child, reply, diff, failure)
     return Proposal(operator, child, reply, diff)
@@ -118,16 +116,3 @@ def propose(operator: str, parent: str, child: str, reply: str = "") -> Proposal
 
 def bad_edit(operator: str, reason: str, reply: str = "") -> Proposal:
     return Proposal(operator, "", reply, failure=Outcome(Status.BAD_EDIT, detail=printable(reason)))
-
-
-def _require_frozen_code(parent: str, child: str) -> None:
-    if "EVOLVE-BLOCK-START" in parent and EVOLVING.search(parent):
-        before, after = (_without_spacing(EVOLVING.sub(r"\1\2", text)) for text in (parent, child))
-        if before != after:
-            raise EditError(
-                "the edit changes code outside the EVOLVE-BLOCK markers, or the markers"
-            )
-
-
-def _without_spacing(program: str) -> list[str]:
-    return [line.rstrip() for line in program.split("\n") if line.strip()]

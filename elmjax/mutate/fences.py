@@ -45,3 +45,9 @@ def fenced_blocks(lines: Sequence[str]) -> list[Fenced]:
         else:
             blocks[-1].lines.append(line.removeprefix(margin))
     return blocks
+
+
+def ends_block(reply: str) -> bool:
+    """Whether a reply that is still being written has closed a fence, after any reasoning."""
+    answered = "<think>" not in reply or "</think>" in reply
+    return answered and reply.rpartition("</think>")[2].count("```") >= 2

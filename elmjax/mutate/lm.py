@@ -7,16 +7,16 @@ children of one parent share a single pass of the model over that parent, wherev
 from random import Random
 
 from elmjax.core import Mutator, Request
-from elmjax.lm.model import Model
-from elmjax.mutate.asking import Asker, Question
+from elmjax.mutate.answers import Question, Writer
+from elmjax.mutate.asking import Asker
 from elmjax.mutate.plans import plan_edit
 from elmjax.mutate.settings import LmSettings
 
 PREAMBLE = "# Python 3\n"  # So that even a cut in the first line follows a token.
 
 
-def lm_mutator(model: Model, settings: LmSettings) -> Mutator:
-    return Asker("lm", model, settings, _ask)
+def lm_mutator(writer: Writer, settings: LmSettings) -> Mutator:
+    return Asker("lm", writer, settings, _ask)
 
 
 def _ask(request: Request, rng: Random) -> Question | str:

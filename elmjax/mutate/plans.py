@@ -7,7 +7,8 @@ from random import Random
 from typing import NamedTuple
 
 from elmjax.core import EditError
-from elmjax.mutate.outline import Statement, outline
+from elmjax.mutate.markers import may_change, open_statements
+from elmjax.mutate.outline import Statement
 from elmjax.mutate.replies import Reading, read_expression, read_line_end, read_statements
 
 
@@ -23,10 +24,11 @@ class Plan(NamedTuple):
 
 def plan_edit(program: str, rng: Random) -> Plan:
     """Choose a kind of edit and its place."""
-    statements = [s for s in outline(program) if s.is_movable or s.kind is ast.Return]
+    statements = [s for s in open_statements(program) if s.is_movable or s.kind is ast.Return]
     for _ in range(20 if statements else 0):
         (planner,) = rng.choices(list(PLANNERS), list(PLANNERS.values()))
-        if plan := planner(program, statements, rng):
+        plan = planner(program, statements, rng)
+        if plan and may_change(program, plan.start, plan.end):
             return plan
     raise EditError("found nothing to change")
 

@@ -1,80 +1,69 @@
-"""The operators that need no training: `rewrite`, `crossover` and `search-replace`.
+"""The operators that need no training: `improve`, `rewrite`, `crossover` and `search-replace`.
 
 A chat model is asked in words. A base model is shown a text whose natural continuation is the
 answer, begun for it.
 """
 
-import ast
-import re
 from collections.abc import Sequence
 from random import Random
 
-from elmjax.core import Brief, EditError, Mutator, Request
-from elmjax.lm.model import Model
-from elmjax.mutate.asking import Asker, Question
+from elmjax.core import Brief, Request
+from elmjax.mutate import functions
+from elmjax.mutate.answers import Question, Writer
+from elmjax.mutate.asking import Asker
 from elmjax.mutate.blocks import apply_blocks
 from elmjax.mutate.commits import draw_message
-from elmjax.mutate.edits import DEFINITION, read_edit
-from elmjax.mutate.outline import outline
+from elmjax.mutate.edits import read_edit
+from elmjax.mutate.fences import ends_block
+from elmjax.mutate.improve import ask_for_better, feedback
 from elmjax.mutate.settings import PromptSettings
 
+TWO_PARENTS = ("crossover", "improve")
 SEARCH, REPLACE = "<<<<<<< SEARCH\n", ">>>>>>> REPLACE"
 EXAMPLE_PROGRAM = "def area(width):\n    height = 2\n    return width * height\n"
 EXAMPLE_EDIT = f"{SEARCH}    height = 2\n=======\n    height = width + 1\n{REPLACE}\n"
-HEAD = re.compile(r"""(?s:.*?):[ \t]*(#.*)?$(\n\s+("{3}|'{3})(?s:.*?)\3$)?""", re.MULTILINE)
-PAST_THE_FUNCTION = re.compile(r"\n(?=[^\s)])")
 
 
-def prompt_mutator(name: str, model: Model, settings: PromptSettings, brief: Brief) -> Mutator:
-    chat = settings.style == "chat" or (settings.style == "auto" and model.codec.has_chat_template)
-    parents = 2 if name == "crossover" else 1
+def prompt_mutator(name: str, writer: Writer, settings: PromptSettings, brief: Brief) -> Asker:
+    chat = settings.style == "chat" or (settings.style == "auto" and writer.chats)
+    parents = 2 if name in TWO_PARENTS else 1
 
     def ask(request: Request, rng: Random) -> Question:
+        if name == "improve":
+            return ask_for_better(request, brief, settings, chat)
         programs = [parent.program for parent in request.parents[:parents]]
         message = "Combined the versions above." if parents > 1 else draw_message(brief, rng)
+        told = brief._replace(goal=brief.goal + feedback(request, settings.feedback))
         if name == "search-replace":
-            return _chat_blocks(programs[0], brief) if chat else _base_blocks(programs[0], message)
-        return _chat_rewrite(programs, brief) if chat else _base_rewrite(programs, message, brief)
+            return _chat_blocks(programs[0], told) if chat else _base_blocks(programs[0], message)
+        return _chat_rewrite(programs, told) if chat else _base_rewrite(programs, message, brief)
 
-    return Asker(name, model, settings, ask, parents)
+    return Asker(name, writer, settings, ask, parents)
 
 
 def _base_rewrite(programs: Sequence[str], message: str, brief: Brief) -> Question:
     """The old versions, and then the `def` line and docstring of a new one."""
     parent = programs[0]
-    start, end = _find_function(parent, brief.function)
-    if not (found := HEAD.match(parent, start, end)):
-        raise EditError(f"{brief.function}() must have its body on lines of its own")
-    head = found[0]
+    start, end = functions.find_function(parent, brief.function)
+    head = functions.head_of(parent, start, end)
     # The first parent comes last, since its helpers are the ones that the child will have.
     shown = "".join(f"# An old version of {brief.file}\n{text}\n\n" for text in programs[::-1])
 
     def read(reply: str) -> str:
-        if not (body := PAST_THE_FUNCTION.split(reply)[0].rstrip()):
-            raise EditError("the reply holds no body for the function")
-        return f"{parent[:start]}{head}{body}\n{parent[end:]}"
+        return parent[:start] + head + functions.body_in(reply) + parent[end:]
 
     prompt = f"{shown}# A new version. {message}\n{head}"
-    return Question(prompt, lambda reply: bool(PAST_THE_FUNCTION.search(reply)), read, head)
+    return Question(prompt, functions.ends_function, read, head, stops=functions.STOPS)
 
 
 def _chat_rewrite(programs: Sequence[str], brief: Brief) -> Question:
-    parent = programs[0]
     task = "Combine the best of these two programs into one. " if programs[1:] else ""
-
-    def read(reply: str) -> str:
-        code = read_edit(parent, reply)
-        if DEFINITION.findall(code) != [brief.function] or not code.startswith("def "):
-            return code
-        start, end = _find_function(parent, brief.function)  # The function alone keeps its helpers.
-        return parent[:start] + code + parent[end:]
-
-    def is_complete(reply: str) -> bool:
-        answered = "<think>" not in reply or "</think>" in reply
-        return answered and reply.rpartition("</think>")[2].count("```") >= 2
-
     request = f"{task}{brief.goal} Reply with the new version in one Python code block."
-    return Question(_conversation(programs, request), is_complete, read)
+    return Question(
+        _conversation(programs, request),
+        ends_block,
+        lambda reply: functions.read_chat(programs[0], reply),
+    )
 
 
 def _base_blocks(parent: str, message: str) -> Question:
@@ -104,12 +93,3 @@ def _chat_blocks(parent: str, brief: Brief) -> Question:
 def _conversation(programs: Sequence[str], request: str) -> list[dict[str, str]]:
     shown = "".join(f"```python\n{program}```\n\n" for program in programs)
     return [{"role": "user", "content": shown + request}]
-
-
-def _find_function(program: str, name: str) -> tuple[int, int]:
-    for statement in reversed(outline(program)):
-        if statement.kind is ast.FunctionDef and program.startswith(
-            f"def {name}(", statement.start
-        ):
-            return statement.start, statement.end
-    raise EditError(f"the parent has no function {name}() to rewrite")

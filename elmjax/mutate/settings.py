@@ -1,6 +1,6 @@
 """The operators' settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -41,9 +41,29 @@ class DiffSettings(SamplingSettings):
 
 @dataclass(frozen=True)
 class PromptSettings(SamplingSettings):
-    """How `rewrite`, `crossover` and `search-replace` sample."""
+    """How `improve`, `rewrite`, `crossover` and `search-replace` ask and sample."""
 
     max_new_tokens: Length = 512
     """Longest reply."""
     style: Literal["auto", "base", "chat"] = "auto"
     """The kind of prompt. Auto takes chat if the model has a chat template."""
+    feedback: Annotated[int, Meta(ge=0)] = 2000
+    """The characters of a program's notes, or of a failure, that a prompt shows; 0 for none."""
+
+
+@dataclass(frozen=True)
+class RemoteSettings:
+    """How model servers are used."""
+
+    ensemble: dict[str, float] = field(default_factory=dict)
+    """In place of --model: names and weights, as in `big 1 small 4`. NAME@URL is elsewhere."""
+    api: Literal["auto", "chat", "completions"] = "auto"
+    """The endpoint. Auto is chat, unless the URL ends in the other."""
+    concurrency: Annotated[int, Meta(ge=1, le=1024)] = 8
+    """Requests in flight."""
+    retries: Annotated[int, Meta(ge=0, le=100)] = 5
+    """Of a request that fails for a reason that may pass. After them the run stops."""
+    seconds: Annotated[float, Meta(gt=0, le=86_400)] = 600.0
+    """The longest wait for a reply."""
+    key_variable: str = "OPENAI_API_KEY"
+    """The name of the environment variable that holds the API key."""

@@ -13,7 +13,8 @@ from random import Random
 
 from elmjax.core import Proposal, Request
 from elmjax.mutate.edits import Splice, bad_edit, propose, splice
-from elmjax.mutate.outline import Call, Constant, Expression, Statement, outline
+from elmjax.mutate.markers import may_change, open_statements
+from elmjax.mutate.outline import Call, Constant, Expression, Statement
 
 OPERATOR_FAMILIES = (
     ("+", "-", "*", "/"),
@@ -33,7 +34,8 @@ def _mutate(program: str, rng: Random) -> Proposal:
     editor = _Editor(program, rng)
     for _ in range(ATTEMPTS if editor.statements else 0):
         (edit,) = rng.choices(list(EDITS), list(EDITS.values()))
-        if (child := splice(program, edit(editor))) != program:
+        allowed = [s for s in edit(editor) if may_change(program, s.start, s.end)]
+        if (child := splice(program, allowed)) != program:
             return propose("ast", program, child)
     return bad_edit("ast", "found nothing to change")
 
@@ -43,7 +45,7 @@ class _Editor:
 
     def __init__(self, program: str, rng: Random) -> None:
         self.program, self.rng = program, rng
-        self.statements = outline(program)
+        self.statements = open_statements(program)
 
     def change_constants(self) -> list[Splice]:
         constants = [c for statement in self.statements for c in statement.constants]

@@ -39,7 +39,7 @@ def _share(value: float | None) -> str:
 def _number(value: float | None) -> str:
     if value is None:
         return "none"
-    return f"{value:,.1f}" if abs(value) > 1 else f"{value:.2f}"
+    return f"{value:,.1f}" if abs(value) >= 10 else f"{value + 0.0:.4g}"
 
 
 def _code(text: str, language: str) -> Markup:

@@ -2,46 +2,65 @@
 
 import math
 from collections import Counter, defaultdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from elmjax.core import Candidate, Task
-from elmjax.report import plots, replay
+from elmjax.core import Candidate, Population
+from elmjax.report import plots
 from elmjax.report.frame import fill
+from elmjax.search.islands import Islands
 from elmjax.search.map_elites import MapElites
 from elmjax.store.run import Run, read_database
-from elmjax.tasks.sodarace.task import Sodarace
 
-CHAMPIONS_SHOWN, DIFFS_SHOWN = 5, 100
+if TYPE_CHECKING:
+    from elmjax.tasks.sodarace.task import Sodarace
+
+CHAMPIONS_SHOWN, DIFFS_SHOWN, ROWS_SHOWN = 5, 100, 50
 
 
 def final_map(run: Run) -> MapElites:
     archive = MapElites(run.settings["map"]["bounds"], run.settings["map"]["bins"])
-    with read_database(run.folder) as database:
-        for candidate in database.admitted(0, len(database)):
-            archive.add(candidate)
+    _refill(archive, run)
     return archive
 
 
-def render(run: Run, task: Task) -> str:
-    archive = final_map(run)
+def _refill(population: Population, run: Run) -> None:
+    with read_database(run.folder) as database:
+        for candidate in database.admitted(0, len(database)):
+            population.add(candidate)
+
+
+def render(run: Run, population: Population, race: "Sodarace | None") -> str:
+    """`population` is the run's, but empty. With a `race`, the champions are shown in motion."""
+    _refill(population, run)
     with read_database(run.folder) as database:
         tallies = database.tallies()
-    history, races = run.history, isinstance(task, Sodarace)
-    score = "distance" if races else "fitness"
-    curves = {"niches": "Niches", "qd_score": "QD score", "best_fitness": f"Best {score}"}
-
+    history, score = run.history, "distance" if race else "fitness"
+    curves = {
+        "niches": "Niches",
+        "qd_score": "QD score",
+        "clusters": "Clusters",
+        "mean_fitness": f"Mean {score}",
+        "best_fitness": f"Best {score}",
+    }
+    grid = population if type(population) is MapElites else None
+    drawn = grid and len(grid.bounds) in (2, 3)
+    ranked = sorted({m.id: m for m in population.members}.values(), key=lambda c: (c.merit, -c.id))
+    champions = _choose(grid) if grid else ranked[: -CHAMPIONS_SHOWN - 1 : -1]
     return fill(
         "page.html",
         run.folder.name,
         settings=run.settings,
-        races=races,
+        races=bool(race),
         score=score,
         summary=run.summary,
-        archive=archive,
-        champions=[_portrait(champion, run, task) for champion in _choose(archive)],
-        heat_maps=plots.heat_maps(archive) if len(archive.bounds) == 3 else [],
+        grid=grid,
+        islands=population.islands if isinstance(population, Islands) else [],
+        members=ranked[: -ROWS_SHOWN - 1 : -1],
+        champions=[_portrait(champion, run, race) for champion in champions],
+        heat_maps=plots.heat_maps(grid) if grid and drawn else [],
+        fitness_range=grid and plots.fitness_range(grid),
         colour_scale=plots.colour_scale(),
-        curves={title: plots.curve(history, metric) for metric, title in curves.items()},
+        curves={t: plots.curve(history, name) for name, t in curves.items() if name in history[0]},
         operators=_by_operator(tallies),
     )
 
@@ -58,11 +77,15 @@ def _choose(archive: MapElites) -> list[Candidate]:
     return list(chosen.values())
 
 
-def _portrait(champion: Candidate, run: Run, task: Task) -> dict[str, Any]:
-    edits = run.lineage(champion.id)[1:]
+def _portrait(champion: Candidate, run: Run, race: "Sodarace | None") -> dict[str, Any]:
+    edits, recording = run.lineage(champion.id)[1:], None
+    if race:
+        from elmjax.report import replay  # It loads jax.
+
+        recording = replay.record(champion.program, race)
     return {
         "candidate": champion,
-        "race": replay.record(champion.program, task) if isinstance(task, Sodarace) else None,
+        "race": recording,
         "generations": len(edits),
         "edits": edits[-DIFFS_SHOWN:][::-1],
     }

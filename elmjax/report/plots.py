@@ -34,7 +34,9 @@ def curve(history: list[dict[str, float]], metric: str) -> str:
     axes = figure.subplots()
     evaluations, values = ([row[name] for row in history] for name in ("evaluations", metric))
     axes.plot(evaluations, values, color="#2a6f8e", marker="o", markevery=[-1], markersize=4)
-    axes.set(xlabel="evaluations", xlim=(0, 1.03 * max(evaluations[-1], 1)), ylim=(0, None))
+    axes.set(xlabel="evaluations", xlim=(0, 1.03 * max(evaluations[-1], 1)))
+    if metric in ("niches", "clusters", "qd_score") and min(values) >= 0:
+        axes.set_ylim(bottom=0)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(
@@ -68,18 +70,25 @@ def _address(figure: Figure, axes: Axes) -> str:
 
 
 def heat_maps(archive: MapElites) -> list[HeatMap]:
-    """The first descriptor runs up and the second across. One map for each bin of the third."""
-    _, _, (name, (low, high)) = archive.bounds.items()
-    best = archive.metrics()["best_fitness"] or 1.0
+    """The first descriptor runs up and the second across. One map for each bin of any third."""
+    name, (low, high) = [*archive.bounds.items()][-1]
+    worst, best = fitness_range(archive)
     step = (high - low) / archive.bins
     maps = [
         HeatMap(f"{name} {low + k * step:.4g} to {low + (k + 1) * step:.4g}", [])
         for k in range(archive.bins)
     ]
-    for (up, across, layer), champion in sorted(archive.champions.items()):
-        colour = to_hex(COLOURS(champion.merit[0] / best))
-        maps[layer].cells.append(Cell(across, archive.bins - 1 - up, colour, champion))
+    maps = maps if len(archive.bounds) == 3 else [HeatMap("", [])]
+    for (up, across, *layer), champion in sorted(archive.champions.items()):
+        colour = to_hex(COLOURS((champion.merit[0] - worst) / (best - worst or 1)))
+        maps[sum(layer)].cells.append(Cell(across, archive.bins - 1 - up, colour, champion))
     return maps
+
+
+def fitness_range(archive: MapElites) -> tuple[float, float]:
+    """The ends of the colour scale."""
+    fitnesses = [champion.merit[0] for champion in archive.champions.values()]
+    return min(0, *fitnesses), max(fitnesses)
 
 
 def colour_scale() -> list[str]:

@@ -15,7 +15,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from elmjax.core import Step
+from elmjax.core import TOKENS, Step
 
 SECONDS_BETWEEN_LINES = 5
 RATE_WINDOW = 20  # batches
@@ -45,9 +45,12 @@ class Tally:
         failures = [
             f"{n:,} {status}" for status, n in self.statuses.most_common() if status != "ok"
         ]
+        counts = [f"{self.metrics[n]:,} {n}" for n in ("niches", "clusters") if n in self.metrics]
+        if tokens := sum(self.metrics.get(name, 0) for name in TOKENS):
+            counts.append(f"{tokens:,} tokens")
         return [
             pace,
-            f"{self.metrics['niches']:,} niches, best {self.metrics['best_fitness']:.2f}",
+            ", ".join([*counts, f"best {self.metrics['best_fitness']:.5g}"]),
             f"failures: {', '.join(failures) or 'none'}",
         ]
 

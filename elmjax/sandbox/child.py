@@ -12,6 +12,7 @@ from elmjax.sandbox.purity import is_pure
 from elmjax.sandbox.rejection import Rejected
 
 FILENAME = "<program>"
+PROGRAM_FILE, EVALUATOR_FILE = "program.py", "evaluator.py"  # Where a harness needs them as files.
 RESULT_FD, REQUEST_FD = 3, 4
 CLEAN, SPENT = b"+", b"-"
 ADDRESS = re.compile(r" at 0x[0-9a-f]+")
@@ -28,7 +29,8 @@ def serve(harness: ModuleType, limits: dict[str, Any]) -> NoReturn:
     with open(REQUEST_FD, "rb") as requests:
         for line in requests:
             try:
-                code = compile(json.loads(line), FILENAME, "exec", dont_inherit=True)
+                source = json.loads(line)
+                code = compile(source, FILENAME, "exec", dont_inherit=True)
             except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
                 where = f"line {number}: " if (number := getattr(error, "lineno", None)) else ""
                 os.write(RESULT_FD, SPENT)
@@ -36,24 +38,32 @@ def serve(harness: ModuleType, limits: dict[str, Any]) -> NoReturn:
                     "syntax_error", f"{where}{type(error).__name__}: {getattr(error, 'msg', error)}"
                 )
                 break
-            is_clean = limits["reuse"] and is_pure(code, harness.REACHABLE)
+            reusable = limits["reuse"] and harness.REACHABLE is not None
+            is_clean = reusable and is_pure(code, harness.REACHABLE)
             os.write(RESULT_FD, CLEAN if is_clean else SPENT)
-            _send(*_run(code, harness, limits["steps"], scratch))
+            _send(*_run(code, source, harness, limits["steps"], scratch))
     os._exit(0)
 
 
-def _run(code: CodeType, harness: ModuleType, steps: int, scratch: str) -> tuple[str, Any]:
+def _run(
+    code: CodeType, source: str, harness: ModuleType, steps: int, scratch: str
+) -> tuple[str, Any]:
+    own = {FILENAME, os.path.join(scratch, PROGRAM_FILE)}
     try:
         if steps:
-            _count_steps(steps)
-        value = harness.run(code)
+            _count_steps(steps, own)
+        value = harness.run(code, source)
         sys.settrace(None)
         return "ok", value
     except BaseException as error:
         sys.settrace(None)
-        status, message = _describe(error)
-        # Addresses and the scratch folder's name would make two equal runs differ.
-        return status, ADDRESS.sub("", message.replace(scratch, "."))[:500]
+        status, message = _describe(error, own)
+        return status, repeatable(message, scratch)[:500]
+
+
+def repeatable(text: str, scratch: str) -> str:
+    """Addresses and the scratch folder's name would make two equal runs differ."""
+    return ADDRESS.sub("", text.replace(scratch, "."))
 
 
 def _send(status: str, value: Any) -> None:
@@ -94,7 +104,7 @@ def _seed_generators() -> None:
     builtins.__import__ = import_and_seed
 
 
-def _count_steps(limit: int) -> None:
+def _count_steps(limit: int, own: set[str]) -> None:
     left = limit
 
     def on_line(frame: FrameType, event: str, argument: Any) -> Any:
@@ -105,14 +115,16 @@ def _count_steps(limit: int) -> None:
             os._exit(0)
         return on_line
 
-    sys.settrace(lambda frame, *_: on_line if frame.f_code.co_filename == FILENAME else None)
+    sys.settrace(lambda frame, *_: on_line if frame.f_code.co_filename in own else None)
 
 
-def _describe(error: BaseException) -> tuple[str, str]:
+def _describe(error: BaseException, own: set[str]) -> tuple[str, str]:
     where, traceback = "", error.__traceback__
     while traceback:
-        if traceback.tb_frame.f_code.co_filename == FILENAME:
+        if (file := traceback.tb_frame.f_code.co_filename) in own:
             where = f"line {traceback.tb_lineno}: "
+        elif os.path.basename(file) == EVALUATOR_FILE:
+            where = f"{EVALUATOR_FILE}, line {traceback.tb_lineno}: "
         traceback = traceback.tb_next
     if isinstance(error, Rejected):
         return "invalid", f"{where}{error}"

@@ -16,6 +16,7 @@ SYSTEM_PATHS = """
     /bin /lib /lib64 /usr/bin /usr/lib /usr/lib64 /usr/local/bin /usr/local/lib /nix/store
     /etc/ld.so.cache /dev/urandom
 """
+NETWORK_PATHS = "/etc/hosts /etc/resolv.conf /etc/nsswitch.conf /etc/ssl /usr/share/ca-certificates"
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 36, 38
 MB, OPEN_FILES = 1 << 20, 64
 
@@ -26,7 +27,10 @@ class Confinement:
     def __init__(self, limits: dict[str, Any]) -> None:
         self._limits = limits
         self._landlock = landlock.version()
-        self._filters = seccomp.compile_filters(self._landlock)
+        wider = seccomp.SOCKETS.split() if limits["network"] else []
+        if self._landlock and (limits["read"] or limits["write"]):
+            wider += seccomp.LINKS.split()
+        self._filters = seccomp.compile_filters(self._landlock, wider)
         self._ruleset = self._address_space = 0
 
     def missing(self) -> list[str]:
@@ -51,8 +55,12 @@ class Confinement:
         _prctl(PR_SET_CHILD_SUBREAPER, 1)  # So that it can reap a candidate's orphans.
         _prctl(PR_SET_NO_NEW_PRIVS, 1)
         if self._landlock:
-            readable = filter(os.path.exists, [*SYSTEM_PATHS.split(), *python_paths])
-            self._ruleset = landlock.make_ruleset(self._landlock, readable, [scratch, os.devnull])
+            system = f"{SYSTEM_PATHS} {NETWORK_PATHS}" if self._limits["network"] else SYSTEM_PATHS
+            self._ruleset = landlock.make_ruleset(
+                self._landlock,
+                filter(os.path.exists, [*system.split(), *python_paths, *self._limits["read"]]),
+                [scratch, os.devnull, *self._limits["write"]],
+            )
         # Without its capabilities, root cannot raise the limits again.
         check(libc.capset(ctypes.create_string_buffer(struct.pack("Ii", 0x20080522, 0)), bytes(24)))
         if self._filters:

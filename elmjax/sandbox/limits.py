@@ -24,3 +24,11 @@ class Limits:
     """Processes alive at one time."""
     reuse: bool = True
     """Reuse the process of a program whose bytecode shows that it can leave no trace."""
+    read: tuple[str, ...] = ()
+    """More files or folders that it may read."""
+    write: tuple[str, ...] = ()
+    """More that it may write, such as /dev/shm for multiprocessing. Nothing there is undone."""
+    environment: tuple[str, ...] = ()
+    """The names of environment variables that it may see."""
+    network: bool = False
+    """Let it open sockets, to this machine and beyond."""

@@ -26,7 +26,7 @@ log = logging.getLogger("elmjax")
 # A fresh interpreter, never a fork of the host: the host may have started jax.
 BOOTSTRAP = "import sys; sys.path += sys.argv[1:]; from elmjax.sandbox.worker import main; main()"
 ENVIRONMENT = {
-    "PATH": "/usr/local/bin:/usr/bin:/bin",
+    "PATH": f"{os.path.dirname(sys.executable)}:/usr/local/bin:/usr/bin:/bin",
     "LANG": "C.UTF-8",
     "PYTHONHASHSEED": "0",
     "JAX_PLATFORMS": "cpu",
@@ -45,17 +45,24 @@ class Returned(NamedTuple):
 class Sandbox:
     """Runs programs through a harness.
 
-    A harness is a module with `run(code)`, which returns plain data, and `REACHABLE`, the names
-    for `purity.is_pure`.
+    A harness is a module with `run(code, source)`, which returns plain data, and `REACHABLE`: the
+    names for `purity.is_pure`, or None if no process may be reused. Plain data that is `given`
+    goes to its `prepare`, once in each worker, which is not yet confined.
     """
 
-    def __init__(self, harness: str, limits: Limits, workers: int | None = None) -> None:
+    def __init__(
+        self, harness: str, limits: Limits, workers: int | None = None, given: Any = None
+    ) -> None:
         if os.name != "posix":
             raise UsageError("the sandbox needs Linux or macOS; on Windows, use WSL")
+        for path in (*limits.read, *limits.write):
+            if not os.path.exists(path):
+                raise UsageError(f"the sandbox is to allow {path}, which does not exist")
         self._setup = {
+            "given": given,
             "harness": harness,
             "limits": asdict(limits),
-            "python_paths": _python_paths(),
+            "python_paths": python_paths(),
         }
         self._size = workers or cores()
         self._workers: list[_Worker] = []
@@ -100,12 +107,13 @@ class _Worker:
 
     def _start(self) -> None:
         packages = [_home(name) for name in ("elmjax", "physics")]
-        libraries = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
+        names = ["LD_LIBRARY_PATH", *self._setup["limits"]["environment"]]
+        passed = {name: os.environ[name] for name in names if name in os.environ}
         self._process = subprocess.Popen(
             [sys.executable, "-SPc", BOOTSTRAP, *_site_packages(), *packages],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=ENVIRONMENT | libraries,
+            env=ENVIRONMENT | passed,
             cwd="/",
             start_new_session=True,  # Ctrl-C is for the host; the worker must live to clean up.
         )
@@ -179,7 +187,7 @@ def _site_packages() -> list[str]:
     return list(dict.fromkeys([_home("numpy"), *map(sysconfig.get_path, ("purelib", "platlib"))]))
 
 
-def _python_paths() -> list[str]:
+def python_paths() -> list[str]:
     """What Python and its packages need to read. Never the checkout of an editable install."""
     return [
         sysconfig.get_path("stdlib"),

@@ -9,6 +9,7 @@ import errno
 import os
 import struct
 import sys
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from elmjax.sandbox.landlock import RESTRICT_SELF, SCOPE_VERSION, TRUNCATE_VERSION, check, libc
@@ -30,6 +31,14 @@ ALLOWED = """
 # Everything unlisted fails with ENOSYS, which makes libc fall back on an older call. These say
 # EPERM instead, for a clearer message.
 REFUSED = "socket socketpair setsid fchmod chown fchown fchownat ptrace"
+# Allowed only on request.
+SOCKETS = """
+    socket socketpair connect bind listen accept accept4 shutdown sendto sendmsg sendmmsg recvfrom
+    recvmsg getsockname getpeername getsockopt setsockopt
+"""
+LINKS = (
+    "link linkat symlink symlinkat"  # Landlock lets no link reach what its target's path cannot.
+)
 WORKER_ONLY = "setpgid getpgid chmod fchmodat prctl"
 SIGNALS = "kill tkill tgkill"  # For children too, where Landlock keeps signals in.
 
@@ -73,7 +82,7 @@ class Filters(NamedTuple):
 Rule = tuple[str | int, int, *tuple[tuple[int, int, int], ...]]
 
 
-def compile_filters(landlock_version: int) -> Filters | None:
+def compile_filters(landlock_version: int, wider: Sequence[str] = ()) -> Filters | None:
     """They close the gaps that this version of Landlock leaves. None if seccomp is missing."""
     if sys.platform != "linux":
         return None
@@ -84,7 +93,7 @@ def compile_filters(landlock_version: int) -> Filters | None:
     if library.seccomp_api_get() < 2:
         return None
 
-    allowed = f"{ALLOWED} {WORKER_ONLY} {SIGNALS}".split()
+    allowed = [*f"{ALLOWED} {WORKER_ONLY} {SIGNALS}".split(), *wider]
     rules: list[Rule] = [
         (RESTRICT_SELF, ALLOW),  # By number: older releases of libseccomp lack the name.
         ("clone", ALLOW, (0, CLONE_NAMESPACES_OR_PARENT, 0)),
@@ -98,7 +107,7 @@ def compile_filters(landlock_version: int) -> Filters | None:
             rules.append((name, ALLOW, (flags, os.O_TRUNC, 0)))
             rules += [(name, ALLOW, (flags, os.O_ACCMODE, m)) for m in (os.O_WRONLY, os.O_RDWR)]
     rules += [(name, ALLOW) for name in allowed]
-    rules += [(name, REFUSE) for name in REFUSED.split()]
+    rules += [(name, REFUSE) for name in REFUSED.split() if name not in wider]
     withdrawn = WORKER_ONLY if landlock_version >= SCOPE_VERSION else f"{WORKER_ONLY} {SIGNALS}"
     return Filters(
         _compile(library, ERRNO | errno.ENOSYS, rules),

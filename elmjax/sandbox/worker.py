@@ -30,9 +30,10 @@ REUSE_SECONDS = 0.5
 def main() -> None:
     setup = json.loads(sys.stdin.buffer.readline())
     scratch, confinement = setup["scratch"], Confinement(setup["limits"])
-    runner = _Runner(
-        importlib.import_module(setup["harness"]), confinement, scratch, setup["limits"]
-    )
+    harness = importlib.import_module(setup["harness"])
+    if (given := setup.pop("given")) is not None:
+        harness.prepare(given)
+    runner = _Runner(harness, confinement, scratch, setup["limits"])
     os.mkdir(scratch, 0o700)
     try:
         confinement.apply_to_worker(scratch, setup["python_paths"])
@@ -133,6 +134,10 @@ class _Runner:
 
 def _empty(folder: str) -> None:
     """At any depth, and whatever modes its folders were made with."""
+    with contextlib.suppress(OSError):  # Files alone need no process.
+        for name in os.listdir(folder):
+            os.unlink(os.path.join(folder, name))
+        return
     for command in (
         ["chmod", "-R", "u+rwx", folder],
         ["find", folder, "-mindepth", "1", "-delete"],

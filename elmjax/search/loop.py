@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from random import Random
 
 from elmjax.core import (
+    TOKENS,
     Candidate,
     Entry,
     Journal,
@@ -24,6 +25,7 @@ from elmjax.core import (
     Verdict,
 )
 from elmjax.search.evaluator import judge
+from elmjax.search.setbacks import failures_before, setback
 from elmjax.search.stopwatch import Stopwatch
 
 
@@ -35,6 +37,8 @@ class Search:
     seed: int
     batch: int  # Children proposed from one state of the population.
     siblings: int  # Consecutive children that share their parents.
+    whole_batches: bool = True  # Propose children past the total too, where only part is due.
+    token_budget: int | None = None  # No batch begins once so many have been spent.
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
 
     def plant(self, program: str) -> None:
@@ -59,30 +63,37 @@ class Search:
         done = len(self.journal) - 1
         start = done - done % self.batch + 1
         self._replay(0, start)
-        while done < evaluations:
+        while done < evaluations and not self._is_spent():
             ids = range(start, start + self.batch)
+            due = slice(done + 1 - start, evaluations + 1 - start)
             if learn:
                 with self.stopwatch("train"):
                     learn(start - 1)
             with self.stopwatch("mutate"):
-                # Always the whole batch: a model's rounding depends on what shares its batch.
+                # A local model's rounding depends on what shares its batch.
                 requests = self._choose_parents(ids)
-                proposals = mutate(requests)
+                proposals = mutate(requests)[due] if self.whole_batches else mutate(requests[due])
             self._replay(start, done + 1)
-            due = slice(done + 1 - start, evaluations + 1 - start)
-            verdicts = judge(proposals[due], self.task, self.journal, self.stopwatch)
-            children = zip(ids[due], requests[due], proposals[due], verdicts, strict=True)
-            yield self._commit([self._enter(i, r.parents, p, v) for i, r, p, v in children])
+            verdicts = judge(proposals, self.task, self.journal, self.stopwatch)
+            children = zip(ids[due], requests[due], proposals, verdicts, strict=True)
+            entries = [self._enter(i, r.parents, p, v) for i, r, p, v in children]
+            yield self._commit(entries, proposals)
             done, start = ids[due][-1], ids.stop
 
     def _choose_parents(self, ids: range) -> list[Request]:
-        requests = []
+        requests, failures = [], failures_before(self.journal, ids.start, self.batch)
         for id in ids:
             rng = Random(f"{self.seed} {id}")
             if (id - ids.start) % self.siblings == 0:
-                parents = self.population.sample(rng)
-            requests.append(Request(parents, rng.getrandbits(64)))
+                parents = self.population.sample(rng, id)
+                warning = setback(failures, parents[0])
+            requests.append(Request(parents, rng.getrandbits(64), warning))
         return requests
+
+    def _is_spent(self) -> bool:
+        if self.token_budget is None:
+            return False
+        return sum(self.journal.metrics().get(name, 0) for name in TOKENS) >= self.token_budget
 
     def _replay(self, start: int, stop: int) -> None:
         for candidate in self.journal.admitted(start, stop):
@@ -102,8 +113,12 @@ class Search:
         )
         return Entry(candidate, self.population.add(candidate), verdict.duplicate, verdict.keys)
 
-    def _commit(self, entries: list[Entry]) -> Step:
-        step = Step(entries, dict(self.population.metrics()), self.stopwatch.lap())
+    def _commit(self, entries: list[Entry], proposals: Sequence[Proposal] = ()) -> Step:
+        metrics, before = dict(self.population.metrics()), self.journal.metrics()
+        for index, name in enumerate(TOKENS):
+            if total := before.get(name, 0) + sum(p.spent[index] for p in proposals):
+                metrics[name] = total
+        step = Step(entries, metrics, self.stopwatch.lap())
         with self.stopwatch("store"):
             self.journal.commit(step)
         return step

@@ -1,9 +1,11 @@
 """The populations' settings."""
 
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
+
+Share = Annotated[float, Meta(gt=0, le=1)]
 
 
 @dataclass(frozen=True)
@@ -14,3 +16,35 @@ class MapSettings:
     """Equal bins along each descriptor."""
     bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
     """Ranges of descriptors, as in `height 0 50 mass 0 600`. Others keep the task's."""
+    centroids: Annotated[int, Meta(ge=1, le=20_000)] = 256
+    """The niches of the cvt population, which has no bins."""
+    floor: Annotated[float, Meta(ge=-1e300, le=1e300)] = 0.0
+    """The QD score sums each champion's fitness less this. Tasks with negative scores lower it."""
+
+
+@dataclass(frozen=True)
+class IslandSettings:
+    """The program database of FunSearch and EvoTune."""
+
+    count: Annotated[int, Meta(ge=1, le=4096)] = 6
+    """Islands."""
+    top_share: tuple[Share, Share] = (0.6, 0.2)
+    """The best share of an island's clusters that can be parents: at first, and at the horizon."""
+    horizon: Annotated[int, Meta(ge=1)] = 22_400
+    """The evaluations over which that share falls."""
+    temperature: Annotated[float, Meta(gt=0, le=1e300)] | None = None
+    """Clusters are drawn by softmax(fitness / this). If unset, their standard deviation."""
+    choice: Literal["shortest", "soft"] = "shortest"
+    """Take a cluster's shortest program, or only favour the short ones."""
+    capacity: Annotated[int, Meta(ge=2)] = 1000
+    """Clusters on an island. Past it the worst is dropped."""
+
+
+@dataclass(frozen=True)
+class GaSettings:
+    """The plain genetic algorithm."""
+
+    size: Annotated[int, Meta(ge=1, le=1_000_000)] = 100
+    """Programs in the population."""
+    tournament: Annotated[int, Meta(ge=1, le=1000)] = 3
+    """A parent is the best of so many draws."""

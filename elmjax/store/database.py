@@ -92,6 +92,13 @@ class Database:
     def runnable(self, start: int, stop: int) -> Iterator[Candidate]:
         return self.candidates(start, stop, where=f"status IN {tuple(map(str, RUNNABLE))}")
 
+    def failed(self, start: int, stop: int) -> Iterator[Candidate]:
+        return self.candidates(start, stop, where="fitness IS NULL")
+
+    def metrics(self) -> dict[str, float]:
+        rows = self._query("SELECT metrics FROM steps ORDER BY evaluations DESC LIMIT 1")
+        return json.loads(rows[0][0]) if rows else {}
+
     def best(self) -> Candidate:
         """The fittest; of those the shortest; of those the first."""
         fittest = "fitness = (SELECT max(fitness) FROM candidates)"

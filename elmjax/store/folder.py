@@ -23,7 +23,7 @@ log = logging.getLogger("elmjax")
 FORMAT_VERSION = 1
 MANIFEST, SETTINGS, DATABASE, LOCK = "run.json", "settings.yaml", "run.sqlite", ".lock"
 BEST, SUMMARY, REPORT, EVENTS = "best.py", "summary.json", "report.html", "tensorboard"
-CHECKPOINTS, MODEL = "checkpoints", "model"
+CHECKPOINTS, MODEL, HELD_OUT = "checkpoints", "model", "held_out.json"
 TRAINING, START, HISTORY = "training.json", "start", "history.json"
 COMMITS, PROGRAMS = "commits.jsonl", "programs.jsonl"
 PARTIAL = ".partial"
@@ -42,6 +42,7 @@ class Manifest:
     versions: dict[str, str]
     model_checksum: str | None = None
     format_version: int = FORMAT_VERSION
+    task_checksum: str | None = None  # Of its evaluator or its instances.
 
 
 @dataclass(frozen=True)

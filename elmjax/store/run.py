@@ -1,5 +1,6 @@
 """Reading a run, finished or not."""
 
+import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from typing import Any, overload
 
 from elmjax.core import RUNNABLE, Candidate, Status, UsageError
 from elmjax.store.database import Database
-from elmjax.store.folder import DATABASE, Manifest, read_manifest
+from elmjax.store.folder import DATABASE, HELD_OUT, Manifest, read_manifest
 
 
 def open_run(folder: str | os.PathLike[str]) -> "Run":
@@ -74,7 +75,7 @@ class Run:
 
     @property
     def history(self) -> list[dict[str, float]]:
-        """After each batch: `evaluations`, `best_fitness`, `niches` and `qd_score`."""
+        """After each batch: `evaluations`, `best_fitness`, and the other metrics of the summary."""
         with read_database(self.folder) as database:
             return [{"evaluations": done, **metrics} for done, metrics, _ in database.steps()]
 
@@ -99,5 +100,14 @@ class Run:
             "duplicates": sum(duplicates for *_, duplicates in tallies),
             "seed_fitness": steps[0][1]["best_fitness"],
             **metrics,
+            **self._held_out(evaluations),
             "seconds": {phase: round(spent, 3) for phase, spent in seconds.items()},
         }
+
+    def _held_out(self, evaluations: int) -> dict[str, Any]:
+        """They are left out while a resumed run has gone past them."""
+        try:
+            scores = json.loads((self.folder / HELD_OUT).read_bytes())
+        except (OSError, ValueError):
+            return {}
+        return scores if scores.get("evaluations") == evaluations else {}

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
+MAX_EXPONENT = 15.0
+
 
 def next_token_loss(logits: jax.Array, targets: jax.Array, weights: jax.Array) -> jax.Array:
     """The sum of weight * -log softmax(logits)[target], in nats.
@@ -44,3 +46,25 @@ def clipped_loss(log_ratio: jax.Array, advantage: jax.Array, clip: float) -> jax
 def value_loss(values: jax.Array, returns: jax.Array, weights: jax.Array) -> jax.Array:
     """The sum of weight * (value - return)^2 / 2."""
     return jnp.sum(weights * optax.l2_loss(values, returns))
+
+
+def dpo_loss(winner: jax.Array, loser: jax.Array, beta: float) -> jax.Array:
+    """For each pair, -log sigmoid(beta * (winner - loser)) (Rafailov et al. 2023).
+
+    Both are log(policy / reference), summed over the reply.
+    """
+    return -jax.nn.log_sigmoid(beta * (winner - loser))
+
+
+def forward_dpo_loss(winner: jax.Array, loser: jax.Array, beta: float) -> jax.Array:
+    """The same under the forward KL: -log sigmoid(beta * (exp(-loser) - exp(-winner))).
+
+    From Wang et al. 2023. Past `MAX_EXPONENT` the exponential goes on as its tangent, so a winner
+    that has become very unlikely gives a finite loss, and still a gradient.
+    """
+
+    def guarded(exponent: jax.Array) -> jax.Array:
+        held = jnp.minimum(exponent, MAX_EXPONENT)
+        return jnp.exp(held) * (1 + exponent - held)
+
+    return -jax.nn.log_sigmoid(beta * (guarded(-loser) - guarded(-winner)))

@@ -92,3 +92,17 @@ class PpoSettings:
     """The value model predicts rewards in units of this."""
     value_learning_rate: Annotated[float, Meta(gt=0, le=10)] | None = None
     """If unset, eight times the policy's: the value model has everything to learn."""
+
+
+@dataclass(frozen=True)
+class DpoSettings:
+    """How EvoTune learns from its replies."""
+
+    kl: Literal["forward", "reverse"] = "forward"
+    """Forward is meant to keep replies varied; reverse is ordinary DPO."""
+    beta: Annotated[float, Meta(gt=0, le=1e3)] = 0.4
+    """Higher holds the model nearer to its start."""
+    percentile: Annotated[float, Meta(ge=0, le=100)] = 30.0
+    """A pair counts if its winner reaches this percentile of the scores since the last phase."""
+    pairing: Literal["random", "rank"] = "random"
+    """How the better half of a prompt's valid replies meets the worse half."""

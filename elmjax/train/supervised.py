@@ -1,59 +1,36 @@
-"""Supervised training, of every weight or of adapters alone.
+"""Supervised training, of every weight or of adapters alone."""
 
-Which rows a step takes follows from the seed and the step's number, so the descent's state and that
-number are all that a checkpoint needs.
-"""
-
-import math
-from collections.abc import Iterator, Sequence
-from itertools import count, islice
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from elmjax.lm.mesh import by_rows
 from elmjax.lm.prefill import round_up
-from elmjax.train.learner import Arrays, Descent, Diverged, Learner, assemble, rate_at
+from elmjax.train.learner import Arrays, Learner, assemble
 from elmjax.train.losses import next_token_loss
 from elmjax.train.packing import Batch, Example, Pack, pack, stack
+from elmjax.train.schedule import Schedule
 
 
-class Course:
-    """One schedule of optimiser steps over a set of examples. It changes the learner's weights."""
+class Course(Schedule):
+    """Steps down the next-token loss of a set of examples."""
 
     def __init__(self, learner: Learner, examples: Sequence[Example], seed: int) -> None:
-        self._learner, self._seed, settings = learner, seed % 2**63, learner.settings
-        self._packs = pack(examples, settings.pack_tokens)
-        self._predictions = _predictions(self._packs)
-        self._rows = min((settings.batch or 1) * (settings.accumulate or 1), len(self._packs))
-        self.steps = math.ceil(settings.epochs * len(self._packs) / self._rows)
-        self.descent = Descent(learner)
+        packs = pack(examples, learner.settings.pack_tokens)
+        self._learner, self._predictions = learner, _predictions(packs)
+        super().__init__(learner, packs, self._gradients_of, seed)
 
-    def run(self, done: int = 0) -> Iterator[dict[str, float]]:
-        """Take the steps after the first `done`, and yield each one's figures."""
-        order = islice(self._shuffled(), done * self._rows, None)
-        for step in range(done, self.steps):
-            yield self._step(list(islice(order, self._rows)), step)
-
-    def _shuffled(self) -> Iterator[Pack]:
-        for epoch in count():
-            for index in np.random.default_rng([self._seed, epoch]).permutation(len(self._packs)):
-                yield self._packs[index]
-
-    def _step(self, packs: list[Pack], step: int) -> dict[str, float]:
-        learner, settings = self._learner, self._learner.settings
+    def _gradients_of(self, packs: list[Pack]) -> tuple[Iterable[tuple[Any, Arrays]], int]:
+        learner = self._learner
         passes = (
-            _gradient(learner.weights, learner.frozen, batch, learner.layout, settings.remat)
+            _gradient(
+                learner.weights, learner.frozen, batch, learner.layout, learner.settings.remat
+            )
             for batch in batches(learner, packs, self._predictions)
         )
-        try:
-            return self.descent.step(passes, _tokens(packs), rate_at(step, self.steps, settings))
-        except Diverged:
-            raise Diverged(
-                f"training diverged at step {step + 1}; start anew with a lower train.learning_rate"
-            ) from None
+        return passes, _tokens(packs)
 
 
 def mean_loss(learner: Learner, examples: Sequence[Example]) -> float:

@@ -13,7 +13,7 @@ from elmjax.core import UsageError
 from elmjax.lm import hub
 from elmjax.lm.model import Model
 from elmjax.lm.tensors import read_json
-from elmjax.methods import parts
+from elmjax.methods import models
 from elmjax.methods.invention.settings import Stage3Settings
 from elmjax.methods.invention.terrains import pictures, read_terrain, same
 from elmjax.methods.invention.writing import Sample, write
@@ -57,7 +57,7 @@ class Conditioned:
             description = msgspec.convert(read_json(folder / DESCRIPTION), Description)
         except msgspec.ValidationError as error:
             raise UsageError(f"{folder / DESCRIPTION} is damaged: {error}") from None
-        model, shape = parts.open_model(str(folder), settings), description.resnet
+        model, shape = models.open_model(str(folder), settings), description.resnet
         network = nnx.eval_shape(lambda: resnet.ResNet(shape, nnx.Rngs(0))) if shape else None
         return cls(
             model, read_ten(_ten(model, description, network), folder / WEIGHTS), description

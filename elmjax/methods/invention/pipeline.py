@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from elmjax.core import UsageError
+from elmjax.methods import choosing, operators, runs, tasks, training
 from elmjax.methods import config as configuration
-from elmjax.methods import parts, runs, training
 from elmjax.methods.diff_training import train_diff
 from elmjax.methods.invention import data, stage2, stage3
 from elmjax.methods.invention.settings import PipelineSettings, Stage1Settings
@@ -73,10 +73,10 @@ def _resolve(stage: Stage1Settings) -> Stage1Settings:
             raise UsageError(f"the pipeline sets stage1.evolve.{name} for each run; leave it out")
     if not stage.starts:
         raise UsageError("stage1.starts must name at least one seed program")
-    evolve = parts.resolve(stage.evolve)
-    if stage.tune and "diff" not in parts.operator_weights(evolve):
+    evolve = choosing.resolve(stage.evolve)
+    if stage.tune and "diff" not in operators.operator_weights(evolve):
         raise UsageError("stage1.tune teaches the model diffs, so the mutator must include diff")
-    starts = tuple(parts.find_start(replace(evolve, start=start))[0] for start in stage.starts)
+    starts = tuple(tasks.find_start(replace(evolve, start=start))[0] for start in stage.starts)
     return replace(stage, starts=starts, evolve=replace(stage.evolve, model=evolve.model))
 
 

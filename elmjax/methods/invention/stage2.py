@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from elmjax.core import UsageError
 from elmjax.methods import config as configuration
-from elmjax.methods import parts, training
+from elmjax.methods import models, training
 from elmjax.methods.invention import data
 from elmjax.methods.invention.racecourse import Racecourse
 from elmjax.methods.invention.settings import SIZES, Stage2Settings, Stage2Training
@@ -69,7 +69,7 @@ def resolve(settings: Any) -> Any:
     _strangers(replace(settings, complete=complete))
     return replace(
         settings,
-        model=settings.model and parts.lasting_name(settings.model),
+        model=settings.model and models.lasting_name(settings.model),
         scratch=scratch,
         complete=complete,
         train=settings.train if settings.model else replace(settings.train, lora_rank=0),
@@ -90,7 +90,7 @@ def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str,
         [data.text_of(s, settings.annotate) for s in specimens if s.held_out == held]
         for held in (False, True)
     ]
-    model = parts.starting_model(folder, settings, texts[0])
+    model = models.starting_model(folder, settings, texts[0])
     examples, tests = _tokenise(model, texts, settings.max_tokens)
     learner = Learner(model.transformer, settings.train, settings.seed)
     with closing(Racecourse(manifest, settings.workers)) as racecourse:
@@ -105,7 +105,7 @@ def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str,
         say(f"Stage 2: training on {len(examples):,} programs.", progress)
         history = _train(folder, model, learner, examples, tests, settings.seed, progress)
         say("Stage 2: testing.", progress)
-        fitted, general = (parts.open_model(str(folder / n), settings) for n in LOWEST.values())
+        fitted, general = (models.open_model(str(folder / n), settings) for n in LOWEST.values())
         held_out = [s for s in specimens if s.held_out]
         return {
             "programs": len(examples),

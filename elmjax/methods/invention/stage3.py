@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from elmjax.core import Outcome, UsageError
 from elmjax.methods import config as configuration
-from elmjax.methods import parts, training
+from elmjax.methods import models, training
 from elmjax.methods.invention.data import Specimen, operators
 from elmjax.methods.invention.inventor import find_stage
 from elmjax.methods.invention.racecourse import Racecourse
@@ -54,7 +54,7 @@ def resolve(settings: Any) -> Any:
         raise UsageError("a table knows only its own terrains and no picture; set ten to resnet")
     if settings.ten == "resnet" and len(settings.terrains) < 2:
         raise UsageError("a ResNet learns how terrains differ, so give it at least two")
-    return replace(settings, resnet=settings.resnet and parts.lasting_name(settings.resnet))
+    return replace(settings, resnet=settings.resnet and models.lasting_name(settings.resnet))
 
 
 def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str, Any]:
@@ -65,7 +65,7 @@ def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str,
     settings = configuration.merge_into(Stage3Training(), manifest.settings)
     if not (folder / files.START).exists():
         _copy_start(Path(manifest.source or ""), folder / files.START, settings)
-    reference = parts.open_model(str(folder / files.START), settings)
+    reference = models.open_model(str(folder / files.START), settings)
     training.settle(folder, manifest, settings, reference.checksum)
     with closing(Racecourse(manifest, settings.workers)) as racecourse:
         policy = warm_start(folder, racecourse, settings, progress)
@@ -82,7 +82,7 @@ def _copy_start(source: Path, start: Path, settings: Stage3Training) -> None:
     from elmjax.methods.invention.conditioned import Conditioned
 
     max_tokens = files.read_manifest(source, files.Training).settings["max_tokens"]
-    model = parts.open_model(str(source / files.MODEL), settings)
+    model = models.open_model(str(source / files.MODEL), settings)
     Conditioned.new(model, settings, max_tokens, settings.seed).save(start)
 
 

@@ -10,7 +10,7 @@ from elmjax.tasks.repair.problems import PROBLEMS
 REACHABLE = frozenset(["append", "count"])
 
 
-def run(code: CodeType) -> dict[str, list[float | str]]:
+def run(code: CodeType, source: str) -> dict[str, list[float | str]]:
     """For each problem whose function the program defines: a number, or why not, for each case."""
     namespace: dict[str, Any] = {"__name__": "program"}
     exec(code, namespace)

@@ -44,7 +44,7 @@ def _offer_builder() -> None:
 _offer_builder()
 
 
-def run(code: CodeType) -> Any:
+def run(code: CodeType, source: str) -> Any:
     module = sys.modules["walker"] = ModuleType("walker")
     namespace = vars(module)
     namespace.update(

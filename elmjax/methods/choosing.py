@@ -1,0 +1,107 @@
+"""From what a user gives to the full settings of a run.
+
+From the bottom, the layers are: the defaults, the task's, the method's, a preset, the user's.
+"""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+from elmjax.core import UsageError
+from elmjax.methods import config, servers, tasks
+from elmjax.methods.config import Layer, require_one_of
+from elmjax.methods.models import lasting_name
+from elmjax.methods.operators import operator_weights, uses_model
+from elmjax.methods.settings import Settings
+
+PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.yaml"))}
+METHODS: dict[str, Layer] = {
+    "elm": {},
+    "funsearch": {},
+    "evotune": {"retrain_every": 512, "train": {"lora_rank": 16, "learning_rate": 2e-4}},
+}
+SMALL_MODEL_BYTES = 120_000_000
+REPLIES = 8  # EvoTune's K.
+
+
+def choose(*layers: Layer, preset: str | None = None) -> Settings:
+    if preset is not None:
+        require_one_of("preset", preset, PRESETS)
+        layers = (config.read_yaml(PRESETS[preset]), *layers)
+    given = tasks.locate(config.merge(*layers))
+    require_one_of("method", method := given.method or tasks.usual_method(given), METHODS)
+    if given.server and not (given.remote.ensemble or any("model" in layer for layer in layers)):
+        raise UsageError("name the server's model: --server URL --model NAME")
+    return tasks.locate(config.merge(*tasks.defaults(given), METHODS[method], *layers))
+
+
+def resolve(settings: Settings) -> Settings:
+    """Check the names, and fill in each default that depends on another setting."""
+    settings = tasks.locate(settings)
+    require_one_of("method", method := settings.method or tasks.usual_method(settings), METHODS)
+    settings = replace(settings, method=method)
+    kind, weights = tasks.BUILT_IN.get(settings.task), operator_weights(settings)
+    for name, (low, high) in settings.map.bounds.items():
+        require_one_of("descriptor in map.bounds:", name, kind.bounds if kind else [name])
+        if not (low < high and math.isfinite(high - low)):
+            raise UsageError(f"map.bounds of {name} must be finite and rise, not {low} to {high}")
+    servers.check(settings)
+    siblings = settings.siblings or _usual_siblings(settings)
+    _check_training(settings, siblings)
+    if settings.token_budget is not None and not uses_model(settings):
+        raise UsageError("the ast operator spends no tokens; leave out token_budget")
+    return replace(
+        settings,
+        population=settings.population or ("map-elites" if method == "elm" else "islands"),
+        model=settings.model if settings.server else lasting_name(settings.model),
+        mutator=",".join(n if w == 1 else f"{n}:{w}" for n, w in weights.items()),
+        batch=settings.batch or _usual_batch(settings, siblings),
+        siblings=siblings,
+        map=replace(settings.map, bounds=(kind.bounds if kind else {}) | settings.map.bounds),
+    )
+
+
+def _check_training(settings: Settings, siblings: int) -> None:
+    weights = operator_weights(settings)
+    if settings.method == "evotune":
+        if "improve" not in weights or min(siblings, settings.batch or siblings) < 2:
+            raise UsageError(
+                "evotune learns by comparing the replies to one prompt, so the mutator must "
+                "include improve, with 2 siblings or more"
+            )
+        if not settings.retrain_every:
+            raise UsageError(
+                "evotune needs retrain_every; funsearch is its search with no training"
+            )
+    elif settings.retrain_every and "diff" not in weights:
+        raise UsageError(
+            "retrain_every teaches the model diffs, so the mutator must include diff; "
+            "or choose --method evotune"
+        )
+
+
+def _usual_siblings(settings: Settings) -> int:
+    """The dearer a pass over a parent, the more children should share it."""
+    weights = operator_weights(settings)
+    if not uses_model(settings) or (settings.server and settings.task not in tasks.OUTLINES):
+        return 1
+    if settings.server or "improve" in weights or _is_small(settings.model):
+        return REPLIES
+    return 64 if weights.keys() <= {"lm", "ast"} else 16
+
+
+def _usual_batch(settings: Settings, siblings: int) -> int:
+    """A batch is proposed whole, so it is smaller where replies are long."""
+    if settings.server:
+        return min(settings.remote.concurrency * siblings, 65_536)
+    weights = operator_weights(settings)
+    if weights.keys() <= {"lm", "ast"}:
+        return 256 if settings.method == "elm" or uses_model(settings) else 64
+    if "improve" in weights:
+        return 64
+    return 128 if _is_small(settings.model) else 32
+
+
+def _is_small(model: str) -> bool:
+    weights = Path(model, "model.safetensors").expanduser()
+    return weights.is_file() and weights.stat().st_size < SMALL_MODEL_BYTES

@@ -1,0 +1,113 @@
+"""The training of EvoTune (Surina et al. 2025). Without it, the search is FunSearch.
+
+Each phase starts again from the base model, with new adapters, and learns from the pairs of the
+whole run so far. So the last phase's weights and the journal are all that an exact resume needs.
+"""
+
+import logging
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import groupby
+from pathlib import Path
+from random import Random
+
+import numpy as np
+
+from elmjax.core import Candidate, Request
+from elmjax.lm.model import Model
+from elmjax.lm.tree import Tokens
+from elmjax.methods import operators
+from elmjax.methods.pairs import pair_up
+from elmjax.methods.populations import family_of
+from elmjax.methods.settings import Settings
+from elmjax.mutate.answers import Question
+from elmjax.mutate.asking import CUT_SHORT
+from elmjax.mutate.local import LocalWriter
+from elmjax.search.setbacks import failures_before, setback
+from elmjax.store import folder as files
+from elmjax.store.checkpoints import Checkpoints
+from elmjax.store.database import Database
+from elmjax.train.learner import Diverged, Learner
+from elmjax.train.preference import Contest, Preferences
+
+log = logging.getLogger("elmjax")
+
+
+class Tuning:
+    def __init__(self, model: Model, settings: Settings, database: Database, folder: Path) -> None:
+        self._model, self._base, self._settings = model, model.transformer, settings
+        self._database, self._folder = database, folder
+        self._asker = operators.prompting("improve", settings, LocalWriter(model))
+        self._failures = lru_cache(1)(self._failures_afresh)
+        self._checkpoints = Checkpoints(folder / files.CHECKPOINTS)
+        self._taught = self._checkpoints.latest  # The evaluations that the model has learned from.
+        if self._taught:
+            learner = self._new_learner(self._taught)
+            learner.weights = self._checkpoints.load({"weights": learner.weights})["weights"]
+            model.transformer = learner.model()
+
+    def __call__(self, done: int) -> None:
+        """Take the latest phase that is due before the batch that follows `done` evaluations."""
+        if (until := done - done % self._settings.retrain_every) <= self._taught:
+            return
+        learner, seed = self._new_learner(until), self._settings.seed + until
+        try:
+            if contests := list(self.contests(until)):
+                list(Preferences(learner, contests, self._settings.dpo, seed).run())
+            else:
+                log.warning("No reply so far beats another, so there is nothing to learn yet.")
+        except Diverged:  # To stop would leave a run that could never be resumed.
+            log.warning("Training diverged after %d evaluations; the base model goes on.", until)
+            learner = self._new_learner(until)
+        self._checkpoints.save(until, {"weights": learner.weights})
+        self._model.transformer, self._taught = learner.model(), until
+
+    def finish(self) -> None:
+        """Write out the model of the last phase."""
+        if self._taught:
+            with files.staged(self._folder / files.MODEL) as stage:
+                self._model.export(stage)
+
+    def contests(self, until: int) -> Iterator[Contest]:
+        """Of the children up to this id, with the pairs whose winner reaches the threshold."""
+        settings, database = self._settings, self._database
+        recent = database.runnable(until - settings.retrain_every + 1, until + 1)
+        scores = [c.outcome.fitness for c in recent if c.outcome.fitness is not None]
+        threshold = np.percentile(scores, settings.dpo.percentile) if scores else -np.inf
+        asked = (
+            c for c in database.candidates(1, until + 1) if c.operator == "improve" and c.reply
+        )
+        for family, members in groupby(asked, lambda child: family_of(settings, child.id)):
+            replies = list(members)
+            pairs = pair_up(replies, settings.dpo.pairing, Random(f"pairs {family}"))
+            if pairs := [pair for pair in pairs if pair[0].merit[0] >= threshold]:
+                question = self._question(replies[0])
+                if (contest := self._tokenise(question, pairs)).pairs:
+                    yield contest
+
+    def _new_learner(self, until: int) -> Learner:
+        return Learner(self._base, self._settings.train, self._settings.seed + until)
+
+    def _question(self, child: Candidate) -> Question:
+        """The one that the child answered. It follows from the journal."""
+        parents = tuple(next(self._database.candidates(id, id + 1)) for id in child.parents)
+        failures = self._failures(child.id - (child.id - 1) % (self._settings.batch or 1))
+        question = self._asker.ask(Request(parents, 0, setback(failures, parents[0])), Random(0))
+        assert isinstance(question, Question)
+        return question
+
+    def _failures_afresh(self, start: int) -> list[Candidate]:
+        return failures_before(self._database, start, self._settings.batch or 1)
+
+    def _tokenise(self, question: Question, pairs: list[tuple[Candidate, Candidate]]) -> Contest:
+        model = self._model
+        prompt = model.encode(question.prompt)
+
+        def tokens(child: Candidate) -> Tokens:
+            text = child.reply.removeprefix(question.opening)
+            ended = not (question.is_complete(text) or child.outcome.detail.startswith(CUT_SHORT))
+            return model.codec.encode_reply(text) + model.end_tokens[:ended]
+
+        room = model.transformer.shape.context - len(prompt)
+        both = [(tokens(winner), tokens(loser)) for winner, loser in pairs]
+        return Contest(prompt, [p for p in both if all(0 < len(side) <= room for side in p)])

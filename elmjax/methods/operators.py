@@ -1,0 +1,62 @@
+"""From the `mutator` setting to operators."""
+
+import math
+
+from elmjax.core import Mutator, UsageError
+from elmjax.methods import tasks
+from elmjax.methods.config import require_one_of
+from elmjax.methods.settings import Settings
+from elmjax.mutate.answers import Writer
+from elmjax.mutate.asking import Asker
+from elmjax.mutate.diff import diff_mutator
+from elmjax.mutate.lm import lm_mutator
+from elmjax.mutate.mixture import mixture
+from elmjax.mutate.prompting import prompt_mutator
+from elmjax.mutate.tree import mutate_trees
+
+OPERATORS = ("lm", "ast", "diff", "improve", "rewrite", "crossover", "search-replace")
+
+
+def operator_weights(settings: Settings) -> dict[str, float]:
+    """Reads `lm`, `lm,ast` or `lm:1,ast:3`. Operators of weight 0 are left out."""
+    usual = "improve" if settings.server or settings.method not in (None, "elm") else "lm"
+    mutator = usual if settings.mutator is None else settings.mutator
+    weights: dict[str, float] = {}
+    for part in mutator.split(","):
+        name, colon, number = (piece.strip() for piece in part.partition(":"))
+        require_one_of("mutator", name, OPERATORS)
+        try:
+            weight = float(number) if colon else 1.0
+        except ValueError:
+            weight = math.nan
+        if not 0 <= weight < 1e300:
+            raise UsageError(f"the weight of the mutator {name} must be 0 or more, not {number!r}")
+        if weight:
+            weights[name] = weights.get(name, 0) + weight
+    if not weights:
+        raise UsageError(f"the mutator {mutator!r} gives no operator any weight")
+    return weights
+
+
+def uses_model(settings: Settings) -> bool:
+    return set(operator_weights(settings)) != {"ast"}
+
+
+def make_mutator(settings: Settings, writer: Writer | None) -> Mutator:
+    weights = operator_weights(settings)
+    return mixture([(w, _operator(name, settings, writer)) for name, w in weights.items()])
+
+
+def prompting(name: str, settings: Settings, writer: Writer) -> Asker:
+    return prompt_mutator(name, writer, settings.prompt, tasks.brief(settings))
+
+
+def _operator(name: str, settings: Settings, writer: Writer | None) -> Mutator:
+    if name == "ast":
+        return mutate_trees
+    assert writer
+    if name == "lm":
+        return lm_mutator(writer, settings.lm)
+    if name == "diff":
+        return diff_mutator(writer, settings.diff, tasks.brief(settings))
+    return prompting(name, settings, writer)

@@ -1,0 +1,45 @@
+"""What an operator asks of a model and gets back, whether the model is local or on a server."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from elmjax.core import Spent
+from elmjax.mutate.settings import SamplingSettings
+
+Conversation = Sequence[Mapping[str, str]]
+
+
+class Question(NamedTuple):
+    prompt: str | Conversation
+    is_complete: Callable[[str], bool]  # Asked of the reply so far.
+    read: Callable[[str], str]  # From the reply to the child. May raise EditError.
+    opening: str = ""  # Recorded before the reply: the part of the answer that was supplied.
+    follows: str = ""  # What stood after the prompt; it decides the tokens at the prompt's end.
+    unlike: str = ""  # The reply may not begin as this does.
+    shows_all: bool = True  # The prompt holds the whole parent.
+    reads_part: bool = False  # `read` can make something of a reply that was cut short.
+    # Given the reply so far: the texts, one of which must come next; none if anything may.
+    endings: Callable[[str], Collection[str]] | None = None
+    stops: tuple[str, ...] = ()  # For a server, which cannot be given `is_complete`.
+
+
+class Answer(NamedTuple):
+    text: str = ""
+    finished: bool = False  # It was not cut short.
+    spent: Spent = Spent()
+    too_long: str = ""  # Why the prompt could not be answered.
+
+
+class Writer(Protocol):
+    @property
+    def chats(self) -> bool:
+        """Whether it takes a conversation."""
+
+    @property
+    def writes_diffs(self) -> bool:
+        """Whether it has learned the format of the `diff` operator."""
+
+    def answer(
+        self, questions: Sequence[Question], seeds: Sequence[int], settings: SamplingSettings, /
+    ) -> list[Answer]:
+        """One for each question, in order."""

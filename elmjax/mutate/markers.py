@@ -1,0 +1,65 @@
+"""The EVOLVE-BLOCK markers. If a program has them, only what lies between them may change."""
+
+import re
+from functools import lru_cache
+
+from elmjax.core import EditError, UsageError
+from elmjax.mutate.outline import Statement, outline
+
+START, END = "EVOLVE-BLOCK-START", "EVOLVE-BLOCK-END"
+MARKER = re.compile(rf"^[ \t]*#[ \t]*({START}|{END})\b.*\n?", re.M)
+
+
+@lru_cache(maxsize=2048)
+def blocks(program: str) -> list[tuple[int, int]]:
+    """Where the text between each pair of markers starts and ends."""
+    found, start = [], None
+    for marker in MARKER.finditer(program) if START in program else ():
+        if marker[1] == START and start is None:
+            start = marker.end()
+        elif marker[1] == END and start is not None:
+            found.append((start, marker.start()))
+            start = None
+    return found
+
+
+def require_paired(program: str) -> None:
+    """A stray marker would leave code open to change that the user meant to freeze."""
+    markers = list(MARKER.finditer(program))
+    for marker, wanted in zip(markers, [START, END] * len(markers), strict=False):
+        if marker[1] != wanted or (marker is markers[-1] and wanted == START):
+            line = program.count("\n", 0, marker.start()) + 1
+            raise UsageError(
+                f"line {line} of the starting program: this {marker[1]} has no partner"
+            )
+    if sum(program.count(name) for name in (START, END)) and not markers:
+        raise UsageError(f"in the starting program, # {START} and # {END} need lines of their own")
+
+
+def may_change(program: str, start: int, end: int) -> bool:
+    spans = blocks(program)
+    return not spans or any(first <= start and end <= last for first, last in spans)
+
+
+def open_statements(program: str) -> list[Statement]:
+    if not blocks(program):
+        return outline(program)
+    return [s for s in outline(program) if may_change(program, s.start, s.end)]
+
+
+def frozen_parts(program: str) -> list[str]:
+    """What lies before, between and after the blocks, with the markers."""
+    edges = [0, *(edge for block in blocks(program) for edge in block), len(program)]
+    return [program[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+
+
+def require_frozen_code(parent: str, child: str) -> None:
+    if not blocks(parent):
+        return
+    before, after = (list(map(without_spacing, frozen_parts(text))) for text in (parent, child))
+    if before != after or len(MARKER.findall(parent)) != len(MARKER.findall(child)):
+        raise EditError("the edit changes code outside the EVOLVE-BLOCK markers, or the markers")
+
+
+def without_spacing(program: str) -> list[str]:
+    return [line.rstrip() for line in program.split("\n") if line.strip()]

@@ -1,0 +1,69 @@
+"""Answers questions with the models of servers, several requests at a time."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from multiprocessing.pool import ThreadPool
+from random import Random
+
+from elmjax.lm.server import Order, Server, TooLong
+from elmjax.mutate.answers import Answer, Question
+from elmjax.mutate.settings import SamplingSettings
+
+Group = list[int]  # Questions with one prompt, by their place.
+
+
+class RemoteWriter:
+    """Each question goes to one model, drawn by weight. Those with one prompt share a request."""
+
+    writes_diffs = True  # A server cannot be guided token by token, so it writes them freely.
+
+    def __init__(self, ensemble: Sequence[tuple[float, Server]], concurrency: int) -> None:
+        self._weights, self._servers = zip(*ensemble, strict=True)
+        self.chats: bool = self._servers[0].chats
+        self._pool = ThreadPool(concurrency)  # Its threads are daemons: Ctrl-C waits for no reply.
+
+    def answer(
+        self, questions: Sequence[Question], seeds: Sequence[int], settings: SamplingSettings
+    ) -> list[Answer]:
+        groups: dict[tuple[Server, str], Group] = defaultdict(list)
+        for index, (question, seed) in enumerate(zip(questions, seeds, strict=True)):
+            (server,) = Random(f"ensemble {seed}").choices(self._servers, self._weights)
+            groups[server, json.dumps(question.prompt)].append(index)
+
+        def ask(job: tuple[Server, Group]) -> tuple[Server, Group, list[Answer]]:
+            server, group = job
+            question = questions[group[0]]
+            shape = settings.max_new_tokens, settings.temperature, settings.top_p, question.stops
+            try:
+                replies = server.complete(
+                    Order(question.prompt, len(group), seeds[group[0]], *shape)
+                )
+            except TooLong as error:
+                return server, group, [Answer(too_long=str(error))] * len(group)
+            answers = [
+                Answer(text, whole or question.is_complete(text), spent)
+                for text, whole, spent in replies
+            ]
+            return server, group, answers
+
+        answers: dict[int, Answer] = {}
+        waiting = [(server, group) for (server, _), group in groups.items()]
+        while waiting:  # A server may give fewer replies than it was asked for.
+            jobs = [(server, part) for server, group in waiting for part in _parts(server, group)]
+            waiting = []
+            for server, group, given in self._pool.imap_unordered(ask, jobs):
+                answers |= zip(group, given, strict=False)
+                if rest := group[len(given) :]:
+                    waiting.append((server, rest))
+        return [answers[index] for index in range(len(questions))]
+
+    def close(self) -> None:
+        for server in self._servers:
+            server.close()
+        self._pool.terminate()
+
+
+def _parts(server: Server, group: Group) -> list[Group]:
+    size = server.most_replies
+    return [group[start : start + size] for start in range(0, len(group), size)]

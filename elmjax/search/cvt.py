@@ -1,0 +1,36 @@
+"""CVT-MAP-Elites (Vassiliades et al. 2018): a set number of niches, in any number of dimensions."""
+
+from collections.abc import Mapping
+from random import Random
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from elmjax.search.map_elites import Bounds, MapElites, Niche
+
+POINTS_FOR_EACH, ROUNDS = 25, 15
+
+
+class CvtMapElites(MapElites):
+    """A niche is what lies nearest to one centroid, with each descriptor scaled to its bounds."""
+
+    def __init__(self, bounds: Bounds, centroids: int, parents: int, floor: float) -> None:
+        super().__init__(bounds, centroids, parents, floor)
+        self.centroids = _spread(centroids, len(bounds))
+        self._tree = KDTree(self.centroids)
+
+    def niche(self, descriptors: Mapping[str, float]) -> Niche:
+        point = [(descriptors[n] - low) / (high - low) for n, (low, high) in self.bounds.items()]
+        return (int(self._tree.query(point)[1]),)
+
+
+def _spread(count: int, dimensions: int) -> np.ndarray:
+    """Lloyd's algorithm. Python's generator, unlike numpy's, is the same in every version."""
+    rng, shape = Random(0), (POINTS_FOR_EACH * count, dimensions)
+    points = np.fromiter(iter(rng.random, None), float, shape[0] * shape[1]).reshape(shape)
+    centroids = points[:count]
+    for _ in range(ROUNDS):
+        nearest, totals = KDTree(centroids).query(points)[1], centroids.copy()
+        np.add.at(totals, nearest, points)  # Each counts itself too, so none is left with nothing.
+        centroids = totals / (1 + np.bincount(nearest, minlength=count))[:, None]
+    return centroids

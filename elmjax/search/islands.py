@@ -1,0 +1,103 @@
+"""The program database of FunSearch and EvoTune: islands that each hold clusters of one score."""
+
+import math
+from bisect import bisect_left, insort
+from collections.abc import Callable
+from random import Random
+
+import numpy as np
+
+from elmjax.core import Candidate, Outcome
+from elmjax.search.screening import finite
+from elmjax.search.settings import IslandSettings
+
+SOFT_CLUSTER = 16  # The programs that a cluster keeps, if any but the shortest can be drawn.
+
+
+class Island:
+    def __init__(self, settings: IslandSettings) -> None:
+        self._settings = settings
+        self.scores: list[float] = []  # Rising.
+        self.clusters: list[list[Candidate]] = []  # One for each score, the shortest first.
+
+    def add(self, candidate: Candidate) -> bool:
+        score, full = candidate.merit[0], len(self.scores) == self._settings.capacity
+        at = bisect_left(self.scores, score)
+        if self.scores[at : at + 1] == [score]:
+            return self._join(self.clusters[at], candidate)
+        if full and not at:
+            return False
+        self.scores.insert(at, score)
+        self.clusters.insert(at, [candidate])
+        if full:
+            del self.scores[0], self.clusters[0]
+        return True
+
+    def sample(self, rng: Random, share: float, count: int) -> list[Candidate]:
+        """From distinct clusters, if there are enough; the best first."""
+        kept = min(max(math.ceil(share * len(self.scores)), count), len(self.scores))
+        scores = np.array(self.scores[-kept:])
+        scores /= (scale := np.abs(scores).max() or 1)  # So that no square overflows.
+        given = self._settings.temperature
+        temperature = max(given / scale if given else scores.std(), 1e-300)
+        left, drawn = list(range(kept)), []
+        for _ in range(min(count, kept)):
+            weights = np.exp((scores - scores[-1]) / temperature).cumsum()
+            index = int(weights.searchsorted(rng.random() * weights[-1], "right"))
+            drawn.append(left.pop(index))
+            scores = np.delete(scores, index)
+        chosen = [self._choose(self.clusters[i - kept], rng) for i in sorted(drawn, reverse=True)]
+        return (chosen * count)[:count]
+
+    def _join(self, cluster: list[Candidate], candidate: Candidate) -> bool:
+        if any(member.program == candidate.program for member in cluster):
+            return False
+        insort(cluster, candidate, key=lambda member: len(member.program))
+        room = SOFT_CLUSTER if self._settings.choice == "soft" else 1
+        return len(cluster) <= room or cluster.pop() is not candidate
+
+    def _choose(self, cluster: list[Candidate], rng: Random) -> Candidate:
+        lengths = [len(member.program) for member in cluster]
+        weights = [math.exp((lengths[0] - length) / lengths[-1]) for length in lengths]
+        return rng.choices(cluster, weights)[0]
+
+
+class Islands:
+    """The seed is on every island. Any other program is on the one that its parents came from.
+
+    `family` maps a child's id to a key that it shares with its siblings. Their island is drawn
+    from that key, so a resumed run needs no record of it.
+    """
+
+    def __init__(
+        self, settings: IslandSettings, parents: int, family: Callable[[int], str]
+    ) -> None:
+        self._settings, self._parents, self._family = settings, parents, family
+        self.islands = [Island(settings) for _ in range(settings.count)]
+
+    def home(self, child: int) -> Island:
+        return Random(f"island {self._family(child)}").choice(self.islands)
+
+    def sample(self, rng: Random, child: int) -> tuple[Candidate, ...]:
+        first, last = self._settings.top_share
+        share = first + (last - first) * min((child - 1) / self._settings.horizon, 1)
+        return tuple(self.home(child).sample(rng, share, self._parents))
+
+    def screen(self, outcome: Outcome) -> Outcome:
+        return finite(outcome)
+
+    def add(self, candidate: Candidate) -> bool:
+        if finite(candidate.outcome).fitness is None:
+            return False
+        homes = [self.home(candidate.id)] if candidate.id else self.islands
+        return sum(island.add(candidate) for island in homes) > 0
+
+    @property
+    def members(self) -> list[Candidate]:
+        return [cluster[0] for island in self.islands for cluster in island.clusters]
+
+    def metrics(self) -> dict[str, float]:
+        return {
+            "best_fitness": max(island.scores[-1] for island in self.islands),
+            "clusters": sum(len(island.scores) for island in self.islands),
+        }

@@ -1,0 +1,71 @@
+"""Packs an evaluate function for the sandbox, with whatever it refers to."""
+
+import base64
+import io
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from elmjax.core import UsageError
+from elmjax.sandbox.pool import python_paths
+from elmjax.tasks.own import imports
+from elmjax.tasks.own.settings import Problem
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Notes the modules that loading will need."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.modules: set[str] = set()
+
+    def reducer_override(self, obj: Any) -> Any:
+        name = obj.__name__ if isinstance(obj, ModuleType) else getattr(obj, "__module__", None)
+        if isinstance(name, str):
+            self.modules.add(name)
+        return super().reducer_override(obj)
+
+
+def describe(problem: Problem) -> dict[str, Any]:
+    """The evaluator, for the harness. The pickle goes only there, and is never stored."""
+    pickler = _Pickler(packed := io.BytesIO())
+    try:
+        with _own_modules_by_value():
+            pickler.dump(problem.evaluate)
+    except Exception as error:  # A __reduce__ may raise anything.
+        raise UsageError(
+            f"cannot copy the evaluate function into the sandbox: {error}. "
+            "Make files, locks and connections inside the function"
+        ) from None
+    return {
+        "function": base64.b64encode(packed.getvalue()).decode(),
+        "imports": imports.safe([*pickler.modules, *imports.imported_by(problem.program)]),
+    }
+
+
+@contextmanager
+def _own_modules_by_value() -> Iterator[None]:
+    """The sandbox can import only what is installed, so the user's other code is copied."""
+    installed, before = tuple(python_paths()), cloudpickle.list_registry_pickle_by_value()
+    own = [
+        module
+        for name, module in list(sys.modules.items())
+        if type(module) is ModuleType
+        and name == module.__name__
+        and name not in before
+        and isinstance(file := vars(module).get("__file__"), str)
+        and Path(file).suffix == ".py"
+        and not file.startswith(installed)
+    ]
+    for module in own:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        for module in own:
+            cloudpickle.unregister_pickle_by_value(module)

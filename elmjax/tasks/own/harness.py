@@ -1,0 +1,116 @@
+"""Inside the sandbox: runs the user's evaluator on a program, and returns its metrics and notes.
+
+The evaluator is loaded afresh for each program, so nothing that one does to it reaches the next.
+"""
+
+import base64
+import contextlib
+import importlib
+import os
+import pickle
+import sys
+from collections.abc import Mapping
+from numbers import Real
+from types import CodeType, ModuleType
+from typing import Any
+
+from elmjax.sandbox.child import EVALUATOR_FILE, PROGRAM_FILE, repeatable
+from elmjax.sandbox.rejection import Rejected
+from elmjax.tasks.own import result
+from elmjax.tasks.own.metrics import SCORE, fitness_of
+
+REACHABLE = None
+STAGES = ("evaluate_stage1", "evaluate_stage2", "evaluate_stage3")
+MAX_NOTE = 4000  # characters
+_given: dict[str, Any] = {}
+
+
+def prepare(given: dict[str, Any]) -> None:
+    _given.update(given)
+    for name in given["imports"]:
+        with contextlib.suppress(Exception):  # The child tries again, and reports why not.
+            importlib.import_module(name)
+    if "folder" in given:
+        path = os.path.join(given["folder"], EVALUATOR_FILE)
+        _given["code"] = compile(given["source"], path, "exec", dont_inherit=True)
+    package = sys.modules["openevolve"] = ModuleType("openevolve")
+    vars(package).update(__path__=[], evaluation_result=result)
+    sys.modules["openevolve.evaluation_result"] = result
+    sys.dont_write_bytecode = True
+
+
+def run(code: CodeType, source: str) -> dict[str, dict[str, str]]:
+    """Numbers are sent as text, since JSON has no NaN."""
+    scratch, numbers, notes = os.getcwd(), dict[str, float](), dict[str, str]()
+    path = os.path.join(scratch, PROGRAM_FILE)
+    with open(path, "w", encoding="utf-8") as file:
+        file.write(source)
+    if "function" in _given:
+        evaluate = pickle.loads(base64.b64decode(_given["function"]))
+        _read(evaluate(_load("program", path, code)), numbers, notes)
+    else:
+        for passed, stage in enumerate(_stages(_load_evaluator())):
+            if (
+                passed
+                and not fitness_of(numbers, _given["descriptors"])
+                >= _given["thresholds"][passed - 1]
+            ):
+                notes["cascade"] = f"it scored too little to go on to stage {passed + 1}"
+                break
+            _read(stage(path), numbers, notes)
+    return {
+        "numbers": {name: repr(value) for name, value in numbers.items()},
+        "notes": {name: _shortened(repeatable(text, scratch)) for name, text in notes.items()},
+    }
+
+
+def _load(name: str, path: str, code: CodeType) -> ModuleType:
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = path
+    exec(code, vars(module))
+    return module
+
+
+def _load_evaluator() -> ModuleType:
+    """Its folder's files are linked into the scratch folder, where relative paths find them."""
+    folder = _given["folder"]
+    sys.path.insert(0, folder)
+    for name in _given["files"]:
+        with contextlib.suppress(OSError):
+            os.symlink(os.path.join(folder, name), name)
+    return _load("evaluator", os.path.join(folder, EVALUATOR_FILE), _given["code"])
+
+
+def _stages(evaluator: ModuleType) -> list[Any]:
+    stages = []
+    for name in STAGES[: len(_given["thresholds"]) + 1] if _given["cascade"] else ():
+        if not hasattr(evaluator, name):
+            break
+        stages.append(getattr(evaluator, name))
+    if not (stages or hasattr(evaluator, "evaluate")):
+        raise Rejected(f"{EVALUATOR_FILE} defines no function evaluate(program_path)")
+    return stages or [evaluator.evaluate]
+
+
+def _read(returned: Any, numbers: dict[str, float], notes: dict[str, str]) -> None:
+    """Adds to the numbers and the notes. A flag is a note, unless it is the score itself."""
+    metrics = getattr(returned, "metrics", returned)
+    if not isinstance(metrics, Mapping):
+        metrics = {SCORE: metrics}
+    for name, value in metrics.items():
+        value = value.item() if getattr(value, "shape", None) == () else value
+        if isinstance(value, Real) and (name == SCORE or not isinstance(value, bool)):
+            numbers[str(name)] = float(value)
+        elif name == SCORE:
+            raise Rejected(f"the evaluator gave {value!r:.60} as the score, which is no number")
+        else:
+            notes[str(name)] = str(value)
+    for name, value in (getattr(returned, "artifacts", None) or {}).items():
+        notes[str(name)] = (
+            value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        )
+
+
+def _shortened(text: str) -> str:
+    half = MAX_NOTE // 2  # The end of a log or a traceback tells the most.
+    return text if len(text) <= MAX_NOTE else f"{text[:half]}\n[...]\n{text[-half:]}"

@@ -1,0 +1,36 @@
+"""The settings of a user's own task, and the Python way to state one."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+
+FUNCTION_TASK = "python"  # The `task` of a run whose evaluator is a function.
+
+
+@dataclass(frozen=True)
+class OwnSettings:
+    """Your own task."""
+
+    goal: str = "Improve this program so that it gets a higher score."
+    """What the model is told."""
+    function: str | None = None
+    """The one to rewrite. If unset, the first that may change."""
+    cascade: bool = True
+    """Use evaluate_stage1, 2 and 3, if the evaluator has them."""
+    thresholds: tuple[float, ...] = (0.5, 0.75)
+    """The fitness that a program needs to go on to stage 2, and to stage 3."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A task for `evolve` and `evaluate`.
+
+    `evaluate` is called in the sandbox, with the candidate program as a module. It returns the
+    fitness, or a dict of metrics. `descriptors` gives the ranges of metrics that span a map.
+    """
+
+    program: str
+    evaluate: Callable[[ModuleType], Any]
+    descriptors: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    goal: str = OwnSettings.goal
