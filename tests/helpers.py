@@ -66,3 +66,21 @@ def processes_mentioning(word):
         except OSError:
             continue
     return found
+
+
+GUESS = "OFFSET = 0\n# EVOLVE-BLOCK-START\ndef guess():\n    return 1\n# EVOLVE-BLOCK-END\n"
+NEAR_40 = """
+import runpy
+
+def evaluate(path):
+    program = runpy.run_path(path)
+    value = program["guess"]() + program["OFFSET"]
+    return {"combined_score": -abs(value - 40), "value": value, "hint": f"{value} is not 40"}
+"""
+
+
+def task_folder(folder, evaluator=NEAR_40, start=GUESS, **files):
+    folder.mkdir()
+    for name, text in {"evaluator.py": evaluator, "initial_program.py": start, **files}.items():
+        (folder / name).write_text(textwrap.dedent(text))
+    return folder

@@ -63,7 +63,7 @@ def connect(settings: Settings) -> "RemoteWriter":
         )
         for weight, model, url in _members(settings)
     ]
-    return RemoteWriter(ensemble, remote.concurrency)
+    return RemoteWriter(ensemble, remote.concurrency, settings.siblings or 1)
 
 
 def _members(settings: Settings) -> list[Member]:

@@ -21,10 +21,14 @@ if TYPE_CHECKING:
     from elmjax.tasks.heuristics.task import Rules
 
 OWN_LIMITS = {"seconds": 60, "steps": 0, "memory_mb": 4096, "output_mb": 64, "processes": 64}
-HEURISTIC_LIMITS: dict[str, Layer] = {
-    "bin-packing": {"seconds": 10},
-    "tsp": {"seconds": 20, "steps": 5_000_000, "output_mb": 64},
-    "flatpack": {"seconds": 20, "steps": 5_000_000},
+HEURISTIC_DEFAULTS: dict[str, Layer] = {
+    "bin-packing": {
+        "map": {"floor": -200},
+        "islands": {"temperature": 0.4},
+        "sandbox": {"seconds": 10},
+    },
+    "tsp": {"map": {"floor": -20}, "sandbox": {"seconds": 20, "steps": 5_000_000, "output_mb": 64}},
+    "flatpack": {"map": {"floor": -1}, "sandbox": {"seconds": 20, "steps": 5_000_000}},
 }
 
 
@@ -74,10 +78,7 @@ BUILT_IN = {
         for name, problem in problems.PROBLEMS.items()
     },
     **{
-        name: Kind(
-            *(outline.brief, outline.seeds, outline.bounds, _heuristics, "funsearch"),
-            {"map": {"floor": outline.floor}, "sandbox": HEURISTIC_LIMITS[name]},
-        )
+        name: Kind(*outline, _heuristics, "funsearch", HEURISTIC_DEFAULTS[name])
         for name, outline in OUTLINES.items()
     },
 }

@@ -78,8 +78,11 @@ def _block_in(parent: str, code: str) -> str | None:
     frozen = [markers.MARKER.sub("", part) for part in markers.frozen_parts(parent)]
     if markers.MARKER.search(code):
         return None
-    before, after = (part.strip("\n") for part in frozen)
-    if (bare := code.strip("\n")).startswith(before) and bare[len(before) :].endswith(after):
-        return bare[len(before) : len(bare) - len(after)].strip("\n") + "\n"
+    before, after = map(markers.without_spacing, frozen)
+    lines = code.split("\n")
+    filled = [number for number, line in enumerate(lines) if line.strip()]
+    inner, said = filled[len(before) : len(filled) - len(after)], markers.without_spacing(code)
+    if inner and said[: len(before)] == before and said[len(said) - len(after) :] == after:
+        return "\n".join(lines[inner[0] : inner[-1] + 1]) + "\n"
     shadows = set(DEFINITION.findall(code)) & set(DEFINITION.findall("".join(frozen)))
     return None if shadows else code

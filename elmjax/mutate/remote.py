@@ -14,11 +14,14 @@ Group = list[int]  # Questions with one prompt, by their place.
 
 
 class RemoteWriter:
-    """Each question goes to one model, drawn by weight. Those with one prompt share a request."""
+    """Each question goes to one model, drawn by weight. Siblings that ask alike share a request."""
 
     writes_diffs = True  # A server cannot be guided token by token, so it writes them freely.
 
-    def __init__(self, ensemble: Sequence[tuple[float, Server]], concurrency: int) -> None:
+    def __init__(
+        self, ensemble: Sequence[tuple[float, Server]], concurrency: int, siblings: int
+    ) -> None:
+        self._siblings = siblings
         self._weights, self._servers = zip(*ensemble, strict=True)
         self.chats: bool = self._servers[0].chats
         self._pool = ThreadPool(concurrency)  # Its threads are daemons: Ctrl-C waits for no reply.
@@ -50,7 +53,9 @@ class RemoteWriter:
         answers: dict[int, Answer] = {}
         waiting = [(server, group) for (server, _), group in groups.items()]
         while waiting:  # A server may give fewer replies than it was asked for.
-            jobs = [(server, part) for server, group in waiting for part in _parts(server, group)]
+            jobs = [
+                (server, part) for server, group in waiting for part in self._parts(server, group)
+            ]
             waiting = []
             for server, group, given in self._pool.imap_unordered(ask, jobs):
                 answers |= zip(group, given, strict=False)
@@ -63,7 +68,6 @@ class RemoteWriter:
             server.close()
         self._pool.terminate()
 
-
-def _parts(server: Server, group: Group) -> list[Group]:
-    size = server.most_replies
-    return [group[start : start + size] for start in range(0, len(group), size)]
+    def _parts(self, server: Server, group: Group) -> list[Group]:
+        size = min(server.most_replies, self._siblings)
+        return [group[start : start + size] for start in range(0, len(group), size)]

@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from elmjax.search.map_elites import Bounds, MapElites, Niche
 
-POINTS_FOR_EACH, ROUNDS = 25, 15
+POINTS_FOR_EACH, FEWEST_POINTS, ROUNDS = 25, 10_000, 20
 
 
 class CvtMapElites(MapElites):
@@ -26,7 +26,7 @@ class CvtMapElites(MapElites):
 
 def _spread(count: int, dimensions: int) -> np.ndarray:
     """Lloyd's algorithm. Python's generator, unlike numpy's, is the same in every version."""
-    rng, shape = Random(0), (POINTS_FOR_EACH * count, dimensions)
+    rng, shape = Random(0), (max(POINTS_FOR_EACH * count, FEWEST_POINTS), dimensions)
     points = np.fromiter(iter(rng.random, None), float, shape[0] * shape[1]).reshape(shape)
     centroids = points[:count]
     for _ in range(ROUNDS):

@@ -1,7 +1,7 @@
 """The program database of FunSearch and EvoTune: islands that each hold clusters of one score."""
 
 import math
-from bisect import bisect_left, insort
+from bisect import bisect_left
 from collections.abc import Callable
 from random import Random
 
@@ -11,14 +11,14 @@ from elmjax.core import Candidate, Outcome
 from elmjax.search.screening import finite
 from elmjax.search.settings import IslandSettings
 
-SOFT_CLUSTER = 16  # The programs that a cluster keeps, if any but the shortest can be drawn.
+SOFT_CLUSTER = 64  # If any but its shortest can be drawn, a cluster keeps so many of its newest.
 
 
 class Island:
     def __init__(self, settings: IslandSettings) -> None:
         self._settings = settings
         self.scores: list[float] = []  # Rising.
-        self.clusters: list[list[Candidate]] = []  # One for each score, the shortest first.
+        self.clusters: list[list[Candidate]] = []  # One for each score: the shortest, then by age.
 
     def add(self, candidate: Candidate) -> bool:
         score, full = candidate.merit[0], len(self.scores) == self._settings.capacity
@@ -36,7 +36,7 @@ class Island:
     def sample(self, rng: Random, share: float, count: int) -> list[Candidate]:
         """From distinct clusters, if there are enough; the best first."""
         kept = min(max(math.ceil(share * len(self.scores)), count), len(self.scores))
-        scores = np.array(self.scores[-kept:])
+        scores = np.array(self.scores[-kept:], float)
         scores /= (scale := np.abs(scores).max() or 1)  # So that no square overflows.
         given = self._settings.temperature
         temperature = max(given / scale if given else scores.std(), 1e-300)
@@ -52,14 +52,17 @@ class Island:
     def _join(self, cluster: list[Candidate], candidate: Candidate) -> bool:
         if any(member.program == candidate.program for member in cluster):
             return False
-        insort(cluster, candidate, key=lambda member: len(member.program))
-        room = SOFT_CLUSTER if self._settings.choice == "soft" else 1
-        return len(cluster) <= room or cluster.pop() is not candidate
+        soft = self._settings.choice == "soft"
+        if shortest := len(candidate.program) < len(cluster[0].program):
+            cluster[0], candidate = candidate, cluster[0]
+        if soft:
+            cluster[1:] = [*cluster[1:], candidate][-SOFT_CLUSTER:]
+        return shortest or soft
 
     def _choose(self, cluster: list[Candidate], rng: Random) -> Candidate:
         lengths = [len(member.program) for member in cluster]
-        weights = [math.exp((lengths[0] - length) / lengths[-1]) for length in lengths]
-        return rng.choices(cluster, weights)[0]
+        longest = max(lengths) or 1
+        return rng.choices(cluster, [math.exp(-length / longest) for length in lengths])[0]
 
 
 class Islands:

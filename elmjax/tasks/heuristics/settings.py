@@ -63,15 +63,12 @@ class Outline(NamedTuple):
     brief: Brief
     seeds: dict[str, Path]
     bounds: dict[str, tuple[float, float]]
-    floor: float  # The fitness that counts as nothing in a QD score.
 
 
-def _outline(
-    seed: str, function: str, goal: str, floor: float, **bounds: tuple[float, float]
-) -> Outline:
+def _outline(seed: str, function: str, goal: str, **bounds: tuple[float, float]) -> Outline:
     brief = Brief("heuristic.py", function, goal, {f"Improved the {function} function.": 1.0})
     path = Path(__file__).with_name("seeds") / f"{seed.replace('-', '_')}.py"
-    return Outline(brief, {seed: path}, bounds, floor)
+    return Outline(brief, {seed: path}, bounds)
 
 
 OUTLINES = {
@@ -80,7 +77,6 @@ OUTLINES = {
         "priority",
         "Online bin packing: each item goes into the bin of highest priority(), among those with "
         "room for it. The last bin is empty. Use as few bins as possible.",
-        -200.0,
         tight=(0.0, 1.0),
         age=(0.0, 0.5),
     ),
@@ -89,7 +85,6 @@ OUTLINES = {
         "heuristics",
         "Guided local search for the travelling salesman: heuristics() returns a matrix of how bad "
         "each edge is, and the worst edges of the tour are penalised. Make the tours short.",
-        -20.0,
         correlation=(-1.0, 1.0),
         progress=(0.0, 1.0),
     ),
@@ -98,7 +93,6 @@ OUTLINES = {
         "priority",
         "Cover a grid with 3x3 blocks. current_grid is 0 where empty, blocks is [block, 3, 3], "
         "and action_mask marks the legal placements; the one of highest priority() is made.",
-        -1.0,
         placed=(0.0, 1.0),
         early_cells=(1.0, 9.0),
     ),
