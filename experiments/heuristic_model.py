@@ -1,6 +1,6 @@
 """A very small base model for EvoTune on a CPU: it knows how heuristics look, not which are good.
 
-It learns from the prompts of the `improve` operator, filled with random programs and made-up scores.
+It learns from prompts of the `improve` operator, filled with random programs and made-up scores.
 The next version is a random change of the last. No program is ever run.
 """
 

@@ -20,6 +20,7 @@ METHODS: dict[str, Layer] = {
     "funsearch": {},
     "evotune": {"retrain_every": 512, "train": {"lora_rank": 16, "learning_rate": 2e-4}},
 }
+ON_A_SERVER = {"prompt": {"max_new_tokens": 4096}}
 SMALL_MODEL_BYTES = 120_000_000
 REPLIES = 8  # EvoTune's K.
 
@@ -32,7 +33,8 @@ def choose(*layers: Layer, preset: str | None = None) -> Settings:
     require_one_of("method", method := given.method or tasks.usual_method(given), METHODS)
     if given.server and not (given.remote.ensemble or any("model" in layer for layer in layers)):
         raise UsageError("name the server's model: --server URL --model NAME")
-    return tasks.locate(config.merge(*tasks.defaults(given), METHODS[method], *layers))
+    below = *tasks.defaults(given), METHODS[method], ON_A_SERVER if given.server else {}
+    return tasks.locate(config.merge(*below, *layers))
 
 
 def resolve(settings: Settings) -> Settings:

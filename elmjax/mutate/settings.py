@@ -44,7 +44,7 @@ class PromptSettings(SamplingSettings):
     """How `improve`, `rewrite`, `crossover` and `search-replace` ask and sample."""
 
     max_new_tokens: Length = 512
-    """Longest reply."""
+    """Longest reply. On a server, 4096 if unset."""
     style: Literal["auto", "base", "chat"] = "auto"
     """The kind of prompt. Auto takes chat if the model has a chat template."""
     feedback: Annotated[int, Meta(ge=0)] = 2000
