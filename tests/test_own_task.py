@@ -1,6 +1,7 @@
 """A user's own task: a folder in OpenEvolve's convention, or a function."""
 
 import asyncio
+import functools
 import shutil
 import socket
 import threading
@@ -11,8 +12,8 @@ from helpers import GUESS, NEAR_40, TINY, task_folder
 
 import elmjax
 from elmjax.core import EditError
-from elmjax.mutate.functions import read_chat
 from elmjax.mutate.markers import require_frozen_code
+from elmjax.mutate.parts import read_chat
 from elmjax.sandbox import landlock
 from elmjax.tasks.own.folder import EXAMPLES
 
@@ -85,6 +86,44 @@ def test_an_evaluator_may_use_scipy_threads_subprocesses_and_its_folder(tmp_path
     outcome = score(tmp_path, evaluator, ["import numpy\nprint(numpy.sum([4, 6]))"], files)
     assert outcome.fitness == pytest.approx(1112), outcome
     assert len(list((tmp_path / "t0").iterdir())) == 4
+
+
+def test_an_evaluator_may_copy_files_overwrite_its_results_and_use_pipes(tmp_path):
+    evaluator = """
+        import asyncio, multiprocessing, os, shutil, socket
+
+        def evaluate(path):
+            shutil.copy(path, "a.py"), shutil.copy2(path, "b.py")
+            os.chmod(__file__, 0o777), os.utime(__file__, (0, 0))
+            open("results.json", "w").write("new")
+            near, far = multiprocessing.Pipe()
+            near.send(asyncio.run(asyncio.to_thread(abs, -3)))
+            try:
+                socket.socketpair(type=socket.SOCK_DGRAM)
+            except OSError:
+                return far.recv()
+    """
+    assert score(tmp_path, evaluator, files={"results.json": "old"}).fitness == 3
+    assert (tmp_path / "t0/results.json").read_text() == "old"
+    kept = (tmp_path / "t0/evaluator.py").stat()
+    assert kept.st_mtime > 0 and not kept.st_mode & 0o111
+
+
+@needs_landlock
+def test_an_error_that_the_evaluator_swallows_is_shown_with_advice(cli, tmp_path):
+    evaluator = """
+        import multiprocessing
+        def evaluate(path):
+            try:
+                multiprocessing.Queue()
+            except Exception as error:
+                return {"a": 0, "b": 2, "size": 50, "error": str(error)}
+    """
+    config = {"config.yaml": "database: {feature_dimensions: [size]}"}
+    task = task_folder(tmp_path / "t", evaluator, **config)
+    _, printed, said = cli("evaluate", task / "initial_program.py", "--task", task)
+    assert "fitness 1," in printed and "Permission denied" in printed
+    assert "/dev/shm" in said and "mean of: a, b." in said
 
 
 def test_errors_name_their_place_and_nothing_leaks_to_the_next_program(tmp_path):
@@ -165,6 +204,7 @@ def test_a_metric_spans_the_map_and_a_changed_evaluator_does_not_resume(tmp_path
         ({"start": GUESS.replace("END", "START")}, [], "line 5 of the starting program"),
         ({"start": "# EVOLVE-BLOCK-START\nx = 1\n"}, [], "has no partner"),
         ({}, ["--map.bounds", "valeu", 0, 1], "needs valeu, and it has only length, value"),
+        ({"config.yaml": "evaluator: timeout 5"}, [], "evaluator must be a group"),
         ({}, ["--sandbox.read", "nowhere"], "does not exist"),
         ({}, ["--own.function", "gues"], "does not define"),
     ],
@@ -175,8 +215,9 @@ def test_a_faulty_task_is_refused_and_leaves_nothing(cli, tmp_path, files, flags
     assert code == 2 and cause in said and not out.exists()
 
 
+@functools.cache
 def distance(value, target):
-    return abs(value - target)
+    return distance(target, value) if value < target else value - target
 
 
 def test_a_closure_runs_inside_an_event_loop_and_resumes_when_given_again(tmp_path):
@@ -220,6 +261,40 @@ def test_a_reply_may_hold_the_program_the_block_or_the_function(code):
     child = read_chat(FRAMED, f"```python\n{code}```")
     require_frozen_code(FRAMED, child)
     assert NEW in child and child.count("def ") == 2
+
+
+HELPER, OTHER = "def helper():\n    return 1\n", "@cache\ndef other():\n    return 3\n"
+USES = "def guess():\n    return helper() * N\n"
+SEVERAL = f"import os, math\nN = 1\n{HELPER}{USES.replace('*', '+')}{OTHER}print(os, math)\n"
+
+
+@pytest.mark.parametrize("frame", ["{}", "A = 1\n# EVOLVE-BLOCK-START\n{}# EVOLVE-BLOCK-END\n"])
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        (f"```\n{USES}```", SEVERAL.replace("+", "*")),
+        (f"```\n{SEVERAL}```\nbecomes\n```\n{USES}```", SEVERAL.replace("+", "*")),
+        (f"```\n{SEVERAL.replace('+', '*')}```", SEVERAL.replace("+", "*")),
+        (f"```\n{HELPER}```", SEVERAL),
+        (
+            f"```\nimport math\n# Why.\nN = 2\n{USES}```",
+            SEVERAL.replace("+", "*").replace("N = 1", "import math\n# Why.\nN = 2"),
+        ),
+        (f"```\n{NEW}```", f"import os, math\n{NEW}{OTHER}print(os, math)\n"),
+        (
+            "<<<<<<< SEARCH\nN = 1\n=======\nN = 2\n>>>>>>> REPLACE",
+            SEVERAL.replace("N = 1", "N = 2"),
+        ),
+    ],
+)
+def test_definitions_replace_their_namesakes_and_spare_the_rest(frame, reply, expected):
+    assert read_chat(frame.format(SEVERAL), reply) == frame.format(expected)
+
+
+def test_a_marked_block_needs_no_function():
+    block = "    # EVOLVE-BLOCK-START\n    x = {}\n    # EVOLVE-BLOCK-END\n"
+    program = f"def f():\n{block}    return x\n"
+    assert read_chat(program.format(1), f"```python\n{block.format(2)}```") == program.format(2)
 
 
 def test_dropping_the_markers_does_not_thaw_the_rest():

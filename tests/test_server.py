@@ -175,8 +175,34 @@ def test_a_dialect_is_adapted_to_once_and_aloud(mock, evolve, monkeypatch):
         assert sum(topic in line for line in said) == 1
 
 
-def test_a_prompt_past_the_context_fails_its_child_unless_it_is_the_seeds(mock, evolve):
+def test_a_draft_in_a_reply_that_was_cut_short_is_not_taken(mock, evolve):
+    mock.answer = lambda _: completion(f"{code(3)}\nBut better:", finish="length")
+    assert "cut short" in evolve(evaluations=1)[1].outcome.detail
+
+
+def test_a_refused_prompt_costs_one_child_unless_all_are_refused(mock, evolve):
+    filtered = failure(400, "content filter")
+    mock.answer = lambda body: filtered if len(mock.seen) == 1 else sound(body)
+    assert evolve(remote={"concurrency": 1}, batch=4).summary["statuses"]["bad_edit"] == 1
+    mock.answer = lambda _: filtered
+    with pytest.raises(elmjax.UsageError, match=r"(?s)content filter.*0 of 8"):
+        evolve()
+
+
+def test_a_function_on_one_line_is_improved_as_a_block_but_not_rewritten(mock, evolve):
+    mock.answer = lambda _: completion("OFFSET = 0\ndef guess(): return 40\n")
+    usual = {"start": "OFFSET = 0\ndef guess(): return 1\n", "remote": {"api": "completions"}}
+    assert evolve(**usual).best.outcome.fitness == 0
+    with pytest.raises(elmjax.UsageError, match="rewrite cannot edit the starting program"):
+        evolve(mutator="rewrite", **usual)
+
+
+def test_a_prompt_past_the_context_is_made_bare_and_then_fails_its_child(mock, evolve):
     too_long = failure(400, "This model's maximum context length is 9; lower max_tokens")
+    mock.answer = lambda body: too_long if "hint" in prompts(mock)[-1] else sound(body)
+    run = evolve(evaluations=2, batch=1)
+    assert run.summary["statuses"] == {"ok": 2} and len(run[2].parents) == 1
+    mock.seen.clear()
     mock.answer = lambda body: too_long if mock.seen[1:] else completion(code(5))
     run = evolve(evaluations=2, batch=1, islands={"count": 1})
     assert "context length" in run[2].outcome.detail

@@ -53,4 +53,5 @@ def _describe(outcome: Outcome) -> str:
     if outcome.fitness is None:
         return f"{outcome.status}: {outcome.detail}"
     numbers = {"fitness": outcome.fitness, **outcome.descriptors}
-    return ", ".join(["ok", *(f"{name} {value:.5g}" for name, value in numbers.items())])
+    told = ", ".join(["ok", *(f"{name} {value:.5g}" for name, value in numbers.items())])
+    return f"{told}; {outcome.detail}" if outcome.detail else told

@@ -17,6 +17,7 @@ log = logging.getLogger("elmjax")
 
 FIRST_WAIT, LONGEST_WAIT = 0.5, 300.0  # seconds
 MAX_REPLIES = 16  # In one request.
+MAX_REFUSALS = 16  # In a row.
 OPTIONAL = ("max_tokens", "seed", "n", "temperature", "top_p", "stop")
 CONTEXT = re.compile(r"context[ _](length|size|window)|maximum context|prompt is too long", re.I)
 CHARACTERS_IN_A_TOKEN = 4
@@ -24,6 +25,10 @@ CHARACTERS_IN_A_TOKEN = 4
 
 class TooLong(Exception):
     """The prompt does not fit the model."""
+
+
+class Refused(Exception):
+    """The server objects to a request, perhaps only to this one."""
 
 
 class _Passing(Exception):
@@ -89,6 +94,7 @@ class Server:
         )
         self._refused: set[str] = set()  # The parameters that it does not take.
         self._said: set[str] = set()
+        self._has_answered, self._refusals = False, list[str]()  # Those since its last answer.
         self._lock, self._closed = threading.Lock(), threading.Event()
 
     def complete(self, order: Order) -> list[Reply]:
@@ -105,6 +111,11 @@ class Server:
                 if self._closed.wait(max(wait, min(FIRST_WAIT * 2**attempt, 60))):
                     break
         raise self._unavailable(f"failed {self._retries + 1} times: {reason}")
+
+    def require_willing(self) -> None:
+        """Raises Unavailable if its refusals cannot be put down to single prompts."""
+        if len(self._refusals) >= (MAX_REFUSALS if self._has_answered else 1):
+            raise self._unavailable(f"refused the request: {self._refusals[-1]}")
 
     def close(self) -> None:
         self._closed.set()
@@ -127,6 +138,7 @@ class Server:
             raise _Passing(f"its answer is not a completion ({error})", 0) from None
         if response.error or not response.choices:
             raise _Passing(str(response.error or "its answer holds no choices"), 0)
+        self._has_answered, self._refusals = True, []
         return response
 
     def _body(self, order: Order) -> dict[str, Any]:
@@ -158,6 +170,9 @@ class Server:
                 self.most_replies = 1
             remedy = "max_completion_tokens is sent" if name == "max_tokens" else "it is left out"
             return self._say(f"refuses the parameter {name}, so {remedy}")
+        if code in (400, 422):  # A content filter, say.
+            self._refusals.append(reason)
+            raise Refused(f"the server refused the prompt: {self._clean(reason)}") from None
         hint = {401: "; check the API key", 404: "; check the URL and the model's name"}
         raise self._unavailable(f"refused the request{hint.get(code, '')}: {reason}") from None
 

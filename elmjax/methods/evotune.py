@@ -21,7 +21,7 @@ from elmjax.methods.pairs import pair_up
 from elmjax.methods.populations import family_of
 from elmjax.methods.settings import Settings
 from elmjax.mutate.answers import Question
-from elmjax.mutate.asking import CUT_SHORT
+from elmjax.mutate.asking import CUT_SHORT, bare
 from elmjax.mutate.local import LocalWriter
 from elmjax.search.setbacks import failures_before, setback
 from elmjax.store import folder as files
@@ -92,7 +92,8 @@ class Tuning:
         """The one that the child answered. It follows from the journal."""
         parents = tuple(next(self._database.candidates(id, id + 1)) for id in child.parents)
         failures = self._failures(child.id - (child.id - 1) % (self._settings.batch or 1))
-        question = self._asker.ask(Request(parents, 0, setback(failures, parents[0])), Random(0))
+        request = Request(parents, 0, setback(failures, parents[0]))
+        question = self._asker.ask(request if parents[1:] else bare(request), Random(0))
         assert isinstance(question, Question)
         return question
 

@@ -18,7 +18,7 @@ from elmjax.mutate.answers import Writer
 from elmjax.store import folder as files
 from elmjax.store.database import Database
 from elmjax.store.run import Run, open_run
-from elmjax.tasks.own.settings import Problem
+from elmjax.tasks.own.settings import FUNCTION_TASK, Problem
 
 if TYPE_CHECKING:
     from elmjax.lm.model import Model
@@ -165,6 +165,15 @@ def _search(
         raise UsageError("cannot resume with another task: its evaluator or its data has changed")
     if not len(database):
         populations.make_search(settings, task, database).plant(manifest.program)
+    elif settings.task == FUNCTION_TASK:  # It has no checksum, and may be noisy.
+        (now,), then = task.build([manifest.program]), open_run(folder)[0].outcome
+        if now.fitness != then.fitness:
+            doubt = "The starting program scored %s, and now %s. Is it the same function?"
+            log.warning(doubt, then.fitness, now.fitness)
+    if unknown := settings.map.bounds.keys() - open_run(folder)[0].outcome.descriptors.keys():
+        log.warning(
+            "map.bounds names %s, which the task does not give.", ", ".join(sorted(unknown))
+        )
     search = populations.make_search(settings, task, database)
     with search.stopwatch("load"):
         model = models.make_model(settings)

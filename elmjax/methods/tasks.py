@@ -20,7 +20,14 @@ from elmjax.tasks.source import read_program, tidy
 if TYPE_CHECKING:
     from elmjax.tasks.heuristics.task import Rules
 
-OWN_LIMITS = {"seconds": 60, "steps": 0, "memory_mb": 4096, "output_mb": 64, "processes": 64}
+OWN_LIMITS = {
+    "seconds": 60,
+    "steps": 0,
+    "memory_mb": 4096,
+    "output_mb": 64,
+    "processes": 64,
+    "tools": True,
+}
 HEURISTIC_DEFAULTS: dict[str, Layer] = {
     "bin-packing": {
         "map": {"floor": -200},
@@ -122,7 +129,7 @@ def defaults(settings: Settings) -> list[Layer]:
         return [kind.defaults or {}]
     layers: list[Layer] = [{"sandbox": OWN_LIMITS}]
     if (folder := _folder(settings)) and (path := folder / own_folder.CONFIG).is_file():
-        layers.append(own_folder.settings_in(read_yaml(path)))
+        layers.append(own_folder.settings_in(read_yaml(path), path))
     return layers
 
 

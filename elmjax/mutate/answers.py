@@ -28,6 +28,7 @@ class Answer(NamedTuple):
     finished: bool = False  # It was not cut short.
     spent: Spent = Spent()
     too_long: str = ""  # Why the prompt could not be answered.
+    refused: str = ""  # Why a server would not answer it.
 
 
 class Writer(Protocol):

@@ -1,8 +1,9 @@
 """What the model operators share: from each request a question, and from its reply a proposal."""
 
+import logging
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from random import Random
 
 from elmjax.core import EditError, Proposal, Request, UsageError
@@ -10,7 +11,15 @@ from elmjax.mutate.answers import Answer, Question, Writer
 from elmjax.mutate.edits import bad_edit, propose
 from elmjax.mutate.settings import SamplingSettings
 
+log = logging.getLogger("elmjax")
+
 CUT_SHORT = "the reply was cut short"
+
+
+def bare(request: Request) -> Request:
+    """For a shorter prompt: just the first parent, without notes or a setback."""
+    parent = request.parents[0]
+    return Request((replace(parent, outcome=replace(parent.outcome, detail="")),), request.seed)
 
 
 @dataclass(frozen=True)
@@ -22,11 +31,27 @@ class Asker:
     settings: SamplingSettings
     ask: Callable[[Request, Random], Question | str]
     parents: int = 1
+    _warned: set[str] = field(default_factory=set)
 
     def __call__(self, requests: Sequence[Request]) -> list[Proposal]:
+        proposals, overlong = self._propose(requests)
+        again, still = self._propose([bare(requests[index]) for index in overlong])
+        for place, (index, (_, reason)) in enumerate(overlong.items()):
+            if place in still and still[place][0].shows_all and not requests[index].parents[0].id:
+                raise UsageError(f"{self.name} cannot edit the starting program: {reason}")
+            if not self._warned:
+                self._warned.add(reason)
+                log.warning("Prompts too long are asked again with one bare parent: %s", reason)
+            proposals[index] = again[place]
+        return proposals
+
+    def _propose(
+        self, requests: Sequence[Request]
+    ) -> tuple[list[Proposal], dict[int, tuple[Question, str]]]:
+        """Also, by their place, the questions that were too long, and why."""
         proposals: dict[int, Proposal] = {}
         asked: dict[int, Question] = {}
-        seeds = []
+        seeds, overlong = [], {}
         for index, request in enumerate(requests):
             rng = Random(request.seed)
             try:
@@ -38,17 +63,20 @@ class Asker:
             except EditError as error:
                 proposals[index] = bad_edit(self.name, str(error))
 
-        answers = self.writer.answer(list(asked.values()), seeds, self.settings)
+        answers = self.writer.answer(list(asked.values()), seeds, self.settings) if asked else []
         for (index, question), answer in zip(asked.items(), answers, strict=True):
             proposal = self._read(requests[index], question, answer)
             proposals[index] = proposal._replace(spent=answer.spent)
-        return [proposals[index]._replace(parents=self.parents) for index in range(len(requests))]
+            if answer.too_long:
+                overlong[index] = question, answer.too_long
+        return [
+            proposals[index]._replace(parents=min(self.parents, len(request.parents)))
+            for index, request in enumerate(requests)
+        ], overlong
 
     def _read(self, request: Request, question: Question, answer: Answer) -> Proposal:
-        if answer.too_long:
-            if question.shows_all and not any(p.id for p in request.parents[: self.parents]):
-                raise UsageError(f"{self.name} cannot edit the starting program: {answer.too_long}")
-            return bad_edit(self.name, answer.too_long)
+        if reason := answer.too_long or answer.refused:
+            return bad_edit(self.name, reason)
         reply = re.sub(r"\r\n?", "\n", answer.text)
         whole = question.opening + reply
         try:

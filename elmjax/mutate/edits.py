@@ -1,7 +1,7 @@
 """From a model's reply, or a set of splices, to a child program and its proposal."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from elmjax.core import EditError, Outcome, Proposal, Status, UsageError, printable
@@ -44,8 +44,13 @@ def apply_edit(parent: str, reply: str) -> str:
     return mark + child.replace("\n", newline)
 
 
-def read_edit(parent: str, reply: str) -> str:
-    """The child, not yet checked. The kind of edit is that of the first one in the reply."""
+def read_edit(
+    parent: str, reply: str, assemble: Callable[[str, list[str]], str] | None = None
+) -> str:
+    """The child, not yet checked. The kind of edit is that of the first one in the reply.
+
+    `assemble` makes the child from the parent and the reply's blocks of code.
+    """
     answer = after_reasoning(reply.replace("\ufeff", "").replace("\r\n", "\n"))
     lines = re.sub(r"^ (?=@@)", "", answer).removesuffix("\n").split("\n")
     blocks = fenced_blocks(lines)
@@ -60,7 +65,7 @@ def read_edit(parent: str, reply: str) -> str:
     codes = ["\n".join(block.lines).strip("\n") + "\n" for block in blocks if block.tag in PYTHON]
     if not blocks and _names(parent) & _names(answer) and outline(answer + "\n"):
         codes = [answer.strip("\n") + "\n"]  # With no fence, only a program passes for one.
-    child = _choose_program(parent, codes)
+    child = (assemble or choose_program)(parent, codes)
     return parent if child.strip("\n") == parent.strip("\n") else child
 
 
@@ -70,7 +75,7 @@ def _headed(diff: list[str]) -> list[str]:
     return ["@@", *(line for line in diff if not line.startswith(("--- ", "+++ ", "diff ")))]
 
 
-def _choose_program(parent: str, codes: list[str]) -> str:
+def choose_program(parent: str, codes: list[str]) -> str:
     """Other blocks tend to show how the program is called, or what it prints."""
     names = _names(parent)
     if not (codes := [code for code in codes if code.strip() and (_names(code) or not names)]):

@@ -9,6 +9,7 @@ from elmjax.core import Brief, Candidate, EditError, Request
 from elmjax.mutate import functions, markers
 from elmjax.mutate.answers import Question
 from elmjax.mutate.fences import ends_block
+from elmjax.mutate.parts import read_chat
 from elmjax.mutate.settings import PromptSettings
 
 METRICS_SHOWN = 12
@@ -57,7 +58,7 @@ def _in_words(
         f"Reply with one Python code block that holds {scope}."
     )
     conversation = [{"role": "user", "content": "\n\n".join(filter(None, parts))}]
-    return Question(conversation, ends_block, lambda r: functions.read_chat(parent.program, r))
+    return Question(conversation, ends_block, lambda r: read_chat(parent.program, r))
 
 
 def _as_code(
@@ -66,11 +67,11 @@ def _as_code(
     """A file whose natural continuation is the next version of the function, or of the block."""
     try:
         start, end = functions.find_function(parent, brief.function)
+        head = functions.head_of(parent, start, end)
     except EditError:
         start, end = (markers.blocks(parent) or [(0, len(parent))])[0]
         head, shown = "", [_block(version.program) for version in versions]
     else:
-        head = functions.head_of(parent, start, end)
         shown = [_function(version.program, brief.function) for version in versions]
     prompt = _comment(brief.goal) + markers.MARKER.sub("", parent[:start]).rstrip("\n")
     for number, (version, code) in enumerate(zip(versions, shown, strict=True), 1):

@@ -7,7 +7,7 @@ answer, begun for it.
 from collections.abc import Sequence
 from random import Random
 
-from elmjax.core import Brief, Request
+from elmjax.core import Brief, EditError, Request, UsageError
 from elmjax.mutate import functions
 from elmjax.mutate.answers import Question, Writer
 from elmjax.mutate.asking import Asker
@@ -16,6 +16,7 @@ from elmjax.mutate.commits import draw_message
 from elmjax.mutate.edits import read_edit
 from elmjax.mutate.fences import ends_block
 from elmjax.mutate.improve import ask_for_better, feedback
+from elmjax.mutate.parts import read_chat
 from elmjax.mutate.settings import PromptSettings
 
 TWO_PARENTS = ("crossover", "improve")
@@ -36,7 +37,14 @@ def prompt_mutator(name: str, writer: Writer, settings: PromptSettings, brief: B
         told = brief._replace(goal=brief.goal + feedback(request, settings.feedback))
         if name == "search-replace":
             return _chat_blocks(programs[0], told) if chat else _base_blocks(programs[0], message)
-        return _chat_rewrite(programs, told) if chat else _base_rewrite(programs, message, brief)
+        try:
+            return (
+                _chat_rewrite(programs, told) if chat else _base_rewrite(programs, message, brief)
+            )
+        except EditError as error:
+            if request.parents[0].id:
+                raise
+            raise UsageError(f"{name} cannot edit the starting program: {error}") from None
 
     return Asker(name, writer, settings, ask, parents)
 
@@ -62,7 +70,7 @@ def _chat_rewrite(programs: Sequence[str], brief: Brief) -> Question:
     return Question(
         _conversation(programs, request),
         ends_block,
-        lambda reply: functions.read_chat(programs[0], reply),
+        lambda reply: read_chat(programs[0], reply),
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from multiprocessing.pool import ThreadPool
 from random import Random
 
-from elmjax.lm.server import Order, Server, TooLong
+from elmjax.lm.server import Order, Refused, Server, TooLong
 from elmjax.mutate.answers import Answer, Question
 from elmjax.mutate.settings import SamplingSettings
 
@@ -44,8 +44,11 @@ class RemoteWriter:
                 )
             except TooLong as error:
                 return server, group, [Answer(too_long=str(error))] * len(group)
+            except Refused as error:
+                return server, group, [Answer(refused=str(error))] * len(group)
+            # A text may run on past its end; in a chat, a first block of code may be a draft.
             answers = [
-                Answer(text, whole or question.is_complete(text), spent)
+                Answer(text, whole or (not server.chats and question.is_complete(text)), spent)
                 for text, whole, spent in replies
             ]
             return server, group, answers
@@ -61,6 +64,8 @@ class RemoteWriter:
                 answers |= zip(group, given, strict=False)
                 if rest := group[len(given) :]:
                     waiting.append((server, rest))
+        for server in self._servers:
+            server.require_willing()
         return [answers[index] for index in range(len(questions))]
 
     def close(self) -> None:

@@ -28,9 +28,9 @@ class Confinement:
         self._limits = limits
         self._landlock = landlock.version()
         wider = seccomp.SOCKETS.split() if limits["network"] else []
-        if self._landlock and (limits["read"] or limits["write"]):
+        if self._landlock and limits["tools"]:
             wider += seccomp.LINKS.split()
-        self._filters = seccomp.compile_filters(self._landlock, wider)
+        self._filters = seccomp.compile_filters(self._landlock, wider, limits["tools"])
         self._ruleset = self._address_space = 0
 
     def missing(self) -> list[str]:

@@ -30,5 +30,7 @@ class Limits:
     """More that it may write, such as /dev/shm for multiprocessing. Nothing there is undone."""
     environment: tuple[str, ...] = ()
     """The names of environment variables that it may see."""
+    tools: bool = False
+    """Let it make links and socket pairs, and have chmod and utime do nothing rather than fail."""
     network: bool = False
     """Let it open sockets, to this machine and beyond."""

@@ -39,11 +39,14 @@ SOCKETS = """
 LINKS = (
     "link linkat symlink symlinkat"  # Landlock lets no link reach what its target's path cannot.
 )
+# With `tools`, these succeed and do nothing, so that copying a file works.
+FEIGNED = "chmod fchmod fchmodat utimensat"
 WORKER_ONLY = "setpgid getpgid chmod fchmodat prctl"
 SIGNALS = "kill tkill tgkill"  # For children too, where Landlock keeps signals in.
 
 ALLOW, ERRNO, MASKED_EQUAL = 0x7FFF0000, 0x00050000, 7
-REFUSE = ERRNO | errno.EPERM
+REFUSE, FEIGN = ERRNO | errno.EPERM, ERRNO
+UNIX_STREAM = (0, 0xFFFFFFFF, 1), (1, 0xF, 1)  # A pair of datagram sockets could be redirected.
 PR_SET_SECCOMP, SECCOMP_MODE_FILTER = 22, ctypes.c_ulong(2)
 INT = 0xFFFFFFFF
 CLONE_NAMESPACES_OR_PARENT = 0x7E028000
@@ -82,7 +85,9 @@ class Filters(NamedTuple):
 Rule = tuple[str | int, int, *tuple[tuple[int, int, int], ...]]
 
 
-def compile_filters(landlock_version: int, wider: Sequence[str] = ()) -> Filters | None:
+def compile_filters(
+    landlock_version: int, wider: Sequence[str] = (), tools: bool = False
+) -> Filters | None:
     """They close the gaps that this version of Landlock leaves. None if seccomp is missing."""
     if sys.platform != "linux":
         return None
@@ -107,11 +112,20 @@ def compile_filters(landlock_version: int, wider: Sequence[str] = ()) -> Filters
             rules.append((name, ALLOW, (flags, os.O_TRUNC, 0)))
             rules += [(name, ALLOW, (flags, os.O_ACCMODE, m)) for m in (os.O_WRONLY, os.O_RDWR)]
     rules += [(name, ALLOW) for name in allowed]
-    rules += [(name, REFUSE) for name in REFUSED.split() if name not in wider]
+    feigned = FEIGNED.split() if tools else []
+    rules += [(name, FEIGN) for name in feigned if name not in allowed]
+    if tools:
+        rules += [(name, ERRNO | errno.ENOTSUP) for name in ("listxattr", "llistxattr")]
+    if tools and "socketpair" not in allowed:  # A stream can reach only its other end.
+        rules += [("socketpair", ALLOW, *UNIX_STREAM), ("sendto", ALLOW), ("recvfrom", ALLOW)]
+    ruled = {rule[0] for rule in rules}
+    rules += [(name, REFUSE) for name in REFUSED.split() if name not in ruled]
     withdrawn = WORKER_ONLY if landlock_version >= SCOPE_VERSION else f"{WORKER_ONLY} {SIGNALS}"
     return Filters(
         _compile(library, ERRNO | errno.ENOSYS, rules),
-        _compile(library, ALLOW, [(name, REFUSE) for name in withdrawn.split()]),
+        _compile(
+            library, ALLOW, [(n, FEIGN if n in feigned else REFUSE) for n in withdrawn.split()]
+        ),
     )
 
 

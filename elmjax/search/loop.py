@@ -28,6 +28,11 @@ from elmjax.search.evaluator import judge
 from elmjax.search.setbacks import failures_before, setback
 from elmjax.search.stopwatch import Stopwatch
 
+REMEDIES = {
+    Status.OUT_OF_RANGE: "; widen --map.bounds",
+    Status.TIMEOUT: "; if it needs longer, raise --sandbox.steps or --sandbox.seconds",
+}
+
 
 @dataclass
 class Search:
@@ -47,7 +52,7 @@ class Search:
         (verdict,) = judge([proposal], self.task, self.journal, self.stopwatch)
         outcome = self.population.screen(verdict.outcome)
         if outcome.fitness is None:
-            remedy = "; widen --map.bounds" if outcome.status == Status.OUT_OF_RANGE else ""
+            remedy = REMEDIES.get(outcome.status, "")
             raise UsageError(
                 f"the starting program fails ({outcome.status}): {outcome.detail}{remedy}"
             )

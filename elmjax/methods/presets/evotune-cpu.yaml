@@ -6,4 +6,3 @@ retrain_every: 256
 islands: {count: 2, horizon: 1024}
 prompt: {max_new_tokens: 48, feedback: 0}
 train: {pack_tokens: 384}
-sandbox: {steps: 200000}

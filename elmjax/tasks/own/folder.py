@@ -11,7 +11,7 @@ from elmjax.tasks.source import read_program
 
 START, CONFIG = "initial_program.py", "config.yaml"
 EXAMPLES = {"circle-packing": Path(__file__).with_name("circle_packing")}
-MAX_LINKS = 256
+MAX_LINKS, MAX_COPIED_BYTES = 256, 1 << 16
 
 
 def describe(folder: Path) -> dict[str, Any]:
@@ -29,20 +29,30 @@ def describe(folder: Path) -> dict[str, Any]:
     return {
         "folder": str(folder),
         "source": source,
-        "files": [name for name in files if name != PROGRAM_FILE][:MAX_LINKS],
+        "files": {
+            name: _is_copied(folder / name) for name in files[:MAX_LINKS] if name != PROGRAM_FILE
+        },
         "imports": [name for name in wanted if f"{name.partition('.')[0]}.py" not in files],
     }
 
 
-def settings_in(config: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+def _is_copied(path: Path) -> bool:
+    """An evaluator may well write over its last results. The other files are linked."""
+    return path.suffix != ".py" and path.is_file() and path.stat().st_size <= MAX_COPIED_BYTES
+
+
+def settings_in(config: Mapping[str, Any], path: Path) -> dict[str, dict[str, Any]]:
     """What OpenEvolve's config.yaml says of the task itself, as settings of ours."""
     found: dict[str, dict[str, Any]] = {"own": {}, "sandbox": {}}
     for group, key, ours, name in (
         ("prompt", "system_message", "own", "goal"),
         ("evaluator", "cascade_evaluation", "own", "cascade"),
         ("evaluator", "cascade_thresholds", "own", "thresholds"),
+        ("database", "feature_dimensions", "own", "unscored"),
         ("evaluator", "timeout", "sandbox", "seconds"),
     ):
-        if isinstance(config.get(group), Mapping) and config[group].get(key) is not None:
+        if not isinstance(config.get(group), Mapping | None):
+            raise UsageError(f"{path}: {group} must be a group of indented `name: value` lines")
+        if (config.get(group) or {}).get(key) is not None:
             found[ours][name] = config[group][key]
     return found

@@ -1,9 +1,10 @@
 """Packs an evaluate function for the sandbox, with whatever it refers to."""
 
 import base64
+import functools
 import io
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -15,6 +16,12 @@ from elmjax.core import UsageError
 from elmjax.sandbox.pool import python_paths
 from elmjax.tasks.own import imports
 from elmjax.tasks.own.settings import Problem
+
+CACHED = type(functools.cache(len))
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -28,6 +35,8 @@ class _Pickler(cloudpickle.Pickler):
         name = obj.__name__ if isinstance(obj, ModuleType) else getattr(obj, "__module__", None)
         if isinstance(name, str):
             self.modules.add(name)
+        if type(obj) is CACHED:  # It would be looked up by name, in a module that is not there.
+            return _cached, (obj.__wrapped__, obj.cache_parameters())
         return super().reducer_override(obj)
 
 

@@ -50,11 +50,8 @@ def run(code: CodeType, source: str) -> dict[str, dict[str, str]]:
         _read(evaluate(_load("program", path, code)), numbers, notes)
     else:
         for passed, stage in enumerate(_stages(_load_evaluator())):
-            if (
-                passed
-                and not fitness_of(numbers, _given["descriptors"])
-                >= _given["thresholds"][passed - 1]
-            ):
+            fitness = fitness_of(numbers, _given["unscored"])
+            if passed and not fitness >= _given["thresholds"][passed - 1]:
                 notes["cascade"] = f"it scored too little to go on to stage {passed + 1}"
                 break
             _read(stage(path), numbers, notes)
@@ -72,12 +69,16 @@ def _load(name: str, path: str, code: CodeType) -> ModuleType:
 
 
 def _load_evaluator() -> ModuleType:
-    """Its folder's files are linked into the scratch folder, where relative paths find them."""
+    """Its folder's files also appear in the scratch folder, where relative paths find them."""
     folder = _given["folder"]
     sys.path.insert(0, folder)
-    for name in _given["files"]:
+    for name, is_copied in _given["files"].items():
         with contextlib.suppress(OSError):
-            os.symlink(os.path.join(folder, name), name)
+            if is_copied:
+                with open(os.path.join(folder, name), "rb") as file, open(name, "wb") as copy:
+                    copy.write(file.read())
+            else:
+                os.symlink(os.path.join(folder, name), name)
     return _load("evaluator", os.path.join(folder, EVALUATOR_FILE), _given["code"])
 
 

@@ -20,6 +20,8 @@ class OwnSettings:
     """Use evaluate_stage1, 2 and 3, if the evaluator has them."""
     thresholds: tuple[float, ...] = (0.5, 0.75)
     """The fitness that a program needs to go on to stage 2, and to stage 3."""
+    unscored: tuple[str, ...] = ()
+    """Metrics to leave out of the mean, as those of the map are."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """Scores programs with the user's evaluator, in the sandbox."""
 
 import hashlib
+import logging
 import math
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -13,7 +15,19 @@ from elmjax.sandbox.pool import Returned, Sandbox
 from elmjax.tasks.own.metrics import SCORE, fitness_of
 from elmjax.tasks.own.settings import OwnSettings
 
+log = logging.getLogger("elmjax")
+
 MAX_DETAIL, MAX_METRICS = 8000, 1000
+BARRED = re.compile(r"Permission denied|Operation not permitted|\[Errno 38]|disk I/O error")
+WIDER = (
+    "The sandbox barred something that the evaluator or a program tried. See the settings "
+    "sandbox.read, write and network; multiprocessing needs sandbox.write /dev/shm."
+)
+MISSING = re.compile("No such file or directory|No module named")
+ELSEWHERE = (
+    "The function runs in an empty folder. Import your own modules and read your files outside "
+    "it, or give it absolute paths that lie in sandbox.read."
+)
 
 
 class Report(msgspec.Struct):
@@ -35,18 +49,24 @@ class OwnTask:
         limits: Limits,
         workers: int | None,
     ) -> None:
-        self._descriptors = descriptors = list(descriptors)
+        self._unscored, self._said = [*descriptors, *settings.unscored], set[str]()
         stages = {"cascade": settings.cascade, "thresholds": settings.thresholds}
-        given = evaluator | stages | {"descriptors": descriptors}
+        given = evaluator | stages | {"unscored": self._unscored}
         self._sandbox = Sandbox("elmjax.tasks.own.harness", limits, workers, given)
         source = evaluator.get("source")  # The bytes of a function differ from process to process.
         self.checksum = source and hashlib.blake2b(source.encode(), digest_size=8).hexdigest()
 
     def build(self, programs: Sequence[str]) -> list[Artifact | Outcome]:
-        return [
+        outcomes = [
             self._mark(result.value, len(program)) if isinstance(result, Returned) else result
             for program, result in zip(programs, self._sandbox.run(programs), strict=True)
         ]
+        for outcome in outcomes:  # Many evaluators catch every error, and give a score of 0.
+            if BARRED.search(outcome.detail):
+                self._say(WIDER)
+            if not self.checksum and MISSING.search(outcome.detail):
+                self._say(ELSEWHERE)
+        return list(outcomes)
 
     def score(self, artifacts: Sequence[Artifact]) -> list[Outcome]:
         assert not artifacts, "the evaluator has scored every program already"
@@ -54,6 +74,11 @@ class OwnTask:
 
     def close(self) -> None:
         self._sandbox.close()
+
+    def _say(self, message: str, *details: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            log.warning(message, *details)
 
     def _mark(self, returned: Any, length: int) -> Outcome:
         try:
@@ -66,8 +91,13 @@ class OwnTask:
         notes = report.notes | {n: str(x) for n, x in numbers.items() if not math.isfinite(x)}
         detail = "\n".join(f"{name}: {text}" for name, text in notes.items())
         detail = printable(detail[:MAX_DETAIL].expandtabs(4).replace("\r\n", "\n"))
-        if not math.isfinite(fitness := fitness_of(numbers, self._descriptors)):
+        if not math.isfinite(fitness := fitness_of(numbers, self._unscored)):
             reason = "its fitness is not finite" if numbers else "the evaluator gave no number"
             return Outcome(Status.INVALID, detail=f"{reason}\n{detail}".strip())
+        if (
+            SCORE not in numbers
+            and len(scored := [n for n in finite if n not in self._unscored]) > 1
+        ):
+            self._say(f"With no {SCORE}, fitness is the mean of: %s.", ", ".join(scored[:20]))
         finite.pop(SCORE, None)
         return Outcome(Status.OK, fitness, {"length": float(length)} | finite, detail)

@@ -1,0 +1,121 @@
+"""A chat model may answer with just a part of the program. This puts the part where it belongs."""
+
+import ast
+import warnings
+from itertools import accumulate
+from typing import NamedTuple
+
+from elmjax.mutate import markers
+from elmjax.mutate.edits import DEFINITION, Splice, choose_program, read_edit, splice
+
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+class Piece(NamedTuple):
+    """A statement at the top level."""
+
+    start: int
+    end: int
+    binds: frozenset[str]
+    reads: frozenset[str]
+    is_demo: bool  # It might only show the program off.
+
+
+def read_chat(parent: str, reply: str) -> str:
+    """Any edit that `apply_edit` takes; or some definitions; or the marked block."""
+    return read_edit(parent, reply, _assemble)
+
+
+def _assemble(parent: str, codes: list[str]) -> str:
+    new = [code for code in codes if code not in parent]  # The others quote the parent.
+    if codes and not any(DEFINITION.search(code) for code in new):
+        if marked := [code for code in new if markers.blocks(code)]:
+            return _complete(parent, marked[-1])
+        new = codes
+    return _complete(parent, choose_program(parent, new))
+
+
+def _complete(parent: str, code: str) -> str:
+    spans = markers.blocks(parent)
+    if (part := _open_part(parent, code) if spans else code) is None:
+        return code  # It is a whole program, whose frozen code is checked later.
+    if (merged := _merge(parent, part)) is not None:
+        return merged
+    return splice(parent, [Splice(*spans[0], part)]) if len(spans) == 1 else code
+
+
+def _open_part(parent: str, code: str) -> str | None:
+    """The code without the markers and the frozen code. None if it may have changed those."""
+    if markers.blocks(code):
+        lead, *rest = (markers.MARKER.sub("", part).strip() for part in markers.frozen_parts(code))
+        return None if lead or rest != [""] else code[slice(*markers.blocks(code)[0])]
+    if markers.MARKER.search(code):
+        return None
+    frozen = [markers.MARKER.sub("", part) for part in markers.frozen_parts(parent)]
+    if len(frozen) == 2:
+        before, after = map(markers.without_spacing, frozen)
+        lines, said = code.split("\n"), markers.without_spacing(code)
+        filled = [number for number, line in enumerate(lines) if line.strip()]
+        inner = filled[len(before) : len(filled) - len(after)]
+        if inner and said[: len(before)] == before and said[len(said) - len(after) :] == after:
+            return "\n".join(lines[inner[0] : inner[-1] + 1]) + "\n"
+    shadows = set(DEFINITION.findall(code)) & set(DEFINITION.findall("".join(frozen)))
+    return None if shadows else code
+
+
+def _merge(parent: str, code: str) -> str | None:
+    """The parent with the code's statements in place of their namesakes.
+
+    None if the code needs nothing of what it would replace, or has no namesake there.
+    """
+    whole, new = _pieces(parent), _pieces(code)
+    old = [piece for piece in whole if markers.may_change(parent, piece.start, piece.end)]
+    shows_off = bool(new) and new[-1].is_demo
+    while new and new[-1].is_demo:
+        new.pop()
+    edits: dict[Piece, str] = {}
+    start = 0
+    for piece in new:  # New imports, helpers and comments go before the next namesake.
+        if namesakes := [p for p in old if p.binds and p.binds <= piece.binds and p not in edits]:
+            edits[last := namesakes[0]] = code[start : piece.end].lstrip("\n")
+            start = piece.end
+    if not edits:
+        return None
+    edits[last] += code[start : new[-1].end]
+    stays = [piece for piece in whole if piece not in edits]
+    read_before, read_now = ({n for p in side for n in p.reads} for side in (whole, stays + new))
+    # A helper that nothing calls any longer was left out on purpose.
+    unused = [p for p in old if p in stays and p.binds & read_before and not p.binds & read_now]
+    kept = [piece for piece in old if piece in stays and piece not in unused]
+    is_whole = all(piece.is_demo for piece in kept) and (shows_off if kept else not shows_off)
+    if is_whole and len(markers.blocks(parent)) < 2:
+        return None
+    edits |= dict.fromkeys(unused, "")
+    return splice(parent, [Splice(p.start, p.end, text) for p, text in edits.items()])
+
+
+def _pieces(program: str) -> list[Piece]:
+    """No pieces if it does not parse."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            body = ast.parse(program).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return []
+    if "\r" in program:  # The parser would count lines otherwise.
+        return []
+    starts, pieces = [0, *accumulate(len(line) + 1 for line in program.split("\n"))], []
+    for node in body:
+        first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
+        names = [name for name in ast.walk(node) if isinstance(name, ast.Name)]
+        binds = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+        if isinstance(node, DEFINITIONS):
+            binds = {node.name}
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            binds = {alias.asname or alias.name for alias in node.names}
+        elif not isinstance(node, ast.Assign | ast.AnnAssign):
+            binds = set()
+        reads = {name.id for name in names if isinstance(name.ctx, ast.Load)} - binds
+        span = starts[first - 1], starts[node.end_lineno or first]
+        is_demo = isinstance(node, ast.Expr | ast.If)
+        pieces.append(Piece(*span, frozenset(binds), frozenset(reads), is_demo))
+    return pieces
