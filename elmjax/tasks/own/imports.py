@@ -7,10 +7,12 @@ from collections.abc import Iterable
 
 # Others may start threads, which a process that forks must not have.
 SAFE = {*sys.stdlib_module_names, "numpy", "scipy"}
+AT_FIRST_USE = {"runpy": "pkgutil", "concurrent.futures": "concurrent.futures.thread"}
 
 
 def safe(modules: Iterable[str]) -> list[str]:
-    return sorted({name for name in modules if name.partition(".")[0] in SAFE})
+    names = {name for name in modules if name.partition(".")[0] in SAFE}
+    return sorted(names | {AT_FIRST_USE[name] for name in names & AT_FIRST_USE.keys()})
 
 
 def imported_by(program: str) -> list[str]:
