@@ -25,9 +25,11 @@ from experiments.heuristic_model import small_model
 
 ARMS = {
     "frozen": {"method": "funsearch", "retrain_every": 0},
-    "forward": {"dpo": {"kl": "forward"}},
+    "forward": {},
     "reverse": {"dpo": {"kl": "reverse"}},
 }
+# In so short a run, the paper's threshold lets in winners that only equal best fit.
+SMALL_ARMS = ARMS | {"forward-30th-percentile": {"dpo": {"percentile": 30}}}
 SMALL = {
     "task": "bin-packing",
     "method": "evotune",
@@ -35,13 +37,14 @@ SMALL = {
     "retrain_every": 256,
     "islands": {"horizon": 1536},
     "prompt": {"max_new_tokens": 64, "feedback": 0},
-    "train": {"learning_rate": 1e-3, "epochs": 2},
+    "train": {"learning_rate": 2e-3, "epochs": 4},
+    "dpo": {"percentile": 90},
     "sandbox": {"steps": 0},  # The model writes no loops.
 }
 PRETRAINED = {
     "task": "bin-packing",
     "mutator": "lm:2.0,improve",
-    "evaluations": 6144,
+    "evaluations": 4096,
     "siblings": 16,
     "batch": 128,
     "islands": {"count": 2, "horizon": 6144, "choice": "soft"},
@@ -54,8 +57,8 @@ TOP = 50
 
 def gaps(children):
     """Of the distinct programs that ran, the best first."""
-    scores = {child.program: child.outcome.fitness for child in children}
-    return sorted(-score for score in scores.values() if score is not None)
+    ran = {c.program: c.outcome.fitness for c in children if c.outcome.fitness is not None}
+    return sorted(-score for score in ran.values())
 
 
 def figures(run):
@@ -83,15 +86,14 @@ def best_fit(run):
 
 def compare(preset, seeds):
     if preset == "cpu":
-        usual = SMALL | {"model": small_model()}
+        usual, arms = SMALL | {"model": small_model()}, SMALL_ARMS
     else:
-        usual = config.read_yaml(choosing.PRESETS["evotune-paper"])
-    runs = {arm: [] for arm in ARMS}
+        usual, arms = config.read_yaml(choosing.PRESETS["evotune-paper"]), ARMS
+    runs = {arm: [] for arm in arms}
     for seed in range(seeds):
-        for arm, changes in ARMS.items():
-            runs[arm].append(
-                evolved(f"evotune-{preset}/{arm}-{seed}", **usual | changes, seed=seed)
-            )
+        for arm, changes in arms.items():
+            settings = usual | changes | {"dpo": usual["dpo"] | changes.get("dpo", {})}
+            runs[arm].append(evolved(f"evotune-{preset}/{arm}-{seed}", **settings, seed=seed))
     results = {}
     for arm, own in runs.items():
         rows = list(map(figures, own))

@@ -65,7 +65,7 @@ def test_numpy_numbers_are_numbers():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("temprature: 0", "did you mean 'lm.temperature'"),
+        ("temprature: 0", "did you mean 'islands.temperature' or 'lm.temperature'"),
         ("lm: {temprature: 0}", "did you mean 'lm.temperature'"),
         ("lm.top_k: 1", "inside the group 'lm'"),
         ("lm: 3", "group of settings"),

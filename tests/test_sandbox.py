@@ -255,7 +255,7 @@ def test_an_overlong_program_is_refused_unrun(sandbox):
 
 def test_missing_protection_is_said_once(monkeypatch, caplog):
     monkeypatch.setattr(landlock, "version", lambda: 0)
-    missing = tuple(confine.Confinement({}).missing())
+    missing = tuple(confine.Confinement(vars(Limits())).missing())
     pool._say_once.cache_clear()
     pool._say_once(missing)
     pool._say_once(missing)

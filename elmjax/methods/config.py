@@ -125,16 +125,16 @@ def _plain(value: Any) -> Any:
 
 
 def _suggest(name: str, settings: Layer) -> str:
-    """The nearest setting, in whichever group it is."""
+    """The nearest setting, in whichever groups it is."""
     known = [*settings, *dict(flatten(settings))]
     if name in known:
         group, _, key = name.partition(".")
         return f"; write {key!r} inside the group {group!r}"
-    by_spelling = {full.rpartition(".")[2]: full for full in reversed(known)} | {
-        k: k for k in known
-    }
-    nearest = difflib.get_close_matches(name.lower(), by_spelling, n=1, cutoff=0.5)
-    return f"; did you mean {by_spelling[nearest[0]]!r}?" if nearest else ""
+    spellings = {*known, *(full.rpartition(".")[2] for full in known)}
+    if not (nearest := difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=0.5)):
+        return ""
+    meant = nearest if nearest[0] in known else [k for k in known if k.endswith(f".{nearest[0]}")]
+    return f"; did you mean {' or '.join(map(repr, meant))}?"
 
 
 def flatten(plain: Layer, path: str = "") -> Iterator[tuple[str, Any]]:
