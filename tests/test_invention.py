@@ -210,6 +210,13 @@ def test_a_resnet_starts_as_stage2_and_places_an_unseen_tunnel_between_its_neigh
     assert 0.2 < (middle - low) @ (high - low) / ((high - low) @ (high - low)) < 0.8
 
 
+def test_a_resnet_tells_the_walls_apart_as_well_as_the_tunnel(tiny):
+    ten = Conditioned.new(tiny, Stage3Settings(ten="resnet"), 8, 0).ten
+    ten.table[...] = np.eye(32, dtype="f4")
+    left, right, tunnel = ten()
+    assert np.linalg.norm(left - right) > 0.7 * np.linalg.norm(left - tunnel)
+
+
 @pytest.mark.parametrize("name", ["resnet", pytest.param("resnet-50", marks=pytest.mark.hub)])
 def test_resnets_match_transformers(name):
     folder = DATA / name if name == "resnet" else hub.locate(f"microsoft/{name}", resnet.read_shape)

@@ -17,6 +17,7 @@ from elmjax.lm.tensors import open_safetensors
 from elmjax.train.resnet import ResNet
 
 GAIN = 30.0  # A terrain's vector has far to move, at a rate that suits the transformer's weights.
+RIDGE = 0.01  # Differences of less variance than this are not magnified.
 
 
 class Ten(nnx.Module):
@@ -41,8 +42,20 @@ class Ten(nnx.Module):
             features = known if pictures is None else self.resnet(pictures / 255)
             centre = known.mean(axis=0)
             spread = jnp.sqrt(jnp.mean((known - centre) ** 2) + 1e-12)
-            offsets = (features - centre) / spread @ offsets / len(offsets)
+            whitened = _whiten((features - centre) / spread, (known - centre) / spread)
+            offsets = whitened @ offsets / len(offsets)
         return start + GAIN * start.std() * offsets
+
+
+def _whiten(features: jax.Array, known: jax.Array) -> jax.Array:
+    """So that the known terrains lie about equally far apart.
+
+    Otherwise a tunnel differs so much from both walls that those get one vector.
+    """
+    terrains, size = (known := jax.lax.stop_gradient(known)).shape
+    variances, axes = jnp.linalg.eigh(known @ known.T / size)
+    weights = features @ known.T / size @ (axes * (variances + RIDGE) ** -1.5) @ axes.T
+    return terrains**0.5 * weights @ known
 
 
 def write_ten(ten: Ten, path: Path) -> None:
