@@ -1,8 +1,8 @@
 """Does training the model help the search? (EvoTune, on online bin packing.)
 
-    python -m experiments.evotune compare                  # about 25 minutes on two cores
+    python -m experiments.evotune compare --seeds 5        # about 25 minutes on one core
     python -m experiments.evotune compare --preset paper   # for accelerators
-    python -m experiments.evotune pretrained               # under 30 minutes; SmolLM2-135M
+    python -m experiments.evotune pretrained               # 17 minutes a seed; SmolLM2-135M
     python -m experiments.evotune scoring                  # on an idle machine
 
 `compare` runs the model frozen, with forward-KL DPO and with ordinary DPO. On a CPU the model is
@@ -28,30 +28,21 @@ ARMS = {
     "forward": {},
     "reverse": {"dpo": {"kl": "reverse"}},
 }
+SHORT = {"learning_rate": 1e-3, "epochs": 2}  # For an arm with many more pairs.
 # In so short a run, the paper's threshold lets in winners that only equal best fit.
-SMALL_ARMS = ARMS | {"forward-30th-percentile": {"dpo": {"percentile": 30}}}
+SMALL_ARMS = ARMS | {"forward-30th-percentile": {"dpo": {"percentile": 30}, "train": SHORT}}
 SMALL = {
     "task": "bin-packing",
     "method": "evotune",
-    "evaluations": 1536,
-    "retrain_every": 256,
+    "evaluations": 1024,
+    "retrain_every": 128,
     "islands": {"horizon": 1536},
     "prompt": {"max_new_tokens": 64, "feedback": 0},
-    "train": {"learning_rate": 2e-3, "epochs": 4},
-    "dpo": {"percentile": 90},
+    "train": {"learning_rate": 1e-3, "epochs": 8},
+    "dpo": {"percentile": 99},
     "sandbox": {"steps": 0},  # The model writes no loops.
 }
-PRETRAINED = {
-    "task": "bin-packing",
-    "mutator": "lm:2.0,improve",
-    "evaluations": 4096,
-    "siblings": 16,
-    "batch": 128,
-    "islands": {"count": 2, "horizon": 6144, "choice": "soft"},
-    "lm": {"temperature": 1.0, "max_new_tokens": 24},
-    "prompt": {"max_new_tokens": 40, "feedback": 0},
-    "sandbox": {"steps": 100_000},
-}
+PRETRAINED = config.read_yaml(choosing.PRESETS["funsearch-cpu"])
 TOP = 50
 
 

@@ -136,6 +136,11 @@ def test_errors_name_their_place_and_nothing_leaks_to_the_next_program(tmp_path)
     assert after.fitness == -39 and endless.status == "timeout"
 
 
+def test_running_out_of_processor_time_is_a_timeout(tmp_path):
+    program = "import resource\nresource.setrlimit(resource.RLIMIT_CPU, (1, 2))\nwhile True: pass"
+    assert score(tmp_path, NEAR_40, [program]).status == "timeout"
+
+
 @needs_landlock
 def test_wider_access_is_a_matter_of_settings(tmp_path, monkeypatch):
     (outside := tmp_path / "outside").mkdir()

@@ -20,7 +20,7 @@ class WithConfig:
 @dataclass(frozen=True)
 class Flags(WithConfig, Settings):
     preset: str | None = None
-    """evotune-cpu or evotune-paper. The file and the flags beat it."""
+    """funsearch-cpu, evotune-cpu or evotune-paper. The file and the flags beat it."""
 
 
 def given_flags(

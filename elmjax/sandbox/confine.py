@@ -76,7 +76,7 @@ class Confinement:
 
     def apply_to_child(self) -> None:
         """Raises OSError rather than leave the process less confined than `missing` says."""
-        _limit(resource.RLIMIT_CPU, math.ceil(self._limits["seconds"]) + 1)
+        _limit(resource.RLIMIT_CPU, math.ceil(self._limits["seconds"]) + 1, grace=1)
         if sys.platform != "linux":
             return
         _limit(resource.RLIMIT_AS, self._address_space)
@@ -91,7 +91,7 @@ def _prctl(option: int, value: int) -> None:
     check(libc.prctl(option, ctypes.c_ulong(value), None, None, None))
 
 
-def _limit(kind: int, value: int) -> None:
+def _limit(kind: int, value: int, grace: int = 0) -> None:
     hard = resource.getrlimit(kind)[1]
-    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
-    resource.setrlimit(kind, (value, value))
+    most = value + grace if hard == resource.RLIM_INFINITY else min(value + grace, hard)
+    resource.setrlimit(kind, (min(value, most), most))

@@ -83,6 +83,8 @@ class _Runner:
         code = self.retire()
         if reused and (not verdict or verdict.startswith(b'["memory"')):
             return self.run(request)  # Earlier programs' garbage is not this one's fault.
+        if not verdict and code == -signal.SIGXCPU:  # On a busy machine, this may beat the clock.
+            return watchdog.failure("timeout", f"still running after {self._limits['seconds']:g} s")
         if not verdict and code < 0:
             return watchdog.failure("error", f"killed by a signal: {signal.strsignal(-code)}")
         return verdict or watchdog.failure(

@@ -17,6 +17,7 @@ from elmjax.lm.tensors import open_safetensors
 from elmjax.train.resnet import ResNet
 
 GAIN = 30.0  # A terrain's vector has far to move, at a rate that suits the transformer's weights.
+FEATURE_GAIN = 2.5  # So that a ResNet's vectors part about as fast as the rows of a table.
 RIDGE = 0.01  # Differences of less variance than this are not magnified.
 
 
@@ -43,7 +44,7 @@ class Ten(nnx.Module):
             centre = known.mean(axis=0)
             spread = jnp.sqrt(jnp.mean((known - centre) ** 2) + 1e-12)
             whitened = _whiten((features - centre) / spread, (known - centre) / spread)
-            offsets = whitened @ offsets / len(offsets)
+            offsets = FEATURE_GAIN * whitened @ offsets / len(offsets)
         return start + GAIN * start.std() * offsets
 
 
