@@ -1,6 +1,6 @@
 """How do size, data and annotations change Stage 2? (Figures 12 to 15, Appendices E and H.)
 
-    python -m experiments.stage2                  # about 20 minutes on two cores
+    python -m experiments.stage2                  # about 30 minutes on one core
     python -m experiments.stage2 --preset paper   # for accelerators
 
 Each arm differs from the Stage 2 of `experiments.pipeline` as its name says, and learns from the
