@@ -17,7 +17,7 @@ from elmjax.lm.tensors import open_safetensors
 from elmjax.train.resnet import ResNet
 
 GAIN = 30.0  # A terrain's vector has far to move, at a rate that suits the transformer's weights.
-FEATURE_GAIN = 2.5  # So that a ResNet's vectors part about as fast as the rows of a table.
+WHITE_GAIN = 1.5  # So that the vectors part about as fast as the rows of a table.
 RIDGE = 0.01  # Differences of less variance than this are not magnified.
 
 
@@ -25,8 +25,13 @@ class Ten(nnx.Module):
     """With no ResNet it is a table, of a row for each of the terrains that it is trained on."""
 
     def __init__(
-        self, start: jax.Array, terrains: int, seen: tuple[ResNet, np.ndarray] | None = None
+        self,
+        start: jax.Array,
+        terrains: int,
+        seen: tuple[ResNet, np.ndarray] | None = None,
+        trains_resnet: bool = False,
     ) -> None:
+        self.trains_resnet = trains_resnet
         resnet, pictures = seen or (None, None)
         self.start, self.resnet = nnx.Variable(start.astype(jnp.float32)), nnx.data(resnet)
         self.pictures = nnx.data(None if pictures is None else nnx.Variable(jnp.asarray(pictures)))
@@ -43,8 +48,10 @@ class Ten(nnx.Module):
             features = known if pictures is None else self.resnet(pictures / 255)
             centre = known.mean(axis=0)
             spread = jnp.sqrt(jnp.mean((known - centre) ** 2) + 1e-12)
-            whitened = _whiten((features - centre) / spread, (known - centre) / spread)
-            offsets = FEATURE_GAIN * whitened @ offsets / len(offsets)
+            features, known = (features - centre) / spread, (known - centre) / spread
+            if not self.trains_resnet:
+                features = jax.lax.stop_gradient(_whiten(features, known))
+            offsets = features @ offsets / len(offsets)
         return start + GAIN * start.std() * offsets
 
 
@@ -53,10 +60,10 @@ def _whiten(features: jax.Array, known: jax.Array) -> jax.Array:
 
     Otherwise a tunnel differs so much from both walls that those get one vector.
     """
-    terrains, size = (known := jax.lax.stop_gradient(known)).shape
+    terrains, size = known.shape
     variances, axes = jnp.linalg.eigh(known @ known.T / size)
     weights = features @ known.T / size @ (axes * (variances + RIDGE) ** -1.5) @ axes.T
-    return terrains**0.5 * weights @ known
+    return WHITE_GAIN * terrains**0.5 * weights @ known
 
 
 def write_ten(ten: Ten, path: Path) -> None:

@@ -30,6 +30,7 @@ class Description:
     terrains: tuple[str, ...]
     resnet: resnet.Shape | None
     max_tokens: int
+    trains_resnet: bool = False
 
 
 @dataclass
@@ -48,7 +49,9 @@ class Conditioned:
             network = resnet.read_resnet(folder, resnet.read_shape(read_json(folder / hub.CONFIG)))
         elif settings.ten == "resnet":
             network = resnet.ResNet(resnet.SMALL, nnx.Rngs(seed % 2**31))
-        description = Description(settings.terrains, network.shape if network else None, max_tokens)
+        description = Description(
+            settings.terrains, network.shape if network else None, max_tokens, settings.train_resnet
+        )
         return cls(model, _ten(model, description, network), description)
 
     @classmethod
@@ -103,4 +106,4 @@ def _ten(model: Model, description: Description, network: resnet.ResNet | None) 
     start = model.transformer.vocabulary.input.embedding[...][model.end_tokens[0]]
     terrains = list(map(read_terrain, description.terrains))
     seen = (network, pictures(terrains, network.shape.pixels)) if network else None
-    return Ten(start, len(terrains), seen)
+    return Ten(start, len(terrains), seen, description.trains_resnet)

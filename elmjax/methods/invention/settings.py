@@ -102,6 +102,8 @@ class Stage3Settings(Precision):
     """The terrain embedding network: a vector for each terrain, or one from its picture."""
     resnet: str | None = None
     """A pretrained ResNet, such as microsoft/resnet-50. If unset, a small new one."""
+    train_resnet: bool = False
+    """Train the ResNet too, as the paper does. In a short run it then merges similar terrains."""
     iterations: Annotated[int, Meta(ge=0, le=10**7)] = 16
     """Of PPO."""
     episodes: Annotated[int, Meta(ge=2, le=2**20)] = 256

@@ -23,6 +23,7 @@ stage3:
   dtype: bfloat16
   ten: resnet
   resnet: microsoft/resnet-50
+  train_resnet: true
   iterations: 100
   episodes: 1024
   warm_start: {rounds: 0}
