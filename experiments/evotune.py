@@ -116,7 +116,8 @@ def pretrained(seeds):
     rows = []
     for seed in range(seeds):
         run = evolved(f"evotune-pretrained/{seed}", **PRETRAINED, seed=seed)
-        many = {"bin_packing": {"instances": 200}, "sandbox": {"steps": 0, "seconds": 100}}
+        limits = {"steps": 0, "seconds": 100, "output_mb": 256}  # A champion may print.
+        many = {"bin_packing": {"instances": 200}, "sandbox": limits}
         programs = [run[0].program, run.best.program]
         before, after = elmjax.evaluate(programs, "bin-packing", split="test", **many)
         wider = {"best_fit_on_200": -before.fitness, "best_on_200": -after.fitness}
