@@ -2,7 +2,7 @@
 
     pip install openevolve
     python -m experiments.server_speed rival   # about 3 minutes, on an idle machine
-    python -m experiments.server_speed long    # 100,000 candidates, about 6 minutes
+    python -m experiments.server_speed long    # 100,000 candidates, about 9 minutes
 
 The server is a mock that answers at once, in a process of its own, with one edit for each request.
 The evaluator loads the program and calls it. Each system is timed as a whole command, and by the
@@ -141,7 +141,9 @@ def main(part: Literal["rival", "long"], /, candidates: int = 1000, rounds: int 
         for name in systems
     }
     version = metadata.version("openevolve")
-    return save("server_rival", {"candidates": candidates, "openevolve": version, **results})
+    return save(
+        f"server_rival_{candidates}", {"candidates": candidates, "openevolve": version, **results}
+    )
 
 
 if __name__ == "__main__":
