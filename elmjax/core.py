@@ -1,6 +1,8 @@
 """The records that pass between the parts, and the roles that the parts play."""
 
+import ast
 import math
+import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -199,3 +201,12 @@ class Journal(Protocol):
 def printable(text: str) -> str:
     """Untrusted text with its control characters spelt out, safe for a terminal or a database."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def parsed(program: str) -> ast.Module:
+    """The tree of an untrusted program; an empty one if it does not parse."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(program)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return ast.Module([], [])

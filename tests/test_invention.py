@@ -7,6 +7,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from flax import nnx
 from helpers import DATA, SQUARE, TINY
 
 import elmjax
@@ -215,6 +216,16 @@ def test_a_resnet_tells_the_walls_apart_as_well_as_the_tunnel(tiny):
     ten.table[...] = np.eye(32, dtype="f4")
     left, right, tunnel = ten()
     assert np.linalg.norm(left - right) > 0.7 * np.linalg.norm(left - tunnel)
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_gradients_reach_the_resnet_only_on_request(tiny, tmp_path, trains):
+    settings = Stage3Settings(ten="resnet", train_resnet=trains)
+    Conditioned.new(tiny, settings, 8, 0).save(tmp_path / "model")
+    ten = Conditioned.load(tmp_path / "model", Stage3Settings()).ten
+    ten.table[...] = np.eye(32, dtype="f4")
+    gradient = nnx.grad(lambda ten: ten()[0, 0])(ten)
+    assert bool(gradient["resnet"]["stem"]["kernel"][...].any()) == trains
 
 
 @pytest.mark.parametrize("name", ["resnet", pytest.param("resnet-50", marks=pytest.mark.hub)])

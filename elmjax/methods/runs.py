@@ -163,17 +163,16 @@ def _search(
         )
     if manifest.task_checksum not in (None, task_checksum := getattr(task, "checksum", None)):
         raise UsageError("cannot resume with another task: its evaluator or its data has changed")
-    if not len(database):
+    if not (resumed := len(database)):
         populations.make_search(settings, task, database).plant(manifest.program)
-    elif settings.task == FUNCTION_TASK:  # It has no checksum, and may be noisy.
-        (now,), then = task.build([manifest.program]), open_run(folder)[0].outcome
-        if now.fitness != then.fitness:
+    seed = next(database.candidates(0, 1)).outcome
+    if resumed and settings.task == FUNCTION_TASK:  # It has no checksum, and may be noisy.
+        (now,) = task.build([manifest.program])
+        if now.fitness != seed.fitness:
             doubt = "The starting program scored %s, and now %s. Is it the same function?"
-            log.warning(doubt, then.fitness, now.fitness)
-    if unknown := settings.map.bounds.keys() - open_run(folder)[0].outcome.descriptors.keys():
-        log.warning(
-            "map.bounds names %s, which the task does not give.", ", ".join(sorted(unknown))
-        )
+            log.warning(doubt, seed.fitness, now.fitness)
+    if unknown := sorted(settings.map.bounds.keys() - seed.descriptors.keys()):
+        log.warning("map.bounds names %s, which the task does not give.", ", ".join(unknown))
     search = populations.make_search(settings, task, database)
     with search.stopwatch("load"):
         model = models.make_model(settings)

@@ -1,10 +1,10 @@
 """A chat model may answer with just a part of the program. This puts the part where it belongs."""
 
 import ast
-import warnings
 from itertools import accumulate
 from typing import NamedTuple
 
+from elmjax.core import parsed
 from elmjax.mutate import markers
 from elmjax.mutate.edits import DEFINITION, Splice, choose_program, read_edit, splice
 
@@ -96,15 +96,10 @@ def _merge(parent: str, code: str) -> str | None:
 
 def _pieces(program: str) -> list[Piece]:
     """No pieces if it does not parse."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            body = ast.parse(program).body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
     if "\r" in program:  # The parser would count lines otherwise.
         return []
     starts, pieces = [0, *accumulate(len(line) + 1 for line in program.split("\n"))], []
-    for node in body:
+    for node in parsed(program).body:
         first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
         names = [name for name in ast.walk(node) if isinstance(name, ast.Name)]
         binds = {name.id for name in names if isinstance(name.ctx, ast.Store)}

@@ -2,8 +2,9 @@
 
 import ast
 import sys
-import warnings
 from collections.abc import Iterable
+
+from elmjax.core import parsed
 
 # Others may start threads, which a process that forks must not have.
 SAFE = {*sys.stdlib_module_names, "numpy", "scipy"}
@@ -17,13 +18,8 @@ def safe(modules: Iterable[str]) -> list[str]:
 
 def imported_by(program: str) -> list[str]:
     """With the names in each `from` import, which may be modules too."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            nodes = ast.walk(ast.parse(program))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
     names = []
-    for node in nodes:
+    for node in ast.walk(parsed(program)):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
