@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import lru_cache
 from random import Random
 from typing import Any, NamedTuple, Protocol
 
@@ -107,8 +108,57 @@ class Proposal(NamedTuple):
     reply: str = ""
     diff: str = ""
     failure: Outcome | None = None
-    parents: int = 1  # How many of the request's parents it came from.
+    parents: tuple[int, ...] = (0,)  # Which of the request's it came from.
     spent: Spent = Spent()
+
+
+class Call(NamedTuple):
+    """One question to a model, where the reply is more than a child."""
+
+    operator: str
+    key: str  # With the operator, it names the call within its run.
+    prompt: str
+    reply: str
+    error: str  # Why the reply was of no use; empty if it was.
+    spent: Spent
+    seconds: float  # Its equal share of the time of the calls made with it.
+
+
+Prefix = tuple[str, ...]  # A tree: each node, and then its children.
+
+
+class Primitives:
+    """What trees are made of: functions with their arities, terminals, and perhaps any number."""
+
+    def __init__(
+        self, functions: Mapping[str, int], terminals: Sequence[str], any_number: bool = False
+    ) -> None:
+        self.functions, self.terminals, self.any_number = functions, terminals, any_number
+        self.depth = lru_cache(maxsize=16_384)(self._depth)
+
+    def __str__(self) -> str:
+        return ", ".join([*self.functions, *self.terminals, *["any number"] * self.any_number])
+
+    def levels(self, tree: Prefix) -> list[int]:
+        """How far each node lies below the root."""
+        levels, waiting, functions = [], [0], self.functions
+        for node in tree:
+            levels.append(level := waiting.pop())
+            if node in functions:
+                waiting += [level + 1] * functions[node]
+        return levels
+
+    def _depth(self, tree: Prefix) -> int:
+        """Functions take one argument or two."""
+        depths, functions = [], self.functions
+        for node in reversed(tree):
+            if node not in functions:
+                depths.append(0)
+            elif functions[node] == 2 and (left := depths.pop()) > depths[-1]:
+                depths[-1] = left + 1
+            else:
+                depths[-1] += 1
+        return depths[0]
 
 
 class Artifact(NamedTuple):
@@ -156,6 +206,22 @@ class Task(Protocol):
         """Score artifacts, each independently of the others."""
 
 
+class Language(Protocol):
+    """Programs that are trees."""
+
+    @property
+    def primitives(self) -> Primitives: ...
+
+    def parse(self, text: str, /) -> Prefix:
+        """Raises ValueError, saying why, if the text is no program."""
+
+    def show(self, tree: Prefix, /) -> str:
+        """A program's text, with its line end."""
+
+    def grammar(self, terms: int, /) -> str:
+        """Lark rules for `expression`: the programs of up to about so many terms."""
+
+
 class Population(Protocol):
     """Its state must follow from the candidates it admitted: a resumed run replays just those."""
 
@@ -176,6 +242,16 @@ class Population(Protocol):
         """`best_fitness`, and whatever else describes the population."""
 
 
+class Ledger(Protocol):
+    """The durable record of a run's calls."""
+
+    def record(self, calls: Sequence[Call], /) -> None:
+        """Keep all of them, or none."""
+
+    def calls(self, operator: str, keys: Sequence[str], /) -> dict[str, Call]:
+        """Those of these that are on record."""
+
+
 class Journal(Protocol):
     """The durable record of a run."""
 
@@ -193,6 +269,9 @@ class Journal(Protocol):
 
     def metrics(self) -> Mapping[str, float]:
         """Those of the last step."""
+
+    def unbilled(self) -> Spent:
+        """The tokens of the calls that were recorded since the last step."""
 
     def recall(self, keys: Collection[bytes], /) -> dict[bytes, Outcome]:
         """The outcomes of those keys that earlier entries had."""

@@ -162,7 +162,7 @@ def test_a_rewrite_keeps_the_docstring(answer):
 
 def test_crossover_shows_both_parents(answer):
     child, prompt = answer("crossover", f"\n    return 3{END}", asked=requests(PARENT, 1, SQUARE))
-    assert SQUARE in prompt and PARENT in prompt and child.parents == 2
+    assert SQUARE in prompt and PARENT in prompt and child.parents == (0, 1)
     assert child.program == HELPER + "def make_walker():\n    return 3\n"
 
 

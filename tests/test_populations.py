@@ -106,7 +106,7 @@ def test_any_population_improves_any_task_and_resumes_exactly(tmp_path, task, po
     assert whole.summary["best_fitness"] > whole.summary["seed_fitness"]
     assert whole.summary.get("qd_score", 1) > 0
     if population == "islands":
-        islands = make_population(config.merge(whole.settings))
+        islands = make_population(config.merge(whole.settings), None)
         homes = {child.id: id(islands.home(child.id)) for child in whole[1:]}
         lines = [(child.id, child.parents[0]) for child in whole[1:] if child.parents[0]]
         assert lines and all(homes[child] == homes[parent] for child, parent in lines)

@@ -21,9 +21,11 @@ class Arguments:
     task: str | None = None
     """A name, as for evolve, or your own folder; sodarace if unset."""
     data: str | None = None
-    """For bin-packing: a file of instances in the format of the OR-Library."""
+    """As for evolve."""
+    target: str | None = None
+    """Likewise."""
     split: str | None = None
-    """For bin-packing, tsp and flatpack: search, perturbed or test; search if unset."""
+    """search, or one of the task's others: perturbed, test or held-out."""
     terrain: str | None = None
     """flat, left-wall, right-wall, bumpy or tunnel; flat if unset."""
     config: Path | None = None
@@ -38,7 +40,11 @@ def main(arguments: list[str]) -> None:
         raise UsageError("name at least one program file")
     settings = choose(
         config.read_yaml(given.config) if given.config else {},
-        {name: value for name in ("task", "data", "split") if (value := getattr(given, name))},
+        {
+            name: value
+            for name in ("task", "data", "target", "split")
+            if (value := getattr(given, name))
+        },
         {"sodarace": {"terrain": given.terrain}} if given.terrain else {},
     )
     outcomes = evaluate_with([read_program(path) for path in given.files], settings)

@@ -4,6 +4,7 @@ import sys
 
 import elmjax
 from elmjax.cli.flags import given_flags
+from elmjax.core import printable
 
 
 def main(arguments: list[str]) -> None:
@@ -18,10 +19,19 @@ def announce(run: elmjax.Run) -> None:
         f"{summary['evaluations']:,} evaluations{filled}. The best fitness is "
         f"{summary['best_fitness']:.5g}; the seed's was {summary['seed_fitness']:.5g}."
     ]
-    if "test_fitness" in summary:
-        best, seed = (summary[f"{whose}test_fitness"] for whose in ("", "seed_"))
-        best, seed = ("a failure" if x is None else f"{x:.5g}" for x in (best, seed))
-        lines.append(f"On the test instances they get {best} and {seed}.")
+    for split in ("test", "held-out"):
+        if (name := f"{split.replace('-', '_')}_fitness") in summary:
+            best, seed = (summary[whose + name] for whose in ("", "seed_"))
+            best, seed = ("a failure" if x is None else f"{x:.5g}" for x in (best, seed))
+            lines.append(f"On the {split} data they get {best} and {seed}.")
+    if run.settings["task"] == "regression":
+        lines.append(f"The best is: {printable(run.best.program.strip())}")
+    if "named_id" in summary:
+        named = f"candidate {summary['named_id']}, of fitness {summary['named_fitness']:.5g}"
+        lines.append(f"Named as the best: {named}.")
+    if calls := summary.get("calls"):
+        counts = (f"{name} {row['errors']:,} of {row['calls']:,}" for name, row in calls.items())
+        lines.append(f"Calls that fell back: {', '.join(counts)}.")
     if "prompt_tokens" in summary:
         read, written = summary["prompt_tokens"], summary.get("completion_tokens", 0)
         lines.append(f"The model read {read:,} tokens and wrote {written:,}.")

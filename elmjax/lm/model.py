@@ -20,6 +20,7 @@ from elmjax.lm import checkpoint, hub
 from elmjax.lm.architecture import read_architecture
 from elmjax.lm.attention import Place
 from elmjax.lm.draw import Sampling
+from elmjax.lm.grammar import Grammars
 from elmjax.lm.mesh import by_rows, make_mesh
 from elmjax.lm.sampler import Row, sample
 from elmjax.lm.tensors import read_json
@@ -63,6 +64,10 @@ class Model:
     @cached_property
     def codec(self) -> Codec:
         return Codec(self._folder, self.transformer.shape.vocabulary)
+
+    @cached_property
+    def grammars(self) -> Grammars:
+        return Grammars(self.codec.as_json(), self.transformer.shape.vocabulary, self.end_tokens)
 
     def logits(
         self, token_ids: ArrayLike | Sequence[Sequence[int]], *, prefix: ArrayLike | None = None

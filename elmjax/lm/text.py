@@ -39,6 +39,9 @@ class Codec:
         self._encode_with_ends = lru_cache(maxsize=16)(self._encode_afresh)
         self._towards = lru_cache(maxsize=8192)(self._towards_afresh)
 
+    def as_json(self) -> str:
+        return self._tokenizer.to_str()
+
     def encode(self, text: str) -> Tokens:
         return self._encode_with_ends(text)[0]
 

@@ -6,9 +6,10 @@ From the bottom, the layers are: the defaults, the task's, the method's, a prese
 import math
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from elmjax.core import UsageError
-from elmjax.methods import config, servers, tasks
+from elmjax.methods import config, llm_gp, servers, tasks
 from elmjax.methods.config import Layer, require_one_of
 from elmjax.methods.models import lasting_name
 from elmjax.methods.operators import operator_weights, uses_model
@@ -19,8 +20,11 @@ METHODS: dict[str, Layer] = {
     "elm": {},
     "funsearch": {},
     "evotune": {"retrain_every": 512, "train": {"lora_rank": 16, "learning_rate": 2e-4}},
+    "llm-gp": {},
 }
-ON_A_SERVER = {"prompt": {"max_new_tokens": 4096}}
+POPULATIONS: dict[str, Any] = {"elm": "map-elites", "llm-gp": "generations"}
+TASKS = {"llm-gp": "regression"}  # Of the methods that have one of their own.
+ON_A_SERVER = {group: {"max_new_tokens": 4096} for group in ("prompt", "gp")}
 SMALL_MODEL_BYTES = 120_000_000
 REPLIES = 8  # EvoTune's K.
 
@@ -29,11 +33,16 @@ def choose(*layers: Layer, preset: str | None = None) -> Settings:
     if preset is not None:
         require_one_of("preset", preset, PRESETS)
         layers = (config.read_yaml(PRESETS[preset]), *layers)
+    if task := TASKS.get(config.merge(*layers).method or ""):
+        layers = ({"task": task}, *layers)
     given = tasks.locate(config.merge(*layers))
     require_one_of("method", method := given.method or tasks.usual_method(given), METHODS)
-    if given.server and not (given.remote.ensemble or any("model" in layer for layer in layers)):
+    names_model = any("model" in layer for layer in layers)
+    if given.server and not (given.remote.ensemble or names_model):
         raise UsageError("name the server's model: --server URL --model NAME")
-    below = *tasks.defaults(given), METHODS[method], ON_A_SERVER if given.server else {}
+    below = [*tasks.defaults(given), METHODS[method], ON_A_SERVER if given.server else {}]
+    if method == "llm-gp":
+        below.append(llm_gp.defaults(given, bool(given.method or given.server or names_model)))
     return tasks.locate(config.merge(*below, *layers))
 
 
@@ -41,7 +50,8 @@ def resolve(settings: Settings) -> Settings:
     """Check the names, and fill in each default that depends on another setting."""
     settings = tasks.locate(settings)
     require_one_of("method", method := settings.method or tasks.usual_method(settings), METHODS)
-    settings = replace(settings, method=method)
+    population = settings.population or POPULATIONS.get(method, "islands")
+    settings = replace(settings, method=method, population=population)
     kind, weights = tasks.BUILT_IN.get(settings.task), operator_weights(settings)
     for name, (low, high) in settings.map.bounds.items():
         require_one_of("descriptor in map.bounds:", name, kind.bounds if kind else [name])
@@ -51,16 +61,19 @@ def resolve(settings: Settings) -> Settings:
     siblings = settings.siblings or _usual_siblings(settings)
     _check_training(settings, siblings)
     if settings.token_budget is not None and not uses_model(settings):
-        raise UsageError("the ast operator spends no tokens; leave out token_budget")
-    return replace(
+        raise UsageError(
+            "these operators ask no model, and spend no tokens; leave out token_budget"
+        )
+    settings = replace(
         settings,
-        population=settings.population or ("map-elites" if method == "elm" else "islands"),
         model=settings.model if settings.server else lasting_name(settings.model),
         mutator=",".join(n if w == 1 else f"{n}:{w}" for n, w in weights.items()),
         batch=settings.batch or _usual_batch(settings, siblings),
         siblings=siblings,
         map=replace(settings.map, bounds=(kind.bounds if kind else {}) | settings.map.bounds),
     )
+    llm_gp.check(settings, "gp" in weights)
+    return settings
 
 
 def _check_training(settings: Settings, siblings: int) -> None:
@@ -85,6 +98,8 @@ def _check_training(settings: Settings, siblings: int) -> None:
 def _usual_siblings(settings: Settings) -> int:
     """The dearer a pass over a parent, the more children should share it."""
     weights = operator_weights(settings)
+    if "gp" in weights:
+        return 2
     if not uses_model(settings) or (settings.server and settings.task not in tasks.OUTLINES):
         return 1
     if settings.server or "improve" in weights or _is_small(settings.model):
@@ -97,7 +112,7 @@ def _usual_batch(settings: Settings, siblings: int) -> int:
     if settings.server:
         return min(settings.remote.concurrency * siblings, 65_536)
     weights = operator_weights(settings)
-    if weights.keys() <= {"lm", "ast"}:
+    if weights.keys() <= {"lm", "ast", "gp"}:
         return 256 if settings.method == "elm" or uses_model(settings) else 64
     if "improve" in weights:
         return 64

@@ -26,7 +26,8 @@ def commits(
         return next(database.candidates(id, id + 1))
 
     for child in (database.admitted if accepted else database.runnable)(max(start, 1), stop):
-        yield commit_of(candidate(child.parents[0]), child, brief)
+        if child.diff:  # The gp operator also makes copies, and children with no parent.
+            yield commit_of(candidate(child.parents[0]), child, brief)
 
 
 def tokenise(model: "Model", given: Iterable[Commit]) -> list["Example"]:

@@ -1,21 +1,29 @@
 """Scores a run's seed and champion on the instances that the search never saw."""
 
 from dataclasses import replace
+from typing import Any, cast
 
+from elmjax.core import Candidate
 from elmjax.methods.evaluation import evaluate_with
 from elmjax.methods.settings import Settings
+from elmjax.methods.tasks import BUILT_IN
 from elmjax.store import folder as files
 from elmjax.store.run import Run
-from elmjax.tasks.heuristics.settings import OUTLINES
 
 
-def write_held_out(run: Run, settings: Settings) -> None:
-    if settings.task not in OUTLINES or settings.split != "search":
+def write_held_out(run: Run, settings: Settings, named: Candidate | None) -> None:
+    """`named` is the candidate that a model took for the best."""
+    kind = BUILT_IN.get(settings.task)
+    splits = kind.splits if kind and settings.split == "search" else ()
+    if not (splits or named):
         return
     scores: dict[str, float | None] = {"evaluations": len(run) - 1}
-    for split in ("perturbed", "test"):
-        seed, best = evaluate_with(
-            [run[0].program, run.best.program], replace(settings, split=split)
-        )
-        scores |= {f"seed_{split}_fitness": seed.fitness, f"{split}_fitness": best.fitness}
+    whose = {"seed_": run[0].program, "": run.best.program}
+    if named:
+        scores |= {"named_id": named.id, "named_fitness": named.outcome.fitness}
+        whose["named_"] = named.program
+    for split in splits:
+        outcomes = evaluate_with(list(whose.values()), replace(settings, split=cast(Any, split)))
+        for name, outcome in zip(whose, outcomes, strict=True):
+            scores[f"{name}{split.replace('-', '_')}_fitness"] = outcome.fitness
     files.write_json(run.folder / files.HELD_OUT, scores)

@@ -50,6 +50,7 @@ def make_model(settings: Settings) -> "Model | None":
     try:
         return open_model(settings.model, settings)
     except UsageError as error:
+        flag = "--gp.variant tutorial" if settings.method == "llm-gp" else "--mutator ast"
         raise UsageError(
-            f"{error}\nGive --model another name or folder, or evolve without one: --mutator ast"
+            f"{error}\nGive --model another name or folder, or evolve without one: {flag}"
         ) from None

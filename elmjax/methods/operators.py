@@ -1,9 +1,10 @@
 """From the `mutator` setting to operators."""
 
 import math
+from typing import Any
 
-from elmjax.core import Mutator, UsageError
-from elmjax.methods import tasks
+from elmjax.core import Ledger, Mutator, UsageError
+from elmjax.methods import llm_gp, tasks
 from elmjax.methods.config import require_one_of
 from elmjax.methods.settings import Settings
 from elmjax.mutate.answers import Writer
@@ -14,12 +15,13 @@ from elmjax.mutate.mixture import mixture
 from elmjax.mutate.prompting import prompt_mutator
 from elmjax.mutate.tree import mutate_trees
 
-OPERATORS = ("lm", "ast", "diff", "improve", "rewrite", "crossover", "search-replace")
+OPERATORS = ("lm", "ast", "diff", "improve", "rewrite", "crossover", "search-replace", "gp")
 
 
 def operator_weights(settings: Settings) -> dict[str, float]:
     """Reads `lm`, `lm,ast` or `lm:1,ast:3`. Operators of weight 0 are left out."""
     usual = "improve" if settings.server or settings.method not in (None, "elm") else "lm"
+    usual = "gp" if settings.method == "llm-gp" else usual
     mutator = usual if settings.mutator is None else settings.mutator
     weights: dict[str, float] = {}
     for part in mutator.split(","):
@@ -39,12 +41,22 @@ def operator_weights(settings: Settings) -> dict[str, float]:
 
 
 def uses_model(settings: Settings) -> bool:
-    return set(operator_weights(settings)) != {"ast"}
-
-
-def make_mutator(settings: Settings, writer: Writer | None) -> Mutator:
     weights = operator_weights(settings)
-    return mixture([(w, _operator(name, settings, writer)) for name, w in weights.items()])
+    return bool(weights.keys() - {"ast", "gp"}) or llm_gp.asks_model(settings, "gp" in weights)
+
+
+def make_mutator(
+    settings: Settings, writer: Writer | None, task: Any = None, ledger: Ledger | None = None
+) -> Mutator:
+    """Only gp needs the task and the ledger."""
+
+    def operator(name: str) -> Mutator:
+        if name == "gp":
+            assert ledger is not None
+            return llm_gp.make_breeder(settings, task.language, writer, ledger)
+        return _operator(name, settings, writer)
+
+    return mixture([(w, operator(name)) for name, w in operator_weights(settings).items()])
 
 
 def prompting(name: str, settings: Settings, writer: Writer) -> Asker:

@@ -2,40 +2,49 @@
 
 from functools import partial
 
-from elmjax.core import Journal, Population, Task
+from elmjax.core import Ledger, Population, Task
+from elmjax.methods import llm_gp
 from elmjax.methods.operators import operator_weights
 from elmjax.methods.settings import Settings
+from elmjax.mutate.answers import Writer
 from elmjax.mutate.prompting import TWO_PARENTS
 from elmjax.search.loop import Search
+from elmjax.store.database import Database
 
 MAPS = ("map-elites", "cvt")
 
 
-def make_search(settings: Settings, task: Task, journal: Journal) -> Search:
+def make_search(
+    settings: Settings, task: Task, database: Database, writer: Writer | None = None
+) -> Search:
     assert settings.batch and settings.siblings, "resolve the settings first"
+    weights = operator_weights(settings)
     return Search(
         task,
-        make_population(settings),
-        journal,
+        make_population(settings, database, writer),
+        database,
         settings.seed,
         settings.batch,
         settings.siblings,
-        whole_batches=not settings.server,
+        whole_batches=not settings.server or "gp" in weights,
+        warns=bool(weights.keys() - {"ast", "gp"}),
         token_budget=settings.token_budget,
     )
 
 
-def make_population(settings: Settings) -> Population:
+def make_population(settings: Settings, ledger: Ledger, writer: Writer | None = None) -> Population:
     from elmjax.search.ga import Ga
     from elmjax.search.islands import Islands
     from elmjax.search.map_elites import MapElites
 
     parents, map = (
-        1 if operator_weights(settings).keys().isdisjoint(TWO_PARENTS) else 2,
+        1 if operator_weights(settings).keys().isdisjoint([*TWO_PARENTS, "gp"]) else 2,
         settings.map,
     )
     if settings.population == "islands":
         return Islands(settings.islands, parents, partial(family_of, settings))
+    if settings.population == "generations":
+        return llm_gp.make_generations(settings, parents, writer, ledger)
     if settings.population == "ga":
         return Ga(settings.ga, parents)
     if settings.population == "cvt":

@@ -8,16 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from elmjax.core import Unavailable, UsageError
-from elmjax.methods import choosing, models, operators, populations, servers, tasks
+from elmjax.core import Candidate, Unavailable, UsageError
+from elmjax.methods import choosing, llm_gp, models, operators, populations, servers, tasks
 from elmjax.methods import config as configuration
 from elmjax.methods.held_out import write_held_out
 from elmjax.methods.settings import Settings
 from elmjax.methods.signals import is_nested, stoppable
 from elmjax.mutate.answers import Writer
+from elmjax.search.stopwatch import Stopwatch
 from elmjax.store import folder as files
 from elmjax.store.database import Database
-from elmjax.store.run import Run, open_run
+from elmjax.store.run import Run, open_run, read_database
 from elmjax.tasks.own.settings import FUNCTION_TASK, Problem
 
 if TYPE_CHECKING:
@@ -107,7 +108,8 @@ def write_report(folder: PathLike) -> Path:
     with ExitStack() as stack:
         races = settings.task == "sodarace"  # Other tasks have nothing to replay.
         task = stack.enter_context(closing(tasks.make_task(settings))) if races else None
-        page = render(run, populations.make_population(settings), task)
+        ledger = stack.enter_context(read_database(run.folder))
+        page = render(run, populations.make_population(settings, ledger), task)
     files.write_text(run.folder / files.REPORT, page)
     return run.folder / files.REPORT
 
@@ -129,8 +131,8 @@ def _advance(
 
         try:
             with stoppable(), closing(tasks.make_task(settings, problem)) as task:
-                _search(folder, manifest, settings, database, task, progress)
-                write_held_out(open_run(folder), settings)
+                named = _search(folder, manifest, settings, database, task, progress)
+                write_held_out(open_run(folder), settings, named)
                 _write_results(folder)
                 write_report(folder)
         except Unavailable as error:
@@ -152,7 +154,8 @@ def _search(
     database: Database,
     task: Any,
     progress: bool,
-) -> None:
+) -> Candidate | None:
+    """Gives the candidate that the model names as the best, if it is asked."""
     from elmjax.report.progress import show_progress
     from elmjax.store.events import Events
 
@@ -173,8 +176,7 @@ def _search(
             log.warning(doubt, seed.fitness, now.fitness)
     if unknown := sorted(settings.map.bounds.keys() - seed.descriptors.keys()):
         log.warning("map.bounds names %s, which the task does not give.", ", ".join(unknown))
-    search = populations.make_search(settings, task, database)
-    with search.stopwatch("load"):
+    with (stopwatch := Stopwatch())("load"):
         model = models.make_model(settings)
     if model and manifest.model_checksum not in (None, model.checksum):
         raise UsageError(
@@ -188,7 +190,10 @@ def _search(
         task_checksum=task_checksum,
     )
     with ExitStack() as stack:
-        mutate = operators.make_mutator(settings, _writer(settings, model, stack))
+        writer = _writer(settings, model, stack)
+        search = populations.make_search(settings, task, database, writer)
+        search.stopwatch = stopwatch
+        mutate = operators.make_mutator(settings, writer, task, database)
         learning = _learning(settings, model, database, folder)
         files.write_text(folder / files.SETTINGS, configuration.to_yaml(settings))
         files.write_json(folder / files.MANIFEST, manifest)
@@ -198,10 +203,12 @@ def _search(
         for step in search.run(mutate, settings.evaluations, learning):
             events.write(step)
             show(step)
+        named = llm_gp.name_best(settings, database, writer)
     if len(database) <= settings.evaluations:
         log.warning("The token budget is spent. To go on, resume with a larger --token-budget.")
     if learning:
         learning.finish()
+    return named
 
 
 def _writer(settings: Settings, model: "Model | None", stack: ExitStack) -> Writer | None:

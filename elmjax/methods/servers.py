@@ -29,7 +29,7 @@ def check(settings: Settings) -> None:
         return
     _members(settings)
     if not uses_model(settings):
-        raise UsageError("the ast operator asks no model; leave out --server, or --mutator")
+        raise UsageError("these operators ask no model; leave out --server, or choose others")
     if settings.method == "evotune" or settings.retrain_every:
         raise UsageError(
             f"{NO_TRAINING}. Search with it frozen (--method funsearch, and no --retrain-every), "

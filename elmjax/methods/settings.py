@@ -5,16 +5,22 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from elmjax.mutate.settings import DiffSettings, LmSettings, PromptSettings, RemoteSettings
+from elmjax.mutate.settings import (
+    DiffSettings,
+    GpSettings,
+    LmSettings,
+    PromptSettings,
+    RemoteSettings,
+)
 from elmjax.sandbox.limits import Limits
 from elmjax.search.settings import GaSettings, IslandSettings, MapSettings
 from elmjax.tasks.heuristics.settings import (
     BinPackingSettings,
     FlatPackSettings,
-    Split,
     TspSettings,
 )
 from elmjax.tasks.own.settings import OwnSettings
+from elmjax.tasks.regression.settings import RegressionSettings
 from elmjax.tasks.sodarace.settings import SodaraceSettings
 from elmjax.train.settings import DpoSettings, ScratchSettings, TrainSettings
 
@@ -24,19 +30,22 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 @dataclass(frozen=True)
 class Settings:
     task: str = "sodarace"
-    """sodarace, bin-packing, tsp, flatpack, parity, quadratic, circle-packing, or a folder."""
+    """sodarace, regression, bin-packing, tsp, flatpack, parity, quadratic, circle-packing, or a
+    folder."""
     data: str | None = None
-    """For bin-packing: a file of instances in the format of the OR-Library."""
-    split: Split = "search"
-    """The instances of bin-packing, tsp or flatpack."""
+    """For regression, a CSV file. For bin-packing, instances in the format of the OR-Library."""
+    target: str | None = None
+    """The column of --data to predict. If unset, y or target, or else the last."""
+    split: Literal["search", "perturbed", "test", "held-out"] = "search"
+    """The part of the task's data that is used."""
     start: str | None = None
     """The first program: a file, or a seed such as square, radial, cppn-fixed or cppn-mutable."""
     method: str | None = None
-    """elm, funsearch, or evotune, which also trains the model. If unset, the task's usual one."""
-    population: Literal["map-elites", "cvt", "islands", "ga"] | None = None
-    """If unset, map-elites for elm, and else islands."""
+    """elm, funsearch, evotune or llm-gp. If unset, the task's usual one."""
+    population: Literal["map-elites", "cvt", "islands", "ga", "generations"] | None = None
+    """If unset, map-elites for elm, generations for llm-gp, and else islands."""
     mutator: str | None = None
-    """lm, ast, diff, improve, rewrite, crossover, search-replace, or a mix such as lm:1,ast:3."""
+    """lm, ast, diff, improve, rewrite, crossover, search-replace, gp, or a mix: lm:1,ast:3."""
     model: str = DEFAULT_MODEL
     """For every operator but ast: a name on the Hugging Face Hub or the server, or a folder."""
     server: str | None = None
@@ -68,6 +77,7 @@ class Settings:
     lm: LmSettings = field(default_factory=LmSettings)
     diff: DiffSettings = field(default_factory=DiffSettings)
     prompt: PromptSettings = field(default_factory=PromptSettings)
+    gp: GpSettings = field(default_factory=GpSettings)
     train: TrainSettings = field(default_factory=TrainSettings)
     dpo: DpoSettings = field(default_factory=DpoSettings)
     sandbox: Limits = field(default_factory=Limits)
@@ -75,6 +85,7 @@ class Settings:
     bin_packing: BinPackingSettings = field(default_factory=BinPackingSettings)
     tsp: TspSettings = field(default_factory=TspSettings)
     flatpack: FlatPackSettings = field(default_factory=FlatPackSettings)
+    regression: RegressionSettings = field(default_factory=RegressionSettings)
     sodarace: SodaraceSettings = field(default_factory=SodaraceSettings)
 
 

@@ -13,6 +13,7 @@ from elmjax.mutate.functions import first_open_function
 from elmjax.tasks.heuristics.settings import OUTLINES
 from elmjax.tasks.own import folder as own_folder
 from elmjax.tasks.own.settings import FUNCTION_TASK, Problem
+from elmjax.tasks.regression import settings as regression
 from elmjax.tasks.repair import problems
 from elmjax.tasks.sodarace import settings as sodarace
 from elmjax.tasks.source import read_program, tidy
@@ -20,6 +21,7 @@ from elmjax.tasks.source import read_program, tidy
 if TYPE_CHECKING:
     from elmjax.tasks.heuristics.task import Rules
 
+READ_DATA = ("bin-packing", "regression")
 OWN_LIMITS = {
     "seconds": 60,
     "steps": 0,
@@ -46,6 +48,7 @@ class Kind(NamedTuple):
     make: Callable[[Settings], Task]
     method: str = "elm"
     defaults: Layer | None = None  # They lie beneath the user's settings.
+    splits: tuple[str, ...] = ()  # Those that the search never sees.
 
 
 def _sodarace(settings: Settings) -> Task:
@@ -78,6 +81,14 @@ def _rules(settings: Settings) -> "Rules":
     return Tsp(settings.tsp, settings.split)
 
 
+def _regression(settings: Settings) -> Task:
+    from elmjax.tasks.regression.data import load
+    from elmjax.tasks.regression.task import Regression
+
+    data, language = load(settings.regression, settings.data, settings.target)
+    return Regression(data, language, settings.regression, settings.split)
+
+
 BUILT_IN = {
     "sodarace": Kind(sodarace.BRIEF, sodarace.SEEDS, sodarace.BOUNDS, _sodarace),
     **{
@@ -85,9 +96,15 @@ BUILT_IN = {
         for name, problem in problems.PROBLEMS.items()
     },
     **{
-        name: Kind(*outline, _heuristics, "funsearch", HEURISTIC_DEFAULTS[name])
+        name: Kind(
+            *outline, _heuristics, "funsearch", HEURISTIC_DEFAULTS[name], ("perturbed", "test")
+        )
         for name, outline in OUTLINES.items()
     },
+    "regression": Kind(
+        *(regression.BRIEF, regression.SEEDS, regression.BOUNDS, _regression, "llm-gp"),
+        splits=("test", "held-out"),
+    ),
 }
 
 
@@ -101,10 +118,13 @@ def locate(settings: Settings) -> Settings:
                 f"that holds {own_folder.START} and evaluator.py"
             )
         task = _absolute(task)
-    if settings.data and task != "bin-packing":
-        raise UsageError(f"the task {task} reads no --data; bin-packing does")
-    if settings.split != "search" and task not in OUTLINES:
-        raise UsageError(f"only {', '.join(OUTLINES)} have a {settings.split} split")
+    if settings.data and task not in READ_DATA:
+        raise UsageError(f"the task {task} reads no --data; these do: {', '.join(READ_DATA)}")
+    if settings.target and task != "regression":
+        raise UsageError("--target names a column to predict, for --task regression")
+    having = [name for name, kind in BUILT_IN.items() if settings.split in kind.splits]
+    if settings.split != "search" and task not in having:
+        raise UsageError(f"a {settings.split} split is only in: {', '.join(having)}")
     read, write = (
         tuple(map(_absolute, p)) for p in (settings.sandbox.read, settings.sandbox.write)
     )

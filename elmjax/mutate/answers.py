@@ -20,6 +20,7 @@ class Question(NamedTuple):
     reads_part: bool = False  # `read` can make something of a reply that was cut short.
     # Given the reply so far: the texts, one of which must come next; none if anything may.
     endings: Callable[[str], Collection[str]] | None = None
+    grammar: str = ""  # In Lark; a local model's reply is held to it.
     stops: tuple[str, ...] = ()  # For a server, which cannot be given `is_complete`.
 
 

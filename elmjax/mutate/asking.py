@@ -70,7 +70,7 @@ class Asker:
             if answer.too_long:
                 overlong[index] = question, answer.too_long
         return [
-            proposals[index]._replace(parents=min(self.parents, len(request.parents)))
+            proposals[index]._replace(parents=tuple(range(len(request.parents)))[: self.parents])
             for index, request in enumerate(requests)
         ], overlong
 

@@ -33,6 +33,8 @@ class Change(NamedTuple):
 
 def unified_diff(parent: str, child: str) -> str:
     """For people and for `git apply`. Both programs must end in a newline."""
+    if parent != child and parent.count("\n") == child.count("\n") == 1:  # The same, but quick.
+        return f"--- parent.py\n+++ child.py\n@@ -1 +1 @@\n-{parent}+{child}"
     lines = difflib.unified_diff(
         _lines(parent), _lines(child), "parent.py", "child.py", n=2, lineterm=""
     )

@@ -47,10 +47,14 @@ class LocalWriter:
             prompt = model.encode(text)
         text_of = lru_cache(1)(lambda *new: self._text(prompt, lead, list(new)))
 
+        guide = model.grammars.guide(question.grammar) if question.grammar else None
+
         def is_done(new: list[int]) -> bool:
             return new[-1] in model.end_tokens or question.is_complete(text_of(*new))
 
         def allowed(new: list[int]) -> np.ndarray | None:
+            if guide:
+                return guide.allowed(new)
             if not new and first_tokens is not None:
                 return first_tokens
             endings = question.endings and question.endings(text_of(*new))

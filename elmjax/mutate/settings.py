@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 Temperature = Annotated[float, Meta(ge=0, le=100)]
+Chance = Annotated[float, Meta(ge=0, le=1)]
 Length = Annotated[int, Meta(ge=1)]
 
 
@@ -49,6 +50,48 @@ class PromptSettings(SamplingSettings):
     """The kind of prompt. Auto takes chat if the model has a chat template."""
     feedback: Annotated[int, Meta(ge=0)] = 2000
     """The characters of a program's notes, or of a failure, that a prompt shows; 0 for none."""
+
+
+@dataclass(frozen=True)
+class GpSettings(SamplingSettings):
+    """Genetic programming, and LLM_GP. A generation is one batch."""
+
+    variant: Literal["random", "tutorial", "llm", "mu-xo", "full"] | None = None
+    """Sets the six operators below. If unset, mu-xo where a method or a model is named."""
+    initialisation: Literal["ramped", "model"] | None = None
+    """If unset, the variant's; so with the next five."""
+    crossover: Literal["subtree", "model"] | None = None
+    """Makes two children of two parents."""
+    mutation: Literal["subtree", "node", "model"] | None = None
+    """Follows crossover."""
+    selection: Literal["tournament", "model", "none"] | None = None
+    """With none, every child is a new one."""
+    replacement: Literal["elitist", "model"] | None = None
+    """Chooses the next generation."""
+    best: Literal["fittest", "model"] | None = None
+    """Names the result."""
+    crossover_rate: Chance = 0.8
+    """Of a pair of parents."""
+    mutation_rate: Chance = 0.2
+    """Of a child."""
+    node_rate: Chance = 0.1
+    """Of each node, in node mutation."""
+    tournament: Annotated[int, Meta(ge=1, le=1000)] = 2
+    """A parent is the best of so many draws."""
+    elites: Annotated[int, Meta(ge=0)] = 1
+    """The best of a generation, who compete with its children."""
+    depth: Annotated[int, Meta(ge=1, le=10)] = 5
+    """The classic operators make no tree deeper."""
+    examples: Annotated[int, Meta(ge=0, le=100)] = 2
+    """Expressions shown in a prompt."""
+    prompts: dict[str, str] = field(default_factory=dict)
+    """Your own prompt for any of the six operators, by its name."""
+    constrained: bool = True
+    """Hold a local model to the grammar of the reply."""
+    terms: Annotated[int, Meta(ge=1, le=256)] = 16
+    """The most names, numbers and pairs of brackets in an expression that is so held."""
+    temperature: Temperature = 0.8
+    """Higher gives bolder edits; 0 always takes the likeliest token."""
 
 
 @dataclass(frozen=True)

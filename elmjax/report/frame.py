@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +17,28 @@ from elmjax.core import printable
 HERE = Path(__file__).parent
 
 
-def fill(template: str, name: str, **content: Any) -> str:
+@cache
+def _environment() -> Environment:
     environment = Environment(
         loader=FileSystemLoader(HERE), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     environment.filters.update(code=_code, count="{:,}".format, number=_number, share=_share)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment
+
+
+def fill(template: str, name: str, **content: Any) -> str:
     script, style = ((HERE / file).read_text("utf-8") for file in ("player.js", "page.css"))
-    return environment.get_template(template).render(
-        name=printable(name),
-        style=Markup(style + HtmlFormatter().get_style_defs("pre")),
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        **content,
+    return (
+        _environment()
+        .get_template(template)
+        .render(
+            name=printable(name),
+            style=Markup(style + HtmlFormatter().get_style_defs("pre")),
+            script=Markup(script),
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            **content,
+        )
     )
 
 
@@ -39,10 +49,15 @@ def _share(value: float | None) -> str:
 def _number(value: float | None) -> str:
     if value is None:
         return "none"
-    return f"{value:,.1f}" if abs(value) >= 10 else f"{value + 0.0:.4g}"
+    return f"{value:,.1f}" if 10 <= abs(value) < 1e12 else f"{value + 0.0:.4g}"
 
 
 def _code(text: str, language: str) -> Markup:
     """Pygments escapes all that it is given."""
     shown = "\t".join(map(printable, text.split("\t")))
-    return Markup(highlight(shown, get_lexer_by_name(language), HtmlFormatter(nowrap=True)))
+    return Markup(highlight(shown, *_highlighter(language)))
+
+
+@cache
+def _highlighter(language: str) -> tuple[Any, Any]:
+    return get_lexer_by_name(language), HtmlFormatter(nowrap=True)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from elmjax.core import Candidate, Population
 from elmjax.report import plots
 from elmjax.report.frame import fill
+from elmjax.search.generations import Generations
 from elmjax.search.islands import Islands
 from elmjax.search.map_elites import MapElites
 from elmjax.store.run import Run, read_database
@@ -25,7 +26,10 @@ def final_map(run: Run) -> MapElites:
 
 def _refill(population: Population, run: Run) -> None:
     with read_database(run.folder) as database:
-        for candidate in database.admitted(0, len(database)):
+        start, stop, size = 0, len(database), run.settings["batch"]
+        if isinstance(population, Generations):  # Just the last, which needs no model's choices.
+            start = max((stop - 2) // size * size + 1, 0)
+        for candidate in database.admitted(start, stop):
             population.add(candidate)
 
 
@@ -40,11 +44,16 @@ def render(run: Run, population: Population, race: "Sodarace | None") -> str:
         "qd_score": "QD score",
         "clusters": "Clusters",
         "mean_fitness": f"Mean {score}",
+        "median_fitness": f"Median {score} of a generation",
         "best_fitness": f"Best {score}",
     }
     grid = population if type(population) is MapElites else None
     drawn = grid and len(grid.bounds) in (2, 3)
-    ranked = sorted({m.id: m for m in population.members}.values(), key=lambda c: (c.merit, -c.id))
+    run_best = run.best
+    distinct = {m.program: m for m in sorted(population.members, key=lambda m: -m.id)}
+    ranked = sorted(distinct.values(), key=lambda c: (c.merit, -c.id))
+    if isinstance(population, Generations):  # The last one may lack the best, or have its copy.
+        ranked = [c for c in ranked if c.program != run_best.program] + [run_best]
     champions = _choose(grid) if grid else ranked[: -CHAMPIONS_SHOWN - 1 : -1]
     return fill(
         "page.html",

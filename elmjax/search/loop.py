@@ -43,12 +43,13 @@ class Search:
     batch: int  # Children proposed from one state of the population.
     siblings: int  # Consecutive children that share their parents.
     whole_batches: bool = True  # Propose children past the total too, where only part is due.
+    warns: bool = True  # Requests carry a recent failure.
     token_budget: int | None = None  # No batch begins once so many have been spent.
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
 
     def plant(self, program: str) -> None:
         """Record the starting program as candidate 0. Raises UsageError if it fails."""
-        proposal = Proposal("seed", program)
+        proposal = Proposal("seed", program, parents=())
         (verdict,) = judge([proposal], self.task, self.journal, self.stopwatch)
         outcome = self.population.screen(verdict.outcome)
         if outcome.fitness is None:
@@ -86,12 +87,13 @@ class Search:
             done, start = ids[due][-1], ids.stop
 
     def _choose_parents(self, ids: range) -> list[Request]:
-        requests, failures = [], failures_before(self.journal, ids.start, self.batch)
+        requests = []
+        failures = failures_before(self.journal, ids.start, self.batch) if self.warns else []
         for id in ids:
             rng = Random(f"{self.seed} {id}")
             if (id - ids.start) % self.siblings == 0:
                 parents = self.population.sample(rng, id)
-                warning = setback(failures, parents[0])
+                warning = setback(failures, parents[0]) if parents else None
             requests.append(Request(parents, rng.getrandbits(64), warning))
         return requests
 
@@ -109,7 +111,7 @@ class Search:
     ) -> Entry:
         candidate = Candidate(
             id=id,
-            parents=tuple(parent.id for parent in parents[: proposal.parents]),
+            parents=tuple(parents[index].id for index in proposal.parents),
             operator=proposal.operator,
             program=proposal.program,
             outcome=self.population.screen(verdict.outcome),
@@ -120,8 +122,9 @@ class Search:
 
     def _commit(self, entries: list[Entry], proposals: Sequence[Proposal] = ()) -> Step:
         metrics, before = dict(self.population.metrics()), self.journal.metrics()
+        bills = [self.journal.unbilled(), *(proposal.spent for proposal in proposals)]
         for index, name in enumerate(TOKENS):
-            if total := before.get(name, 0) + sum(p.spent[index] for p in proposals):
+            if total := before.get(name, 0) + sum(spent[index] for spent in bills):
                 metrics[name] = total
         step = Step(entries, metrics, self.stopwatch.lap())
         with self.stopwatch("store"):

@@ -15,6 +15,6 @@ def setback(failures: Sequence[Candidate], parent: Candidate) -> Candidate | Non
 
     def rank(failure: Candidate) -> tuple[bool, bool, int]:
         was_run = failure.outcome.status not in (Status.BAD_EDIT, Status.UNCHANGED)
-        return failure.parents[0] == parent.id, was_run, failure.id
+        return failure.parents[:1] == (parent.id,), was_run, failure.id
 
     return max(failures, key=rank, default=None)

@@ -1,4 +1,4 @@
-"""Every candidate of a run, in one SQLite file. Implements `core.Journal`.
+"""Every candidate of a run, in one SQLite file. Implements `core.Journal` and `core.Ledger`.
 
 It uses a rollback journal, not WAL: the run stays one file, and works on network file systems.
 Readers would hold a writer up, so they read a page of rows at a time.
@@ -6,12 +6,12 @@ Readers would hold a writer up, so they read a page of rows at a time.
 
 import json
 import sqlite3
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from elmjax.core import RUNNABLE, Candidate, Outcome, Status, Step, UsageError
+from elmjax.core import RUNNABLE, TOKENS, Call, Candidate, Outcome, Spent, Status, Step, UsageError
 
 SCHEMA = """
 BEGIN;
@@ -25,6 +25,12 @@ CREATE TABLE texts (
 );
 CREATE TABLE seen (key BLOB PRIMARY KEY, id INTEGER NOT NULL) WITHOUT ROWID;
 CREATE TABLE steps (evaluations INTEGER PRIMARY KEY, metrics TEXT NOT NULL, seconds TEXT NOT NULL);
+CREATE TABLE calls (
+    candidates INTEGER NOT NULL, operator TEXT NOT NULL, key TEXT NOT NULL, prompt TEXT NOT NULL,
+    reply TEXT NOT NULL, error TEXT NOT NULL, prompt_tokens INTEGER NOT NULL,
+    completion_tokens INTEGER NOT NULL, seconds REAL NOT NULL, UNIQUE (operator, key)
+);
+CREATE INDEX calls_by_time ON calls (candidates);
 COMMIT;
 """
 OUTCOME = "status, fitness, descriptors, detail"
@@ -54,7 +60,7 @@ class Database:
         rows, texts, seen = [], [], []
         for child, admitted, duplicate, keys in step.entries:
             outcome = child.outcome
-            origin = child.id, json.dumps(child.parents), child.operator
+            origin = child.id, str(list(child.parents)), child.operator
             result = (
                 outcome.status,
                 outcome.fitness,
@@ -79,6 +85,36 @@ class Database:
             for key, *outcome in self._query(f"{sql} ({','.join('?' * len(page))})", *page):
                 outcomes[key] = _outcome(*outcome)
         return outcomes
+
+    def record(self, calls: Sequence[Call]) -> None:
+        now = len(self)
+        rows = [(now, *call[:5], *call.spent, call.seconds) for call in calls]
+        with self._explained(), self._connection as connection:
+            connection.executemany("INSERT INTO calls VALUES (?,?,?,?,?,?,?,?,?)", rows)
+
+    def calls(self, operator: str, keys: Sequence[str]) -> dict[str, Call]:
+        sql = "SELECT * FROM calls WHERE operator = ? AND key = ?"
+        rows = (row for key in keys for row in self._query(sql, operator, key))
+        return {
+            key: Call(operator, key, prompt, reply, error, Spent(read, written), seconds)
+            for _, _, key, prompt, reply, error, read, written, seconds in rows
+        }
+
+    def unbilled(self) -> Spent:
+        sql = (
+            "SELECT total(prompt_tokens), total(completion_tokens) FROM calls WHERE candidates = ?"
+        )
+        return Spent(*map(int, self._query(sql, len(self))[0]))
+
+    def call_tallies(self) -> dict[str, dict[str, float]]:
+        """By operator."""
+        rows = self._query(
+            "SELECT operator, count(*), sum(error != ''), sum(prompt_tokens), "
+            "sum(completion_tokens), round(sum(seconds), 3) FROM calls "
+            "GROUP BY operator ORDER BY min(rowid)"
+        )
+        names = ("calls", "errors", *TOKENS, "seconds")
+        return {operator: dict(zip(names, sums, strict=True)) for operator, *sums in rows}
 
     def candidates(self, start: int, stop: int, *, where: str = "TRUE") -> Iterator[Candidate]:
         sql = f"{CANDIDATE} WHERE id >= ? AND id < ? AND {where} ORDER BY id LIMIT {PAGE}"

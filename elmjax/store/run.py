@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, overload
 
-from elmjax.core import RUNNABLE, Candidate, Status, UsageError
+from elmjax.core import RUNNABLE, TOKENS, Candidate, Status, UsageError
 from elmjax.store.database import Database
 from elmjax.store.folder import DATABASE, HELD_OUT, Manifest, read_manifest
 
@@ -84,6 +84,7 @@ class Run:
         """What summary.json holds, as of now."""
         with read_database(self.folder) as database:
             steps, tallies = database.steps(), database.tallies()
+            calls, unbilled = database.call_tallies(), database.unbilled()
         statuses: Counter[str] = Counter()
         seconds: dict[str, float] = defaultdict(float)
         for _, status, children, _, _ in tallies:
@@ -92,6 +93,7 @@ class Run:
             for phase, spent in phases.items():
                 seconds[phase] += spent
         evaluations, metrics, _ = steps[-1]
+        metrics |= {n: metrics.get(n, 0) + t for n, t in zip(TOKENS, unbilled, strict=True) if t}
         return {
             "evaluations": evaluations,
             "statuses": dict(statuses.most_common()),
@@ -100,6 +102,7 @@ class Run:
             "duplicates": sum(duplicates for *_, duplicates in tallies),
             "seed_fitness": steps[0][1]["best_fitness"],
             **metrics,
+            **({"calls": calls} if calls else {}),
             **self._held_out(evaluations),
             "seconds": {phase: round(spent, 3) for phase, spent in seconds.items()},
         }

@@ -9,7 +9,7 @@ import numpy as np
 
 from elmjax.core import Outcome, Status, UsageError
 from elmjax.tasks.heuristics.or_library import Instance, read_instances
-from elmjax.tasks.heuristics.settings import MAX_ITEMS, BinPackingSettings, Split
+from elmjax.tasks.heuristics.settings import MAX_ITEMS, BinPackingSettings
 from elmjax.tasks.heuristics.task import whole_numbers
 
 TIGHT = 0.98
@@ -18,7 +18,7 @@ TIGHT = 0.98
 class BinPacking:
     """Perturbed instances are the search's items in another order; test ones are new draws."""
 
-    def __init__(self, settings: BinPackingSettings, split: Split, data: str | None) -> None:
+    def __init__(self, settings: BinPackingSettings, split: str, data: str | None) -> None:
         rng = Random(f"bin-packing {split}")
         self.instances = read_instances(Path(data)) if data else _draw(settings)
         if split == "perturbed":

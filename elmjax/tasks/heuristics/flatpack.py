@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from elmjax.core import Outcome, Status, UsageError
-from elmjax.tasks.heuristics.settings import FlatPackSettings, Split
+from elmjax.tasks.heuristics.settings import FlatPackSettings
 from elmjax.tasks.heuristics.task import whole_numbers
 
 OBSTACLE = -1
@@ -17,7 +17,7 @@ OBSTACLE = -1
 class FlatPack:
     """The blocks are cut from the grid, so they can fill it. Perturbed, its middle is taken."""
 
-    def __init__(self, settings: FlatPackSettings, split: Split) -> None:
+    def __init__(self, settings: FlatPackSettings, split: str) -> None:
         if not all(side % 2 for side in settings.sides):
             raise UsageError("flatpack.sides must be odd numbers")
         rng, self.instances = Random(f"flatpack {'test' if split == 'test' else 'search'}"), []

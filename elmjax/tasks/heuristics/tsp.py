@@ -17,7 +17,7 @@ import numpy as np
 
 from elmjax.core import Outcome, Status
 from elmjax.tasks.heuristics import local_search
-from elmjax.tasks.heuristics.settings import Split, TspSettings
+from elmjax.tasks.heuristics.settings import TspSettings
 from physics.cache import cache_folder
 
 
@@ -30,7 +30,7 @@ class Course(NamedTuple):
 class Tsp:
     """Cities are uniform in the unit square. Perturbed, each moves by about half their spacing."""
 
-    def __init__(self, settings: TspSettings, split: Split) -> None:
+    def __init__(self, settings: TspSettings, split: str) -> None:
         self._settings, noise = settings, Random("tsp noise")
         rng = Random(f"tsp {'test' if split == 'test' else 'search'}")
 

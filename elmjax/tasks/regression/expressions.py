@@ -1,0 +1,152 @@
+"""The language of arithmetic expressions. Python's parser reads one, and nothing ever runs it."""
+
+import ast
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from elmjax.core import Prefix, Primitives
+from elmjax.tasks.regression.grammar import infix_grammar
+
+MAX_CHARACTERS, MAX_NODES, MAX_DEPTH = 20_000, 2047, 100
+REMEMBERED = 16_384
+OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
+BINDING = {"+": 1, "-": 1, "*": 2, "/": 2, "**": 4}
+SIGNED, TIGHTEST = 3, 5
+FUNCTIONS: dict[str, Any] = {
+    **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "**": np.power},
+    **{name: getattr(np, name) for name in ("sin", "cos", "exp", "log", "sqrt", "abs", "tanh")},
+}
+
+
+class NotAllowed(ValueError):
+    """An expression that uses more than its primitives, or is too large."""
+
+
+class Expressions:
+    """Implements `core.Language`. `constants` of None allows every number; 0 is always allowed."""
+
+    def __init__(
+        self, variables: Sequence[str], functions: Sequence[str], constants: Sequence[float] | None
+    ) -> None:
+        numerals = tuple(dict.fromkeys(map(numeral, constants or ())))
+        arities = {name: FUNCTIONS[name].nin for name in functions}
+        self.primitives = Primitives(arities, (*variables, *numerals), constants is None)
+        self._variables, self._numerals = {*variables}, {"0", *numerals}
+        self._known: dict[str, Prefix] = {}  # What was lately parsed or shown.
+
+    def grammar(self, terms: int) -> str:
+        return infix_grammar(self.primitives, terms)
+
+    def show(self, tree: Prefix) -> str:
+        """With just the brackets that give the same tree back."""
+        texts: list[str] = []
+        bindings: list[int] = []  # How tightly each of the texts holds together.
+        for node in reversed(tree):
+            if node not in FUNCTIONS:
+                texts.append(node)
+                bindings.append(SIGNED if node[0] == "-" else TIGHTEST)
+            elif binding := BINDING.get(node):
+                left = texts.pop()
+                left = f"({left})" if bindings.pop() < binding + (node == "**") else left
+                right = f"({texts[-1]})" if bindings[-1] <= binding else texts[-1]
+                texts[-1], bindings[-1] = f"{left} {node} {right}", binding
+            else:
+                texts[-1], bindings[-1] = f"{node}({texts[-1]})", TIGHTEST
+        if len(text := texts[0] + "\n") <= MAX_CHARACTERS and len(tree) <= MAX_DEPTH:
+            self._remember(text, tree)
+        return text
+
+    def parse(self, text: str) -> Prefix:
+        """Raises NotAllowed, or ValueError if it is no expression at all."""
+        return self._known.get(text) or self._remember(text, self._parse(text))
+
+    def _remember(self, text: str, tree: Prefix) -> Prefix:
+        if len(self._known) >= REMEMBERED:
+            self._known.clear()
+        self._known[text] = tree
+        return tree
+
+    def _parse(self, text: str) -> Prefix:
+        if len(text) > MAX_CHARACTERS:
+            raise NotAllowed(f"it is past the limit of {MAX_CHARACTERS:,} characters")
+        source = text.strip().lower().replace("^", "**")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                root = ast.parse(source, mode="eval").body
+        except SyntaxError as error:
+            place = f" at character {error.offset}" if error.offset else ""
+            raise ValueError(f"not one expression: {error.msg}{place}") from None
+        except (RecursionError, MemoryError):
+            raise NotAllowed(f"it is nested past the limit of {MAX_DEPTH}") from None
+        tree: list[str] = []
+        self._walk(root, tree, MAX_DEPTH, source)
+        if len(tree) > MAX_NODES:
+            raise NotAllowed(f"it is past the limit of {MAX_NODES:,} nodes")
+        return tuple(tree)
+
+    def _walk(self, node: ast.expr, tree: list[str], room: int, source: str) -> None:
+        name, children = self._read(node)
+        if not name or (children and name not in self.primitives.functions):
+            what = name or ast.get_source_segment(source, node)
+            raise NotAllowed(f"{what!r:.60} is not among the primitives: {self.primitives}")
+        if room < 0:
+            raise NotAllowed(f"it is nested past the limit of {MAX_DEPTH}")
+        tree.append(name)
+        for child in children:
+            self._walk(child, tree, room - 1, source)
+
+    def _read(self, node: ast.expr) -> tuple[str, Sequence[ast.expr]]:
+        """A node's name, which is empty if it can be no primitive, and its children."""
+        match node:
+            case ast.BinOp():
+                return OPERATORS.get(type(node.op), ""), (node.left, node.right)
+            case ast.Name():
+                return node.id if node.id in self._variables else "", ()
+            case ast.Constant():
+                return self._number(node.value, 1), ()
+            case ast.UnaryOp(ast.USub(), ast.Constant(value)) if self._number(value, -1):
+                return self._number(value, -1), ()
+            case ast.UnaryOp(ast.USub(), operand):
+                return "-", (ast.Constant(0), operand)
+            case ast.Call(ast.Name(name), [argument], []):
+                return name, (argument,)
+        return "", ()
+
+    def _number(self, value: Any, sign: int) -> str:
+        if type(value) not in (int, float) or not value < 1e308:
+            return ""
+        name = numeral(sign * value)
+        return name if self.primitives.any_number or name in self._numerals else ""
+
+
+def numeral(value: float) -> str:
+    return repr(float(value) + 0.0).removesuffix(".0")
+
+
+def evaluate(tree: Prefix, values: Mapping[str, Any], functions: Mapping = FUNCTIONS) -> Any:
+    """On whole columns at once. A leaf that `values` lacks is a number."""
+    stack: list[Any] = []
+    for node in reversed(tree):
+        if node in values:
+            stack.append(values[node])
+        elif (function := functions.get(node)) is None:
+            stack.append(float(node))
+        elif function.nin == 1:
+            stack[-1] = function(stack[-1])
+        else:
+            left = stack.pop()
+            stack[-1] = function(left, stack[-1])
+    return stack[0]
+
+
+def squared_error(tree: Prefix, values: Mapping[str, Any], target: np.ndarray) -> float:
+    """The mean. Raises FloatingPointError if any step, on any row, has no finite result."""
+    with np.errstate(all="raise", under="ignore"):
+        error = float(np.add.reduce(np.square(evaluate(tree, values) - target))) / len(target)
+    if not math.isfinite(error):  # Not every platform raises.
+        raise FloatingPointError("overflow")
+    return error

@@ -1,0 +1,40 @@
+"""The settings of symbolic regression."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from elmjax.core import Brief
+
+Function = Literal["+", "-", "*", "/", "**", "sin", "cos", "exp", "log", "sqrt", "abs", "tanh"]
+Share = Annotated[float, Meta(gt=0, le=0.9)]
+
+BRIEF = Brief(
+    "expression.py",
+    "",
+    "Symbolic regression: find one arithmetic expression whose mean squared error is lowest.",
+    {"Improved the fit.": 1.0},
+)
+SEEDS = {"zero": "0\n"}
+BOUNDS = {"size": (1.0, 64.0), "depth": (0.0, 12.0)}
+
+
+@dataclass(frozen=True)
+class RegressionSettings:
+    """Symbolic regression, on a named problem or on --data."""
+
+    problem: str | None = None
+    """squares (x0^2 + x1^2), or one such as nguyen-7 or keijzer-4. If unset, squares."""
+    inputs: tuple[str, ...] = ()
+    """The columns of --data that an expression may use; if none is named, all but the target."""
+    functions: tuple[Function, ...] | None = None
+    """Those that an expression may use; if unset, the problem's, or + - * / for --data."""
+    constants: tuple[Annotated[float, Meta(ge=-1e15, le=1e15)], ...] | Literal["any"] | None = None
+    """The numbers that it may use beside 0, or any; if unset, the problem's, or any for --data."""
+    held_out: Share = 0.2
+    """The share of rows that is held out."""
+    test: Share = 0.3
+    """The share of the other rows that is for testing."""
+    shuffle: Annotated[int, Meta(ge=0)] = 0
+    """The seed that divides the rows, and draws a problem's points."""

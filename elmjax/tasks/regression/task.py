@@ -1,0 +1,48 @@
+"""Fitness is minus the mean squared error. An expression is only data, so it needs no sandbox."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from elmjax.core import Artifact, Outcome, Status, printable
+from elmjax.tasks.regression.data import Data, part
+from elmjax.tasks.regression.expressions import Expressions, NotAllowed, squared_error
+from elmjax.tasks.regression.settings import RegressionSettings
+
+
+class Regression:
+    """It keeps the rows of one split, and no others."""
+
+    def __init__(
+        self, data: Data, language: Expressions, settings: RegressionSettings, split: str
+    ) -> None:
+        content = repr(data.variables).encode() + data.inputs.tobytes() + data.target.tobytes()
+        # A problem's values may round otherwise on another machine; a file's do not.
+        self.checksum = None if settings.problem else hashlib.sha256(content).hexdigest()[:16]
+        variables, inputs, self._target = part(data, settings, split)
+        self._values = dict(zip(variables, np.ascontiguousarray(inputs.T), strict=True))
+        self.language = language
+        for name in {*language.primitives.terminals} - {*variables}:  # numpy is slower on a float.
+            self._values[name] = np.array(float(name))
+
+    def build(self, programs: Sequence[str]) -> list[Artifact | Outcome]:
+        return list(map(self._score, programs))
+
+    def score(self, artifacts: Sequence[Artifact]) -> list[Outcome]:
+        """`build` leaves nothing to score."""
+        return []
+
+    def close(self) -> None:
+        """It holds nothing open."""
+
+    def _score(self, program: str) -> Outcome:
+        try:
+            tree = self.language.parse(program)
+            error = squared_error(tree, self._values, self._target)
+        except (NotAllowed, FloatingPointError) as failure:
+            return Outcome(Status.INVALID, detail=printable(str(failure)))
+        except ValueError as failure:
+            return Outcome(Status.SYNTAX_ERROR, detail=printable(str(failure)))
+        shape = {"size": float(len(tree)), "depth": float(self.language.primitives.depth(tree))}
+        return Outcome(Status.OK, 0.0 - error, shape)
