@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from elmjax.core import Candidate, EditError, Outcome, Status, UsageError
     from elmjax.lm.model import load_model
     from elmjax.methods.diff_training import train_diff
+    from elmjax.methods.elmer.teaching import train_elmer
     from elmjax.methods.evaluation import evaluate
     from elmjax.methods.invention.inventor import Invention, invent
     from elmjax.methods.invention.pipeline import pipeline
@@ -43,6 +44,7 @@ __all__ = [
     "resume",
     "resume_training",
     "train_diff",
+    "train_elmer",
     "train_stage2",
     "train_stage3",
     "write_report",
@@ -67,6 +69,7 @@ _HOMES = {
     "resume": "methods.runs",
     "resume_training": "methods.training",
     "train_diff": "methods.diff_training",
+    "train_elmer": "methods.elmer.teaching",
     "train_stage2": "methods.invention.stage2",
     "train_stage3": "methods.invention.stage3",
     "write_report": "methods.runs",

@@ -206,6 +206,34 @@ class Task(Protocol):
         """Score artifacts, each independently of the others."""
 
 
+class Behaviour(NamedTuple):
+    """What a program does on the data that a model may learn from."""
+
+    fitness: float
+    feedback: str  # For a prompt.
+    trace: Any  # An array with an action for each step, on inputs that all programs share.
+
+
+class Traced(Protocol):
+    """A task on which a model can learn how far a mutation moves behaviour."""
+
+    rules: str  # The language of its programs, in a few sentences.
+    example: str  # One of them.
+    pieces: str  # A pattern for the texts that a new tokenizer should keep apart.
+
+    def observe(self, programs: Sequence[str], /) -> list[Behaviour | None]:
+        """None for a program that fails."""
+
+    def invent(self, rng: Random, /) -> str:
+        """A random program."""
+
+    def edit(self, program: str, donor: str, rng: Random, /) -> tuple[str, str]:
+        """The kind of a random edit, which may borrow from the donor; and the child."""
+
+    def describe(self, program: str, /) -> str:
+        """In plain words, with a line end."""
+
+
 class Language(Protocol):
     """Programs that are trees."""
 

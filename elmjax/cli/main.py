@@ -13,7 +13,7 @@ from elmjax.core import UsageError, printable
 VERBS = {
     "evolve": "start a run",
     "resume": "go on with a stopped run, training or pipeline, or extend a finished run",
-    "train": "train a diff model, or Stage 2 or 3",
+    "train": "train a diff model, Stage 2 or 3, or a model for ELMER",
     "pipeline": "run all three stages, from a seed program to a model that invents",
     "invent": "print a walker for a terrain, from a trained model",
     "evaluate": "score program files",

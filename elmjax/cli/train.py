@@ -11,13 +11,15 @@ import tyro
 
 import elmjax
 from elmjax.cli.flags import WithConfig, given_flags
+from elmjax.methods.elmer.settings import ElmerTraining
 from elmjax.methods.invention.settings import Stage2Training, Stage3Training
 from elmjax.methods.settings import DiffTraining
 from elmjax.store import folder as files
 
 USAGE = """usage: elmjax train diff RUN... [flags]     a model that mutates, on the diffs of runs
        elmjax train stage2 RUN... [flags]   a model that writes walkers, on those of runs
-       elmjax train stage3 DIR [flags]      from Stage 2's, one that invents for a terrain"""
+       elmjax train stage3 DIR [flags]      from Stage 2's, one that invents for a terrain
+       elmjax train elmer [flags]           one that mutates strategies at an asked strength"""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,20 @@ class Stage3(WithConfig, Stage3Training):
     """The folder of Stage 2, or of a pipeline."""
 
 
-KINDS = {"diff": (Diff, "runs"), "stage2": (Stage2, "runs"), "stage3": (Stage3, "stage2")}
+@dataclass(frozen=True)
+class Elmer(WithConfig, ElmerTraining):
+    """Train a model to mutate, compile and translate trading strategies, and test it."""
+
+    preset: str | None = None
+    """smoke, cpu or paper. The file and the flags beat it."""
+
+
+KINDS = {
+    "diff": (Diff, ["runs"]),
+    "stage2": (Stage2, ["runs"]),
+    "stage3": (Stage3, ["stage2"]),
+    "elmer": (Elmer, []),
+}
 
 
 def main(arguments: list[str]) -> None:
@@ -56,7 +71,7 @@ def main(arguments: list[str]) -> None:
     if kind not in KINDS:
         raise elmjax.UsageError(f"say what to train\n{USAGE}")
     flags, source = KINDS[kind]
-    given = given_flags(arguments[1:], f"elmjax train {kind}", flags.__doc__ or "", flags, [source])
+    given = given_flags(arguments[1:], f"elmjax train {kind}", flags.__doc__ or "", flags, source)
     announce(getattr(elmjax, f"train_{kind}")(**given))
 
 
@@ -65,6 +80,13 @@ def announce(folder: Path) -> None:
     kind = files.read_manifest(folder, files.Training).kind
     if kind == "diff":
         lines = [_of_diff(summary), f"To use it: elmjax evolve --mutator diff --model {name}"]
+    elif kind == "elmer":
+        lines = [
+            _of_elmer(stage, summary[stage.lower()])
+            for stage in ("SFT", "oDPO")
+            if stage.lower() in summary
+        ]
+        lines.append(f"To use it, with the same bars: elmjax evolve --method elmer --model {name}")
     else:
         stages = summary if kind == "pipeline" else {kind: summary}
         lines = [_of_stage2(stages["stage2"])] if "stage2" in stages else []
@@ -85,6 +107,15 @@ def _of_diff(summary: dict[str, Any]) -> str:
         before, after = summary["held_out_loss_before"], summary["held_out_loss"]
         said += f" The loss on held-out diffs went from {before:.3f} to {after:.3f}."
     return said
+
+
+def _of_elmer(stage: str, tests: dict[str, Any]) -> str:
+    compiler, spearman = tests["compiler"], tests["calibration"]["spearman"]
+    return (
+        f"After {stage}, {compiler['valid_share']:.0%} of held-out descriptions compile, and "
+        f"{compiler['same_signals_share']:.0%} to the same signals. Spearman of strength against "
+        f"displacement: {'none' if spearman is None else round(spearman, 3)}."
+    )
 
 
 def _of_stage2(summary: dict[str, Any]) -> str:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from random import Random
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +29,7 @@ from elmjax.lm.text import Codec, Conversation
 from elmjax.lm.tree import Tokens
 
 DTYPES = ("float32", "bfloat16")
-WRITES_DIFFS = "writes_diffs"  # A key of our own in config.json.
+WRITES_DIFFS, NOTES = "writes_diffs", "elmjax"  # Keys of our own in config.json.
 
 
 def load_model(
@@ -56,6 +57,8 @@ class Model:
         self.end_tokens = _end_tokens(folder)
         # CodeGen is here for the sake of CarperAI's diff models.
         self.writes_diffs = bool(self._config.get(WRITES_DIFFS, shape.family == "codegen"))
+        self.notes: dict[str, Any] = self._config.get(NOTES, {})
+        checksum = zlib.crc32(json.dumps(self.notes).encode(), checksum) if self.notes else checksum
         checksum = zlib.crc32(repr((self.end_tokens, self.writes_diffs)).encode(), checksum)
         for path in (folder / name for name in hub.COMPANIONS if name != "generation_config.json"):
             checksum = zlib.crc32(path.read_bytes(), checksum) if path.exists() else checksum
@@ -157,6 +160,7 @@ class Model:
                 shutil.copyfile(self._folder / name, folder / name)
         config = {key: value for key, value in self._config.items() if key != "torch_dtype"}
         config |= {"dtype": self.transformer.shape.dtype, WRITES_DIFFS: self.writes_diffs}
+        config |= {NOTES: self.notes} if self.notes else {}
         (folder / hub.CONFIG).write_text(json.dumps(config, indent=2) + "\n")
 
     def _read_prefix(

@@ -21,10 +21,11 @@ METHODS: dict[str, Layer] = {
     "funsearch": {},
     "evotune": {"retrain_every": 512, "train": {"lora_rank": 16, "learning_rate": 2e-4}},
     "llm-gp": {},
+    "elmer": {"evaluations": 1000, "batch": 40},
 }
-POPULATIONS: dict[str, Any] = {"elm": "map-elites", "llm-gp": "generations"}
-TASKS = {"llm-gp": "regression"}  # Of the methods that have one of their own.
-ON_A_SERVER = {group: {"max_new_tokens": 4096} for group in ("prompt", "gp")}
+POPULATIONS: dict[str, Any] = {"elm": "map-elites", "elmer": "map-elites", "llm-gp": "generations"}
+TASKS = {"llm-gp": "regression", "elmer": "trading"}  # Of the methods that have one of their own.
+ON_A_SERVER = {group: {"max_new_tokens": 4096} for group in ("prompt", "gp", "elmer")}
 SMALL_MODEL_BYTES = 120_000_000
 REPLIES = 8  # EvoTune's K.
 
@@ -43,6 +44,14 @@ def choose(*layers: Layer, preset: str | None = None) -> Settings:
     below = [*tasks.defaults(given), METHODS[method], ON_A_SERVER if given.server else {}]
     if method == "llm-gp":
         below.append(llm_gp.defaults(given, bool(given.method or given.server or names_model)))
+    if method == "elmer" and not (given.server or names_model):
+        if given.mutator is None and not given.method:
+            below.append({"mutator": "ast"})
+        elif "elmer" in operator_weights(replace(given, method=method)):
+            raise UsageError(
+                "elmer needs a model. Train one with `elmjax train elmer --out DIR`, and give "
+                "--model DIR; or search with none: --mutator ast"
+            )
     return tasks.locate(config.merge(*below, *layers))
 
 
@@ -57,6 +66,8 @@ def resolve(settings: Settings) -> Settings:
         require_one_of("descriptor in map.bounds:", name, kind.bounds if kind else [name])
         if not (low < high and math.isfinite(high - low)):
             raise UsageError(f"map.bounds of {name} must be finite and rise, not {low} to {high}")
+    if "elmer" in weights and settings.task != "trading":
+        raise UsageError("the elmer operator needs programs that it can describe: --task trading")
     servers.check(settings)
     siblings = settings.siblings or _usual_siblings(settings)
     _check_training(settings, siblings)
@@ -100,6 +111,8 @@ def _usual_siblings(settings: Settings) -> int:
     weights = operator_weights(settings)
     if "gp" in weights:
         return 2
+    if "elmer" in weights:
+        return 1
     if not uses_model(settings) or (settings.server and settings.task not in tasks.OUTLINES):
         return 1
     if settings.server or "improve" in weights or _is_small(settings.model):

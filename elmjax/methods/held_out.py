@@ -13,6 +13,8 @@ from elmjax.store.run import Run
 
 def write_held_out(run: Run, settings: Settings, named: Candidate | None) -> None:
     """`named` is the candidate that a model took for the best."""
+    if settings.task == "trading":
+        _test_once(run, settings)
     kind = BUILT_IN.get(settings.task)
     splits = kind.splits if kind and settings.split == "search" else ()
     if not (splits or named):
@@ -27,3 +29,22 @@ def write_held_out(run: Run, settings: Settings, named: Candidate | None) -> Non
         for name, outcome in zip(whose, outcomes, strict=True):
             scores[f"{name}{split.replace('-', '_')}_fitness"] = outcome.fitness
     files.write_json(run.folder / files.HELD_OUT, scores)
+
+
+def _test_once(run: Run, settings: Settings) -> None:
+    """The first result stands, however the run is extended."""
+    from elmjax.tasks.trading.markets import load
+    from elmjax.tasks.trading.task import try_winner
+
+    if not settings.trading.test or (run.folder / files.HELD_OUT).exists():
+        return
+    winner = run.best
+    found = try_winner(winner.program, load(settings.trading, settings.data), settings.trading)
+    scores = {
+        "tested_id": winner.id,
+        "tested_after": len(run) - 1,
+        "test_fitness": found.pop("sharpe"),
+    }
+    files.write_json(
+        run.folder / files.HELD_OUT, scores | {f"test_{n}": x for n, x in found.items()}
+    )

@@ -32,14 +32,14 @@ def open_model(name: str, settings: Any) -> "Model":
     return model
 
 
-def starting_model(folder: Path, settings: Any, texts: list[str]) -> "Model":
+def starting_model(folder: Path, settings: Any, texts: list[str], pieces: str = "") -> "Model":
     """A training's `model`; or if it names none, a new one with a tokenizer for these texts."""
     from elmjax.train.scratch import write_new_model
 
     start, texts = folder / files.START, texts[:: 1 + len(texts) // TOKENIZER_TEXTS]
     if not settings.model and not start.exists():
         with files.staged(start) as stage:
-            write_new_model(stage, texts, settings.scratch, settings.seed)
+            write_new_model(stage, texts, settings.scratch, settings.seed, pieces)
     return open_model(settings.model or str(start), settings)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from elmjax.core import Ledger, Mutator, UsageError
 from elmjax.methods import llm_gp, tasks
 from elmjax.methods.config import require_one_of
+from elmjax.methods.elmer.operator import make_elmer, native_edits
 from elmjax.methods.settings import Settings
 from elmjax.mutate.answers import Writer
 from elmjax.mutate.asking import Asker
@@ -15,13 +16,23 @@ from elmjax.mutate.mixture import mixture
 from elmjax.mutate.prompting import prompt_mutator
 from elmjax.mutate.tree import mutate_trees
 
-OPERATORS = ("lm", "ast", "diff", "improve", "rewrite", "crossover", "search-replace", "gp")
+OPERATORS = (
+    "lm",
+    "ast",
+    "diff",
+    "improve",
+    "rewrite",
+    "crossover",
+    "search-replace",
+    "gp",
+    "elmer",
+)
 
 
 def operator_weights(settings: Settings) -> dict[str, float]:
     """Reads `lm`, `lm,ast` or `lm:1,ast:3`. Operators of weight 0 are left out."""
     usual = "improve" if settings.server or settings.method not in (None, "elm") else "lm"
-    usual = "gp" if settings.method == "llm-gp" else usual
+    usual = {"llm-gp": "gp", "elmer": "elmer"}.get(settings.method or "", usual)
     mutator = usual if settings.mutator is None else settings.mutator
     weights: dict[str, float] = {}
     for part in mutator.split(","):
@@ -48,12 +59,17 @@ def uses_model(settings: Settings) -> bool:
 def make_mutator(
     settings: Settings, writer: Writer | None, task: Any = None, ledger: Ledger | None = None
 ) -> Mutator:
-    """Only gp needs the task and the ledger."""
+    """The task and the ledger are for the operators that know a task's language."""
 
     def operator(name: str) -> Mutator:
         if name == "gp":
             assert ledger is not None
             return llm_gp.make_breeder(settings, task.language, writer, ledger)
+        if name == "elmer":
+            assert writer
+            return make_elmer(task, writer, settings.elmer)
+        if name == "ast" and settings.task == "trading":
+            return native_edits(task)
         return _operator(name, settings, writer)
 
     return mixture([(w, operator(name)) for name, w in operator_weights(settings).items()])

@@ -8,6 +8,7 @@ from elmjax.methods.operators import operator_weights
 from elmjax.methods.settings import Settings
 from elmjax.mutate.answers import Writer
 from elmjax.mutate.prompting import TWO_PARENTS
+from elmjax.search.generations import Generations, elitist, tournaments
 from elmjax.search.loop import Search
 from elmjax.store.database import Database
 
@@ -27,7 +28,7 @@ def make_search(
         settings.batch,
         settings.siblings,
         whole_batches=not settings.server or "gp" in weights,
-        warns=bool(weights.keys() - {"ast", "gp"}),
+        warns=bool(weights.keys() - {"ast", "gp", "elmer"}),
         token_budget=settings.token_budget,
     )
 
@@ -37,14 +38,16 @@ def make_population(settings: Settings, ledger: Ledger, writer: Writer | None = 
     from elmjax.search.islands import Islands
     from elmjax.search.map_elites import MapElites
 
-    parents, map = (
-        1 if operator_weights(settings).keys().isdisjoint([*TWO_PARENTS, "gp"]) else 2,
-        settings.map,
-    )
+    crossing = [*TWO_PARENTS, "gp", *["ast"] * (settings.task == "trading")]
+    parents, map = 1 if operator_weights(settings).keys().isdisjoint(crossing) else 2, settings.map
     if settings.population == "islands":
         return Islands(settings.islands, parents, partial(family_of, settings))
     if settings.population == "generations":
         return llm_gp.make_generations(settings, parents, writer, ledger)
+    if settings.population in ("es-comma", "es-plus"):
+        mu, size = settings.es.mu, settings.batch or 1
+        survive = elitist(mu if settings.population == "es-plus" else 0, mu)
+        return Generations(size, parents, tournaments(1, settings.seed), survive, fresh=False)
     if settings.population == "ga":
         return Ga(settings.ga, parents)
     if settings.population == "cvt":

@@ -28,7 +28,7 @@ log = logging.getLogger("elmjax")
 
 PathLike = str | os.PathLike[str]
 FREE_ON_RESUME = (
-    *("evaluations", "token_budget", "workers"),
+    *("evaluations", "token_budget", "workers", "trading.test"),
     *(f"remote.{name}" for name in ("concurrency", "retries", "seconds", "key_variable")),
 )
 

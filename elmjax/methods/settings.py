@@ -7,13 +7,14 @@ from msgspec import Meta
 
 from elmjax.mutate.settings import (
     DiffSettings,
+    ElmerSettings,
     GpSettings,
     LmSettings,
     PromptSettings,
     RemoteSettings,
 )
 from elmjax.sandbox.limits import Limits
-from elmjax.search.settings import GaSettings, IslandSettings, MapSettings
+from elmjax.search.settings import EsSettings, GaSettings, IslandSettings, MapSettings
 from elmjax.tasks.heuristics.settings import (
     BinPackingSettings,
     FlatPackSettings,
@@ -22,6 +23,7 @@ from elmjax.tasks.heuristics.settings import (
 from elmjax.tasks.own.settings import OwnSettings
 from elmjax.tasks.regression.settings import RegressionSettings
 from elmjax.tasks.sodarace.settings import SodaraceSettings
+from elmjax.tasks.trading.settings import TradingSettings
 from elmjax.train.settings import DpoSettings, ScratchSettings, TrainSettings
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
@@ -30,10 +32,10 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 @dataclass(frozen=True)
 class Settings:
     task: str = "sodarace"
-    """sodarace, regression, bin-packing, tsp, flatpack, parity, quadratic, circle-packing, or a
-    folder."""
+    """sodarace, regression, trading, bin-packing, tsp, flatpack, parity, quadratic,
+    circle-packing, or a folder."""
     data: str | None = None
-    """For regression, a CSV file. For bin-packing, instances in the format of the OR-Library."""
+    """For regression and trading, a CSV file. For bin-packing, one of the OR-Library."""
     target: str | None = None
     """The column of --data to predict. If unset, y or target, or else the last."""
     split: Literal["search", "perturbed", "test", "held-out"] = "search"
@@ -41,11 +43,13 @@ class Settings:
     start: str | None = None
     """The first program: a file, or a seed such as square, radial, cppn-fixed or cppn-mutable."""
     method: str | None = None
-    """elm, funsearch, evotune or llm-gp. If unset, the task's usual one."""
-    population: Literal["map-elites", "cvt", "islands", "ga", "generations"] | None = None
-    """If unset, map-elites for elm, generations for llm-gp, and else islands."""
+    """elm, funsearch, evotune, llm-gp or elmer. If unset, the task's usual one."""
+    population: (
+        Literal["map-elites", "cvt", "islands", "ga", "generations", "es-comma", "es-plus"] | None
+    ) = None
+    """If unset, map-elites for elm and elmer, generations for llm-gp, and else islands."""
     mutator: str | None = None
-    """lm, ast, diff, improve, rewrite, crossover, search-replace, gp, or a mix: lm:1,ast:3."""
+    """lm, ast, diff, improve, rewrite, crossover, search-replace, gp, elmer; or lm:1,ast:3."""
     model: str = DEFAULT_MODEL
     """For every operator but ast: a name on the Hugging Face Hub or the server, or a folder."""
     server: str | None = None
@@ -73,10 +77,12 @@ class Settings:
     map: MapSettings = field(default_factory=MapSettings)
     islands: IslandSettings = field(default_factory=IslandSettings)
     ga: GaSettings = field(default_factory=GaSettings)
+    es: EsSettings = field(default_factory=EsSettings)
     remote: RemoteSettings = field(default_factory=RemoteSettings)
     lm: LmSettings = field(default_factory=LmSettings)
     diff: DiffSettings = field(default_factory=DiffSettings)
     prompt: PromptSettings = field(default_factory=PromptSettings)
+    elmer: ElmerSettings = field(default_factory=ElmerSettings)
     gp: GpSettings = field(default_factory=GpSettings)
     train: TrainSettings = field(default_factory=TrainSettings)
     dpo: DpoSettings = field(default_factory=DpoSettings)
@@ -86,6 +92,7 @@ class Settings:
     tsp: TspSettings = field(default_factory=TspSettings)
     flatpack: FlatPackSettings = field(default_factory=FlatPackSettings)
     regression: RegressionSettings = field(default_factory=RegressionSettings)
+    trading: TradingSettings = field(default_factory=TradingSettings)
     sodarace: SodaraceSettings = field(default_factory=SodaraceSettings)
 
 

@@ -17,11 +17,13 @@ from elmjax.tasks.regression import settings as regression
 from elmjax.tasks.repair import problems
 from elmjax.tasks.sodarace import settings as sodarace
 from elmjax.tasks.source import read_program, tidy
+from elmjax.tasks.trading import settings as trading
 
 if TYPE_CHECKING:
     from elmjax.tasks.heuristics.task import Rules
+    from elmjax.tasks.trading.task import Trading
 
-READ_DATA = ("bin-packing", "regression")
+READ_DATA = ("bin-packing", "regression", "trading")
 OWN_LIMITS = {
     "seconds": 60,
     "steps": 0,
@@ -89,6 +91,16 @@ def _regression(settings: Settings) -> Task:
     return Regression(data, language, settings.regression, settings.split)
 
 
+def trading_task(settings: trading.TradingSettings, data: str | None) -> "Trading":
+    from elmjax.tasks.trading.markets import load
+    from elmjax.tasks.trading.task import Trading
+    from physics.cache import keep_compiled_programs
+
+    bars = load(settings, data)
+    keep_compiled_programs()
+    return Trading(bars, settings)
+
+
 BUILT_IN = {
     "sodarace": Kind(sodarace.BRIEF, sodarace.SEEDS, sodarace.BOUNDS, _sodarace),
     **{
@@ -104,6 +116,12 @@ BUILT_IN = {
     "regression": Kind(
         *(regression.BRIEF, regression.SEEDS, regression.BOUNDS, _regression, "llm-gp"),
         splits=("test", "held-out"),
+    ),
+    "trading": Kind(
+        *(trading.BRIEF, trading.SEEDS, trading.BOUNDS),
+        lambda settings: trading_task(settings.trading, settings.data),
+        "elmer",
+        {"map": {"floor": -5, "bins": 8}},
     ),
 }
 
@@ -122,6 +140,8 @@ def locate(settings: Settings) -> Settings:
         raise UsageError(f"the task {task} reads no --data; these do: {', '.join(READ_DATA)}")
     if settings.target and task != "regression":
         raise UsageError("--target names a column to predict, for --task regression")
+    if settings.split != "search" and task == "trading":
+        raise UsageError("trading has no other --split: only a run's winner is tested, at its end")
     having = [name for name, kind in BUILT_IN.items() if settings.split in kind.splits]
     if settings.split != "search" and task not in having:
         raise UsageError(f"a {settings.split} split is only in: {', '.join(having)}")

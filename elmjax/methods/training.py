@@ -19,7 +19,7 @@ from elmjax.store.checkpoints import Checkpoints
 from elmjax.store.run import Run, open_run
 
 if TYPE_CHECKING:
-    from elmjax.train.supervised import Course
+    from elmjax.train.schedule import Schedule
 
 log = logging.getLogger("elmjax")
 
@@ -31,6 +31,7 @@ KINDS = {
     "stage2": "invention.stage2",
     "stage3": "invention.stage3",
     "pipeline": "invention.pipeline",
+    "elmer": "elmer.teaching",
 }
 
 
@@ -83,7 +84,10 @@ def _advance(folder: Path, manifest: files.Training, progress: bool) -> Path:
                 summary = method.advance(folder, manifest, progress)
                 (folder / files.REPORT).unlink(missing_ok=True)  # It showed unfinished work.
                 files.write_json(folder / files.SUMMARY, summary)
-            if manifest.kind != "diff" and not (folder / files.REPORT).exists():
+            if (
+                KINDS[manifest.kind].startswith("invention")
+                and not (folder / files.REPORT).exists()
+            ):
                 from elmjax.methods.invention.results import write_report
 
                 write_report(folder)
@@ -106,7 +110,7 @@ def settle(folder: Path, manifest: files.Training, settings: Any, checksum: str 
 
 
 def follow(
-    course: "Course",
+    course: "Schedule",
     folder: Path,
     every: int,
     progress: bool,

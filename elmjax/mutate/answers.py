@@ -1,7 +1,7 @@
 """What an operator asks of a model and gets back, whether the model is local or on a server."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from elmjax.core import Spent
 from elmjax.mutate.settings import SamplingSettings
@@ -40,6 +40,10 @@ class Writer(Protocol):
     @property
     def writes_diffs(self) -> bool:
         """Whether it has learned the format of the `diff` operator."""
+
+    @property
+    def notes(self) -> Mapping[str, Any]:
+        """What its training left in its configuration."""
 
     def answer(
         self, questions: Sequence[Question], seeds: Sequence[int], settings: SamplingSettings, /

@@ -17,6 +17,7 @@ class LocalWriter:
     def __init__(self, model: Model) -> None:
         self._model = model
         self.chats, self.writes_diffs = model.codec.has_chat_template, model.writes_diffs
+        self.notes = model.notes
 
     def answer(
         self, questions: Sequence[Question], seeds: Sequence[int], settings: SamplingSettings

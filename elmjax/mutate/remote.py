@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from multiprocessing.pool import ThreadPool
 from random import Random
+from typing import Any
 
 from elmjax.lm.server import Order, Refused, Server, TooLong
 from elmjax.mutate.answers import Answer, Question
@@ -21,7 +22,7 @@ class RemoteWriter:
     def __init__(
         self, ensemble: Sequence[tuple[float, Server]], concurrency: int, siblings: int
     ) -> None:
-        self._siblings = siblings
+        self._siblings, self.notes = siblings, dict[str, Any]()
         self._weights, self._servers = zip(*ensemble, strict=True)
         self.chats: bool = self._servers[0].chats
         self._pool = ThreadPool(concurrency)  # Its threads are daemons: Ctrl-C waits for no reply.

@@ -7,6 +7,7 @@ from msgspec import Meta
 
 Temperature = Annotated[float, Meta(ge=0, le=100)]
 Chance = Annotated[float, Meta(ge=0, le=1)]
+Weight = Annotated[float, Meta(ge=0, le=1e9)]
 Length = Annotated[int, Meta(ge=1)]
 
 
@@ -90,6 +91,22 @@ class GpSettings(SamplingSettings):
     """Hold a local model to the grammar of the reply."""
     terms: Annotated[int, Meta(ge=1, le=256)] = 16
     """The most names, numbers and pairs of brackets in an expression that is so held."""
+    temperature: Temperature = 0.8
+    """Higher gives bolder edits; 0 always takes the likeliest token."""
+
+
+@dataclass(frozen=True)
+class ElmerSettings(SamplingSettings):
+    """How the `elmer` operator mutates. It compiles and translates at temperature 0."""
+
+    strengths: tuple[Weight, Weight, Weight] = (1.0, 1.0, 1.0)
+    """How often low, medium and high are asked for. With 0 0 0, no strength is named."""
+    prompts: Literal["auto", "trained", "instructed"] = "auto"
+    """Auto gives instructions, unless the model is a local one from `train elmer`."""
+    output: Literal["description", "code"] | None = None
+    """What the model mutates. If unset, what it was trained for, or else a description."""
+    translate: bool = False
+    """The model, and not the rule, describes a parent that has no description."""
     temperature: Temperature = 0.8
     """Higher gives bolder edits; 0 always takes the likeliest token."""
 

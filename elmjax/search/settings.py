@@ -41,6 +41,14 @@ class IslandSettings:
 
 
 @dataclass(frozen=True)
+class EsSettings:
+    """The evolution strategies. Lambda, the children of a generation, is the batch."""
+
+    mu: Annotated[int, Meta(ge=1, le=65_536)] = 8
+    """Survivors of a generation, from whom parents are drawn uniformly."""
+
+
+@dataclass(frozen=True)
 class GaSettings:
     """The plain genetic algorithm."""
 

@@ -26,6 +26,7 @@ BEST, SUMMARY, REPORT, EVENTS = "best.py", "summary.json", "report.html", "tenso
 CHECKPOINTS, MODEL, HELD_OUT = "checkpoints", "model", "held_out.json"
 TRAINING, START, HISTORY = "training.json", "start", "history.json"
 COMMITS, PROGRAMS = "commits.jsonl", "programs.jsonl"
+CHAINS, DESCRIPTIONS, CHILDREN, SFT = "chains.jsonl", "descriptions.jsonl", "children.jsonl", "sft"
 PARTIAL = ".partial"
 PACKAGES = ("elmjax", "jax", "jaxlib", "flax", "numpy", "optax", "tokenizers")
 
@@ -59,6 +60,7 @@ class Training:
     kind: str = "diff"
     run_settings: dict[str, Any] | None = None  # Of the run whose race and map judge its walkers.
     source: str | None = None  # The training that it goes on from.
+    task_checksum: str | None = None  # Of the data that its task reads.
 
 
 Row = TypeVar("Row")

@@ -108,9 +108,9 @@ class Run:
         }
 
     def _held_out(self, evaluations: int) -> dict[str, Any]:
-        """They are left out while a resumed run has gone past them."""
+        """Those that name a number of evaluations are left out once the run has gone past it."""
         try:
             scores = json.loads((self.folder / HELD_OUT).read_bytes())
         except (OSError, ValueError):
             return {}
-        return scores if scores.get("evaluations") == evaluations else {}
+        return scores if scores.get("evaluations", evaluations) == evaluations else {}

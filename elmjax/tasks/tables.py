@@ -2,9 +2,11 @@
 
 import codecs
 import csv
+import gzip
 import io
 import re
 import unicodedata
+import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
@@ -89,10 +91,10 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
 
 def _decode(path: Path) -> str:
     try:
-        with path.open("rb") as file:
+        with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', '') or error}") from None
     if len(data) > MAX_BYTES:
         raise UsageError(f"{path} is past the limit of {MAX_BYTES >> 20} MB for a table")
     encodings = ["utf-8-sig", "cp1252", "latin-1"]

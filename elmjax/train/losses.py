@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import optax
+from jax.typing import ArrayLike
 
 MAX_EXPONENT = 15.0
 
@@ -48,15 +49,18 @@ def value_loss(values: jax.Array, returns: jax.Array, weights: jax.Array) -> jax
     return jnp.sum(weights * optax.l2_loss(values, returns))
 
 
-def dpo_loss(winner: jax.Array, loser: jax.Array, beta: float) -> jax.Array:
-    """For each pair, -log sigmoid(beta * (winner - loser)) (Rafailov et al. 2023).
+def dpo_loss(winner: jax.Array, loser: jax.Array, beta: float, offset: ArrayLike = 0) -> jax.Array:
+    """For each pair, -log sigmoid(beta * (winner - loser) - offset) (Rafailov et al. 2023).
 
-    Both are log(policy / reference), summed over the reply.
+    Both are log(policy / reference), summed over the reply. An offset makes it oDPO (Amini et al.
+    2024).
     """
-    return -jax.nn.log_sigmoid(beta * (winner - loser))
+    return -jax.nn.log_sigmoid(beta * (winner - loser) - offset)
 
 
-def forward_dpo_loss(winner: jax.Array, loser: jax.Array, beta: float) -> jax.Array:
+def forward_dpo_loss(
+    winner: jax.Array, loser: jax.Array, beta: float, offset: ArrayLike = 0
+) -> jax.Array:
     """The same under the forward KL: -log sigmoid(beta * (exp(-loser) - exp(-winner))).
 
     From Wang et al. 2023. Past `MAX_EXPONENT` the exponential goes on as its tangent, so a winner
@@ -67,4 +71,4 @@ def forward_dpo_loss(winner: jax.Array, loser: jax.Array, beta: float) -> jax.Ar
         held = jnp.minimum(exponent, MAX_EXPONENT)
         return jnp.exp(held) * (1 + exponent - held)
 
-    return -jax.nn.log_sigmoid(beta * (guarded(-loser) - guarded(-winner)))
+    return -jax.nn.log_sigmoid(beta * (guarded(-loser) - guarded(-winner)) - offset)

@@ -27,6 +27,7 @@ LOSSES = {"forward": forward_dpo_loss, "reverse": dpo_loss}
 class Contest(NamedTuple):
     prompt: Tokens
     pairs: list[tuple[Tokens, Tokens]]  # Replies: the winner, then the loser.
+    offsets: tuple[float, ...] = ()  # For oDPO: the margin that each pair is asked for.
 
 
 class Pack(NamedTuple):
@@ -34,6 +35,7 @@ class Pack(NamedTuple):
     edges: np.ndarray  # [2, predictions]: the node that predicts, and the next token
     sides: np.ndarray  # [2, pairs, predictions]: those of each winner, and of each loser
     reference: np.ndarray  # [2, pairs]: their log-probabilities under the reference
+    offsets: np.ndarray  # [pairs]
 
 
 class Batch(NamedTuple):
@@ -43,6 +45,7 @@ class Batch(NamedTuple):
     edges: np.ndarray
     sides: np.ndarray
     reference: np.ndarray
+    offsets: np.ndarray
 
 
 class Preferences(Schedule):
@@ -77,7 +80,7 @@ class Preferences(Schedule):
 
 
 def _sequences(contests: Iterable[Contest]) -> list[Tokens]:
-    return [prompt + reply for prompt, pairs in contests for pair in pairs for reply in pair]
+    return [prompt + reply for prompt, pairs, _ in contests for pair in pairs for reply in pair]
 
 
 def _fill_rows(contests: Sequence[Contest], slots: int) -> list[list[Contest]]:
@@ -93,7 +96,7 @@ def _fill_rows(contests: Sequence[Contest], slots: int) -> list[list[Contest]]:
 
 def _pack(contests: list[Contest]) -> Pack:
     tree, paths = grow(_sequences(contests))
-    pairs = [(prompt, pair) for prompt, own in contests for pair in own]
+    pairs = [(prompt, pair) for prompt, own, _ in contests for pair in own]
     edges: dict[tuple[int, int], int] = {}
     sides = np.zeros((2, len(pairs), len(tree.tokens)), np.float32)
     for side, (index, (prompt, pair)) in product(range(2), enumerate(pairs)):
@@ -101,7 +104,10 @@ def _pack(contests: list[Contest]) -> Pack:
         for edge in zip(sources, pair[side], strict=True):
             sides[side, index, edges.setdefault(edge, len(edges))] = 1
     reference = np.zeros((2, len(pairs)), np.float32)
-    return Pack(tree, np.array(list(edges), np.int32).T, sides[..., : len(edges)], reference)
+    offsets = np.concatenate([c.offsets or np.zeros(len(c.pairs)) for c in contests])
+    return Pack(
+        tree, np.array(list(edges), np.int32).T, sides[..., : len(edges)], reference, offsets
+    )
 
 
 def _stack(packs: Sequence[Pack], rows: int, slots: int, pairs: int) -> Batch:
@@ -112,6 +118,7 @@ def _stack(packs: Sequence[Pack], rows: int, slots: int, pairs: int) -> Batch:
         np.zeros((rows, 2, width), np.int32),
         np.zeros((rows, 2, pairs, width), np.float32),
         np.zeros((rows, 2, pairs), np.float32),
+        np.zeros((rows, pairs), np.float32),
     )
     for row, pack in enumerate(packs):
         for target, source in zip(batch[1:], pack[1:], strict=True):
@@ -134,7 +141,7 @@ def _loss(
     weights: Arrays, frozen: Arrays, batch: Batch, beta: float, layout: Any, remat: bool, kl: str
 ) -> jax.Array:
     ratios = _log_probabilities(weights, frozen, batch, layout, remat) - batch.reference
-    losses = LOSSES[kl](ratios[:, 0], ratios[:, 1], beta)
+    losses = LOSSES[kl](ratios[:, 0], ratios[:, 1], beta, batch.offsets)
     return jnp.sum(losses, where=batch.sides.any(axis=(1, 3)))
 
 

@@ -26,9 +26,12 @@ PIECES = "|".join(
 )
 
 
-def write_new_model(folder: Path, texts: Iterable[str], shape: ScratchSettings, seed: int) -> None:
+def write_new_model(
+    folder: Path, texts: Iterable[str], shape: ScratchSettings, seed: int, pieces: str = ""
+) -> None:
+    """`pieces` takes the place of PIECES, for texts that are not Python."""
     shape.check()
-    tokenizer = _learn_tokenizer(texts, shape.vocabulary)
+    tokenizer = _learn_tokenizer(texts, shape.vocabulary, pieces or PIECES)
     config = {
         "model_type": "qwen3",
         "architectures": ["Qwen3ForCausalLM"],
@@ -54,12 +57,12 @@ def write_new_model(folder: Path, texts: Iterable[str], shape: ScratchSettings, 
         (folder / name).write_text(json.dumps(content, indent=2) + "\n")
 
 
-def _learn_tokenizer(texts: Iterable[str], vocabulary: int) -> Tokenizer:
+def _learn_tokenizer(texts: Iterable[str], vocabulary: int, pieces: str) -> Tokenizer:
     """Byte-level BPE, which can spell any text."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [
-            pre_tokenizers.Split(Regex(PIECES), "isolated"),
+            pre_tokenizers.Split(Regex(pieces), "isolated"),
             pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
         ]
     )

@@ -106,3 +106,33 @@ class DpoSettings:
     """A pair counts if its winner reaches this percentile of the scores since the last phase."""
     pairing: Literal["random", "rank"] = "random"
     """How the better half of a prompt's valid replies meets the worse half."""
+
+
+@dataclass(frozen=True)
+class ChainSettings:
+    """ELMER's degradation chains."""
+
+    count: Annotated[int, Meta(ge=2, le=1_000_000)] = 2400
+    """Chains."""
+    edits: Annotated[int, Meta(ge=1, le=64)] = 6
+    """The most in a chain."""
+    start_fitness: Annotated[float, Meta(ge=-1e300, le=1e300)] = 0.5
+    """A chain starts above this fitness, on the training data."""
+    least: Annotated[float, Meta(gt=0, lt=1)] = 0.005
+    """A smaller displacement is no edit."""
+
+
+@dataclass(frozen=True)
+class OdpoSettings(TrainSettings):
+    """Preference for the child whose displacement is the one that was asked for."""
+
+    parents: Annotated[int, Meta(ge=0)] = 2000
+    """Whose children are compared; 0 for SFT alone."""
+    samples: Annotated[int, Meta(ge=0, le=64)] = 1
+    """Children by the SFT model, for each parent and strength, beside those of its chain."""
+    beta: Annotated[float, Meta(gt=0, le=1e3)] = 0.3
+    """Higher holds the model nearer to the SFT model."""
+    offset: Annotated[float, Meta(ge=0, le=1e3)] = 0.2
+    """Lambda: the margin asked of a pair whose displacements lie far apart."""
+    learning_rate: Annotated[float, Meta(gt=0, le=10)] | None = 3e-4
+    """At its peak."""

@@ -12,9 +12,9 @@ from elmjax.store.run import open_run
 
 
 def write_report(folder: Path) -> Path:
-    if (kind := files.read_manifest(folder, files.Training).kind) == "diff":
+    if (kind := files.read_manifest(folder, files.Training).kind) in ("diff", "elmer"):
         raise UsageError(
-            f"a diff training has no report; its curves are in {folder / files.EVENTS}"
+            f"this {kind} training has no report; its curves are in {folder / files.EVENTS}"
         )
     from elmjax.report.stages import render
 

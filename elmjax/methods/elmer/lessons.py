@@ -1,0 +1,78 @@
+"""From chains to what the model learns: examples of its three tasks, and preferred children."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from random import Random
+from typing import NamedTuple
+
+from elmjax.mutate.elmer_prompts import STRENGTHS, Terse
+from elmjax.train.chains import Chain, Link
+from elmjax.train.displacement import Bins, margins, preferred
+
+
+class Family(NamedTuple):
+    parent: Link
+    children: dict[str, float]  # The displacement of each, by its text.
+
+
+class Choice(NamedTuple):
+    winner: str
+    loser: str
+    margin: float
+
+
+def hold_out(chains: Sequence[Chain], share: float) -> tuple[Sequence[Chain], list[Link]]:
+    """The chains to learn from; and from the others, the links whose programs those lack."""
+    cut = max(round(share * len(chains)), 1)
+    seen = {link.program for chain in chains[cut:] for link in chain}
+    return chains[cut:], [link for c in chains[:cut] for link in c[1:] if link.program not in seen]
+
+
+def families(chains: Sequence[Chain], text: Mapping[str, str], least: float) -> list[Family]:
+    """Each link as a parent, with the fitter ones before it as its children."""
+    found = (
+        Family(link, {text[chain[at - n].program]: d for n, d in link.back.items() if d >= least})
+        for chain in chains
+        for at, link in enumerate(chain)
+    )
+    return [family for family in found if family.children]
+
+
+def mutations(
+    found: Sequence[Family], text: Mapping[str, str], bins: Bins | None, count: int, rng: Random
+) -> list[tuple[str, str]]:
+    """Prompts and replies. With no bins, a strength says nothing of the child."""
+    steps = [(parent, *child) for parent, children in found for child in children.items()]
+    examples = []
+    for parent, child, moved in rng.sample(steps, min(count, len(steps))):
+        strength = STRENGTHS[bins.find(moved)] if bins else rng.choice((*STRENGTHS, "", "", ""))
+        examples.append((Terse().mutate(text[parent.program], parent.feedback, strength), child))
+    return examples
+
+
+def conversions(
+    descriptions: Mapping[str, str], compiling: float, translating: float, rng: Random
+) -> Iterator[tuple[str, str]]:
+    """For these shares of the programs."""
+    for program, description in descriptions.items():
+        if rng.random() < compiling:
+            yield Terse().compile(description), program
+        if rng.random() < translating:
+            yield Terse().translate(program), description
+
+
+def choices(
+    found: Sequence[Family], text: Mapping[str, str], bins: Bins
+) -> dict[str, list[Choice]]:
+    """By prompt: one for each parent and strength."""
+    pairs, gaps = [], []
+    for parent, children in found:
+        texts, moved = list(children), list(children.values())
+        for bin, winner, loser in preferred(moved, bins):
+            prompt = Terse().mutate(text[parent.program], parent.feedback, STRENGTHS[bin])
+            pairs.append((prompt, texts[winner], texts[loser]))
+            gaps.append(abs(moved[winner] - moved[loser]))
+    by_prompt = defaultdict(list)
+    for (prompt, *pair), margin in zip(pairs, margins(gaps) if gaps else [], strict=True):
+        by_prompt[prompt].append(Choice(pair[0], pair[1], float(margin)))
+    return by_prompt

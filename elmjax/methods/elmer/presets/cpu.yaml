@@ -1,0 +1,2 @@
+# About half an hour on two cores. The defaults, on real bars.
+trading: {market: sp500}

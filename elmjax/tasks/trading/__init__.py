@@ -1,0 +1,1 @@
+"""Trading strategies in GPTL: a research benchmark, and no trading advice."""

@@ -1,0 +1,152 @@
+"""The eight kinds of edit of a strategy's trees."""
+
+from collections.abc import Callable, Iterator
+from random import Random
+from typing import Any, NamedTuple
+
+from elmjax.tasks.trading import drawing, gptl
+from elmjax.tasks.trading.drawing import OSCILLATORS, SMOOTHERS
+from elmjax.tasks.trading.gptl import Boolean, Comparison, Logic, Series, Strategy
+
+MOST_COMPARISONS = 3  # No edit makes a signal grow past so many.
+TRIES = 100
+Path = tuple[int, ...]
+
+
+class Context(NamedTuple):
+    rng: Random
+    donor: Strategy  # For crossover.
+    volume: bool  # The bars have it.
+
+
+def edit(strategy: Strategy, context: Context, kind: str | None = None) -> tuple[str, Strategy]:
+    """The kind that was made, and the child: the strategy itself only if nothing applies."""
+    rng = context.rng
+    for _ in range(TRIES):
+        chosen = kind or rng.choices(list(KINDS), [weight for weight, _ in KINDS.values()])[0]
+        at = rng.randrange(len(strategy))
+        path, node = (
+            ((), strategy[at]) if chosen == "signal" else rng.choice([*_places(strategy[at])])
+        )
+        if (new := KINDS[chosen][1](node, context)) is None or new == node:
+            continue
+        child = (*strategy[:at], _replaced(strategy[at], path, new), *strategy[at + 1 :])
+        if _fits(child, at, strategy[at]):
+            return chosen, child
+    return chosen, strategy
+
+
+def _parameter(node: Boolean, context: Context) -> Boolean | None:
+    if not isinstance(node, Comparison):
+        return None
+    side = context.rng.choice(("left", "right"))
+    value, other = node[1:] if side == "left" else node[:0:-1]
+    if isinstance(value, Series):
+        period = drawing.rounded(value.period * 2 ** context.rng.uniform(-1, 1))
+        period = min(period, max(value.period, drawing.PERIODS[1]))
+        changed: Any = value._replace(period=period) if value.indicator else value
+    else:
+        scale = OSCILLATORS.get(getattr(other, "indicator", ""))
+        step = scale[1] if scale else abs(value) / 10 or 1.0
+        changed = float(f"{value + step * context.rng.choice((-2, -1, 1, 2)):.6g}")
+    return node._replace(**{side: changed})
+
+
+def _indicator(node: Boolean, context: Context) -> Boolean | None:
+    """Another indicator or field in the same units; or another oscillator, with its threshold."""
+    if not isinstance(node, Comparison):
+        return None
+    rng = context.rng
+    if not isinstance(series := getattr(node, side := rng.choice(("left", "right"))), Series):
+        return None
+    if series.field != "volume" and rng.random() < 0.3:
+        series = series._replace(field=rng.choice(drawing.PRICES))
+    elif series.indicator in ("", *SMOOTHERS):
+        name = rng.choice(("", *SMOOTHERS))
+        series = Series(
+            series.field, name, (name and (series.period or drawing.random_period(rng))) or 0
+        )
+    elif series.indicator in OSCILLATORS and isinstance(node.right, float):
+        name = rng.choice(list(OSCILLATORS))
+        (old_middle, old_step, _), (middle, step, _) = (
+            OSCILLATORS[series.indicator],
+            OSCILLATORS[name],
+        )
+        threshold = float(
+            middle + step * round(max(-20, min((node.right - old_middle) / old_step, 20)))
+        )
+        node, series = node._replace(right=threshold), series._replace(indicator=name)
+    return node._replace(left=series) if side == "left" else node._replace(right=series)
+
+
+def _comparator(node: Boolean, context: Context) -> Boolean | None:
+    if not isinstance(node, Comparison):
+        return None
+    return node._replace(comparator=context.rng.choices(gptl.COMPARATORS, (4, 4, 1, 1))[0])
+
+
+def _logic(node: Boolean, context: Context) -> Boolean | None:
+    if isinstance(node, Comparison):
+        return Logic("~", (node,)) if context.rng.random() < 0.2 else None
+    if node.operator == "~":
+        return node.operands[0]
+    return node._replace(operator="&" if node.operator == "|" else "|")
+
+
+def _clause(node: Boolean, context: Context) -> Boolean:
+    rng = context.rng
+    if isinstance(node, Logic) and node.operator != "~":
+        return rng.choice(node.operands)
+    return Logic(rng.choice("&&|"), (node, drawing.random_comparison(rng, context.volume)))
+
+
+def _subtree(node: Boolean, context: Context) -> Boolean:
+    return drawing.random_boolean(context.rng, context.volume, logic=0.15)
+
+
+def _crossover(node: Boolean, context: Context) -> Boolean:
+    return context.rng.choice([*gptl.nodes(context.rng.choice(context.donor))])
+
+
+def _signal(node: Boolean, context: Context) -> Boolean:
+    return drawing.random_boolean(context.rng, context.volume)
+
+
+# With their weights. An edit that does not apply where it falls is drawn again.
+KINDS: dict[str, tuple[float, Callable[[Boolean, Context], Boolean | None]]] = {
+    "parameter": (5, _parameter),
+    "indicator": (2.5, _indicator),
+    "comparator": (2, _comparator),
+    "logic": (2, _logic),
+    "clause": (1, _clause),
+    "subtree": (1, _subtree),
+    "crossover": (1, _crossover),
+    "signal": (1, _signal),
+}
+
+
+def _places(node: Boolean, path: Path = ()) -> Iterator[tuple[Path, Boolean]]:
+    yield path, node
+    for index, operand in enumerate(node.operands if isinstance(node, Logic) else ()):
+        yield from _places(operand, (*path, index))
+
+
+def _replaced(node: Boolean, path: Path, new: Boolean) -> Boolean:
+    if not path:
+        return new
+    assert isinstance(node, Logic)
+    operands = [
+        _replaced(o, path[1:], new) if n == path[0] else o for n, o in enumerate(node.operands)
+    ]
+    return Logic(node.operator, tuple(operands))
+
+
+def _fits(child: Strategy, at: int, before: Boolean) -> bool:
+    def comparisons(signal: Boolean) -> int:
+        return sum(isinstance(node, Comparison) for node in gptl.nodes(signal))
+
+    return (
+        comparisons(child[at]) <= max(MOST_COMPARISONS, comparisons(before))
+        and gptl.depth(child[at]) <= max(MOST_COMPARISONS, gptl.depth(before))
+        and sum(1 for signal in child for _ in gptl.nodes(signal)) <= gptl.MAX_NODES
+    )

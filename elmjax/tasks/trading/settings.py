@@ -1,0 +1,51 @@
+"""The settings of the trading task."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from elmjax.core import Brief
+
+Cost = Annotated[float, Meta(ge=0, le=0.1)]
+Share = Annotated[float, Meta(gt=0, lt=1)]
+
+BRIEF = Brief(
+    "strategy.gptl",
+    "",
+    "A trading strategy in GPTL: four Boolean signals. Raise its Sharpe ratio.",
+    {"Improved the strategy.": 1.0},
+)
+SEEDS = {
+    "averages": "long_entry: sma(close, 20) > sma(close, 50)\n"
+    "short_entry: sma(close, 20) < sma(close, 50) & rsi(close, 14) > 55\n"
+    "long_exit: close < ema(close, 100)\n"
+    "short_exit: rsi(close, 14) < 40\n"
+}
+BOUNDS = {"exposure": (0.0, 1.0), "long_share": (0.0, 1.0)}
+
+
+@dataclass(frozen=True)
+class TradingSettings:
+    """The bars, unless --data names them; their periods; and the costs."""
+
+    market: Literal["synthetic", "sp500", "nasdaq"] | None = None
+    """The last two are real, and need the extra `trading`. If unset, synthetic."""
+    bars: Annotated[int, Meta(ge=100, le=1_000_000)] = 5000
+    """Of the synthetic market."""
+    market_seed: Annotated[int, Meta(ge=0)] = 0
+    """Likewise."""
+    dates: Literal["auto", "day-first", "month-first"] = "auto"
+    """How --data's 03/04/2020 is read. Auto refuses a file that could be either."""
+    train: Share = 0.7
+    """The share of bars, from the first, whose statistics a model is shown."""
+    validation: Share = 0.15
+    """The next share, whose Sharpe ratio is the fitness. The rest is the test."""
+    embargo: Annotated[int, Meta(ge=0, le=36_500)] = 10
+    """Days left out before validation, and before the test."""
+    commission: Cost = 0.00005
+    """Of each order, as a share of its value."""
+    slippage: Cost = 0.0001
+    """Likewise."""
+    test: bool = True
+    """Test the winner when the run ends. A run is tested only once; put it off to extend one."""

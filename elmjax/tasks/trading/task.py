@@ -1,0 +1,132 @@
+"""Fitness is the Sharpe ratio of the validation period. All else tells of the training period.
+
+The task is given no bar of the test period. Only `try_winner` ever trades there.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from random import Random
+
+import numpy as np
+
+from elmjax.core import Artifact, Behaviour, Outcome, Status, printable
+from elmjax.tasks.trading import edits, gptl, words
+from elmjax.tasks.trading.backtest import Backtester, Statistics
+from elmjax.tasks.trading.bars import Bars, divide
+from elmjax.tasks.trading.drawing import random_strategy
+from elmjax.tasks.trading.parser import GptlError, parse
+from elmjax.tasks.trading.settings import SEEDS, TradingSettings
+
+
+class Trading:
+    """Implements `core.Task` and `core.Traced`."""
+
+    pieces = words.PIECES
+    example = SEEDS["averages"]
+    rules = (
+        "A strategy has four signals, one on each line. Each joins comparisons with &, | and ~. "
+        f"They compare numbers, the fields {', '.join(gptl.FIELDS)}, and the indicators "
+        f"{', '.join(gptl.INDICATORS)}, each of a field and a period."
+    )
+
+    def __init__(self, bars: Bars, settings: TradingSettings) -> None:
+        self._train, self._validation, _ = divide(bars, settings)
+        seen = bars.until(self._validation.stop)
+        self.checksum = bars.checksum
+        self.dates = {
+            "trained_until": seen.date(self._train[-1]),
+            "validated_from": seen.date(self._validation[0]),
+        }
+        self._backtester = _backtester(seen, settings, self._train)
+        self._volume = bool(seen.values[4].any())
+        self._parse = lru_cache(maxsize=16_384)(parse)
+
+    @cached_property
+    def buy_and_hold(self) -> dict[str, float]:
+        """Its Sharpe ratios."""
+        periods = {"train": self._train, "validation": self._validation}
+        return {n: float(self._backtester.buy_and_hold(p).sharpe[0]) for n, p in periods.items()}
+
+    def build(self, programs: Sequence[str]) -> list[Artifact | Outcome]:
+        return [
+            made if isinstance(made, Outcome) else Artifact(gptl.show(made).encode(), made)
+            for made in map(self._read, programs)
+        ]
+
+    def score(self, artifacts: Sequence[Artifact]) -> list[Outcome]:
+        outcomes, holding = [], self.buy_and_hold
+        for count, signals in self._backtester.signals([artifact.data for artifact in artifacts]):
+            train = self._backtester.trade(signals, self._train)
+            fitnesses = self._backtester.trade(signals, self._validation).sharpe
+            for lane in range(count):
+                descriptors = {
+                    "buy_and_hold": holding["validation"],
+                    "train_sharpe": float(train.sharpe[lane]),
+                    "train_buy_and_hold": holding["train"],
+                    "exposure": float(train.exposure[lane]),
+                    "long_share": float(train.long_share[lane]),
+                }
+                fitness = float(fitnesses[lane])
+                outcomes.append(Outcome(Status.OK, fitness, descriptors, _feedback(train, lane)))
+        return outcomes
+
+    def observe(self, programs: Sequence[str]) -> list[Behaviour | None]:
+        """On the training period alone."""
+        read, found = list(map(self._read, programs)), []
+        for count, signals in self._backtester.signals(
+            [s for s in read if not isinstance(s, Outcome)]
+        ):
+            train = self._backtester.trade(signals, self._train)
+            traces = np.asarray(signals)[: self._train.stop].T
+            found += [
+                Behaviour(float(train.sharpe[lane]), _feedback(train, lane), traces[lane].copy())
+                for lane in range(count)
+            ]
+        behaviours = iter(found)
+        return [None if isinstance(made, Outcome) else next(behaviours) for made in read]
+
+    def invent(self, rng: Random) -> str:
+        return gptl.show(random_strategy(rng, self._volume))
+
+    def edit(self, program: str, donor: str, rng: Random) -> tuple[str, str]:
+        context = edits.Context(rng, self._parse(donor), self._volume)
+        kind, child = edits.edit(self._parse(program), context)
+        return kind, gptl.show(child)
+
+    def describe(self, program: str) -> str:
+        return words.describe(self._parse(program))
+
+    def close(self) -> None:
+        """It holds nothing open."""
+
+    def _read(self, program: str) -> gptl.Strategy | Outcome:
+        try:
+            strategy = self._parse(program)
+        except GptlError as error:
+            return Outcome(Status.SYNTAX_ERROR, detail=printable(str(error)))
+        if not self._volume and any(
+            s.field == "volume" for b in strategy for s in gptl.series_in(b)
+        ):
+            return Outcome(Status.INVALID, detail="it reads the volume, which these bars lack")
+        return strategy
+
+
+def try_winner(program: str, bars: Bars, settings: TradingSettings) -> dict[str, float]:
+    """The statistics of the test period, and buy-and-hold's Sharpe ratio there."""
+    train, _, test = divide(bars, settings)
+    backtester = _backtester(bars, settings, train)
+    ((_, signals),) = backtester.signals([parse(program)])
+    own = {name: float(row[0]) for name, row in backtester.trade(signals, test)._asdict().items()}
+    return own | {"buy_and_hold": float(backtester.buy_and_hold(test).sharpe[0])}
+
+
+def _backtester(bars: Bars, settings: TradingSettings, train: range) -> Backtester:
+    return Backtester(bars, settings.commission + settings.slippage, bars.until(train.stop).a_year)
+
+
+def _feedback(train: Statistics, lane: int) -> str:
+    sharpe, gain, drawdown, trades, won, exposure, _ = (float(row[lane]) for row in train)
+    return (
+        f"In training: Sharpe {round(sharpe, 1) + 0.0}, return {round(100 * gain)}%, drawdown "
+        f"{drawdown:.0%}, {trades:.0f} trades, {won:.0%} won, exposure {exposure:.0%}."
+    )

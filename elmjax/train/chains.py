@@ -1,0 +1,88 @@
+"""Degradation chains: from a fit program, edits that each make it worse. Read backwards, a chain
+shows improving edits of known displacement.
+"""
+
+from collections.abc import Iterator, Sequence
+from random import Random
+from typing import NamedTuple
+
+from elmjax.core import Behaviour, Traced, UsageError
+from elmjax.train.displacement import displacement
+from elmjax.train.settings import ChainSettings
+
+STRETCHES = (1, 2, 4)
+AT_ONCE = 256  # Chains. Their traces are all that is held.
+CLIMBS, TRIES = 150, 12  # Edits tried on the way to a start, and for each link.
+
+
+class Link(NamedTuple):
+    program: str
+    fitness: float
+    feedback: str
+    back: dict[int, float]  # The displacement to the link that lies so many edits before.
+
+
+Chain = list[Link]
+Point = tuple[str, Behaviour]
+
+
+def degrade(task: Traced, settings: ChainSettings, seed: int) -> Iterator[Chain]:
+    """`settings.count` chains of two links or more. No two have one start."""
+    rng, starts, barren = Random(f"chains {seed}"), set[str](), 0
+    while len(starts) < settings.count:
+        wanted = settings.count - len(starts)
+        lines = [[point] for point in _climb(task, min(AT_ONCE, 2 * wanted + 30), settings, rng)]
+        _descend(task, lines, settings, rng)
+        before = len(starts)
+        for line in lines:
+            if line[1:] and line[0][0] not in starts and len(starts) < settings.count:
+                starts.add(line[0][0])
+                yield [_link(line, at) for at in range(len(line))]
+        if (barren := barren + 1 if len(starts) == before else 0) == 3:
+            raise UsageError(
+                f"only {len(starts)} programs reached chains.start_fitness of "
+                f"{settings.start_fitness} and could be made worse; lower it"
+            )
+
+
+def _climb(task: Traced, count: int, settings: ChainSettings, rng: Random) -> list[Point]:
+    """Random programs, edited for the better until they are fit enough."""
+    programs = [task.invent(rng) for _ in range(count)]
+    points = [(p, seen) for p, seen in zip(programs, task.observe(programs), strict=True) if seen]
+    for _ in range(CLIMBS):
+        low = [at for at, (_, seen) in enumerate(points) if seen.fitness <= settings.start_fitness]
+        for at, point in _edits(task, points, low, rng):
+            if point[1].fitness > points[at][1].fitness:
+                points[at] = point
+    return [point for point in points if point[1].fitness > settings.start_fitness]
+
+
+def _descend(task: Traced, lines: list[list[Point]], settings: ChainSettings, rng: Random) -> None:
+    failures = [0] * len(lines)
+    while going := [
+        at for at, n in enumerate(failures) if n < TRIES and len(lines[at]) <= settings.edits
+    ]:
+        for at in going:
+            failures[at] += 1
+        for at, (program, seen) in _edits(task, [line[-1] for line in lines], going, rng):
+            last = lines[at][-1][1]
+            if (
+                seen.fitness < last.fitness
+                and displacement(last.trace, seen.trace) >= settings.least
+            ):
+                lines[at].append((program, seen))
+                failures[at] = 0
+
+
+def _edits(
+    task: Traced, points: Sequence[Point], chosen: Sequence[int], rng: Random
+) -> list[tuple[int, Point]]:
+    programs = [task.edit(points[at][0], rng.choice(points)[0], rng)[1] for at in chosen]
+    tried = zip(chosen, programs, task.observe(programs), strict=True)
+    return [(at, (program, seen)) for at, program, seen in tried if seen]
+
+
+def _link(line: Sequence[Point], at: int) -> Link:
+    program, seen = line[at]
+    back = {n: displacement(seen.trace, line[at - n][1].trace) for n in STRETCHES if n <= at}
+    return Link(program, seen.fitness, seen.feedback, back)

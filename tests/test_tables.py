@@ -1,0 +1,159 @@
+"""CSV files as people save them: for regression, and for trading."""
+
+import gzip
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pytest
+
+import elmjax
+from elmjax.tasks.regression.data import load
+from elmjax.tasks.regression.settings import RegressionSettings
+from elmjax.tasks.trading.exports import read_bars
+
+CLEAN = "speed,mass,drag\n" + "".join(f"{n}.5,{n % 4},{n * n}.25\n" for n in range(12))
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+SAVED = {
+    "semicolons and decimal commas": GERMAN.encode(),
+    "a byte-order mark and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "Excel's Unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "old Mac line ends": CLEAN.replace("\n", "\r").encode(),
+    "a title": f"Wind tunnel, run 3\n\n{CLEAN}".encode(),
+    "a padded title in cp1252": f"Maße;;\nExported;2024-01-02;\n;;\n{GERMAN};;\n".encode("cp1252"),
+    "blank rows": CLEAN.replace("\n", "\n\n , ,\n").encode(),
+    "capitals and spaces": CLEAN.upper().replace(",", " , ").encode(),
+    "quoted decimal commas": ('"' + GERMAN.replace(";", '","').replace("\n", '"\n"')[:-1]).encode(),
+    "a declared separator": f"sep=|\r\n{CLEAN.replace(',', '|')}".encode(),
+    "an index": "".join(f"{n or ''},{row}\n" for n, row in enumerate(CLEAN.split())).encode(),
+    "a separator at each end": GERMAN.replace("\n", ";\n").encode(),
+}
+
+
+def read(tmp_path, content, target="drag", **settings):
+    (path := tmp_path / "data.csv").write_bytes(getattr(content, "encode", lambda: content)())
+    return load(RegressionSettings(**settings), str(path), target)[0]
+
+
+@pytest.mark.parametrize("target", ["Drag", None])
+@pytest.mark.parametrize("how", SAVED)
+def test_a_saved_file_reads_as_the_clean_one(tmp_path, how, target):
+    data = read(tmp_path, SAVED[how], target)
+    assert data.variables == ["speed", "mass"]
+    assert data.inputs.tolist() == [[n + 0.5, n % 4] for n in range(12)]
+    assert data.target.tolist() == [n * n + 0.25 for n in range(12)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "wanted"),
+    [
+        ("1;1.234,5\n2;1.234", [1234.5, 1234]),
+        ('1;"1,234.5"\n2;1,234', [1234.5, 1234]),
+        ("0,5;1.234\n2;2.000", [1234, 2000]),
+        ("1;1,234\n2;2,500", [1.234, 2.5]),
+        ("1;1.234\n2;\u22122e3", [1.234, -2000]),
+        ("1;1\u00a0234,5\n2;1'000", [1234.5, 1000]),
+    ],
+)
+def test_thousands_are_told_from_decimals(tmp_path, rows, wanted):
+    assert read(tmp_path, f"x;drag\n{rows}").target.tolist() == wanted
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("Title\n\nx,drag\n1,2\n3,\n", r"row 5, column 2 \(drag\): the cell is empty"),
+        ("x,drag\n1,2\n3\n4,5\n", r"row 3, column 2 \(drag\): the cell is empty"),
+        ("x,drag\nn/a,n/a\n3,4\n", r"row 2, column 1 \(x\): 'n/a' is not a number"),
+        ("x,drag\n1,2\n3,NaN\n", "row 3, column 2.*not a number"),
+        ("x,drag\n1,2\n3,1e999\n", "row 3, column 2.*too large"),
+        ('x,drag\n1,"1,234"\n2,"5,678"\n', "row 2, column 2.*may be decimal"),
+        ("x;drag\n1;1,5\n2;2.5\n", "row 3, column 2.*decimal ','"),
+        ("x,drag\n1,2\n3,4,5\n6,7\n", "row 3: it has 3 cells"),
+        ("x,drag\n1,5,2,5\n3,5,4,5\n", "row 2: it has 4 cells"),
+        ("x,X,drag\n1,2,3\n", "more than one input named 'x'"),
+        ("x,lift\n1,2\n", "no column 'drag'; it has: x, lift"),
+        ("1,2\n3,4\n", "no header"),
+        ("x,drag\n", "no rows below"),
+        ("", "no rows"),
+        (b"PK\x03\x04\0\0", "not text"),
+    ],
+)
+def test_a_fault_is_named_with_its_place(tmp_path, content, message):
+    with pytest.raises(elmjax.UsageError, match=message):
+        read(tmp_path, content)
+
+
+def test_columns_become_names_and_others_are_not_read(tmp_path):
+    text = "who,Höhe (m),lambda,2nd,温度,drag\nann,1,2,3,4,5\n"
+    data = read(tmp_path, text, inputs=("höhe m", "LAMBDA", "2nd", "温度"))
+    assert data.variables == ["hohe_m", "lambda_", "x2nd", "column_5"]
+
+
+DAYS = [datetime(2021, 3, 1, tzinfo=UTC) + timedelta(days=n) for n in range(20)]
+HEADER = "Date,Open,High,Low,Close,Volume"
+
+
+def bars(header=HEADER, date="%Y-%m-%d", row="{d},{o},{h},{l},{c},{v}", step=1):
+    def line(n, day):
+        when = date(day) if callable(date) else day.strftime(date)
+        return row.format(d=when, o=n + 10.5, h=n + 12.25, l=n + 9, c=n + 11.75, v=1000 + n)
+
+    return "\n".join([header, *[line(n, day) for n, day in enumerate(DAYS)][::step]])
+
+
+MT5 = "<DATE>\t<TIME>\t<OPEN>\t<HIGH>\t<LOW>\t<CLOSE>\t<TICKVOL>\t<VOL>\t<SPREAD>"
+EXPORTS = {
+    "Yahoo": bars("Date,Open,High,Low,Close,Adj Close,Volume", row="{d},{o},{h},{l},{c},1,{v}"),
+    "Yahoo's page": bars(date='"%b %d, %Y"', row='{d},{o},{h},{l},{c},"{v:,}"', step=-1),
+    "yfinance": bars(
+        "Price,Close,High,Low,Open,Volume\nTicker,X,X,X,X,X\nDate,,,,,",
+        row="{d},{c},{h},{l},{o},{v}",
+    ),
+    "MetaTrader 4": bars("", "%Y.%m.%d,%H:%M"),
+    "MetaTrader 5": bars(MT5, "%Y.%m.%d\t%H:%M:%S", "{d}\t{o}\t{h}\t{l}\t{c}\t{v}\t0\t2"),
+    "TradingView": bars("time,open,high,low,close,Volume,MA", lambda d: int(d.timestamp())),
+    "milliseconds": bars(date=lambda d: int(d.timestamp()) * 1000),
+    "a zone": bars(date="%Y-%m-%dT02:00:00+02:00"),
+    "Dukascopy": bars(date="%d.%m.%Y 01:00:00.000 GMT+0100"),
+    "month first": bars(date="%m/%d/%Y 12:00 AM", row="{d},${o},${h},${l},${c},{v}"),
+    "day first": bars(date="%d/%m/%y", step=-1),
+    "German": bars(date="%d-%m-%Y").replace(",", ";").replace(".", ",").replace("-", "."),
+    "compact": bars(date="%Y%m%d"),
+    "short months": bars(date="%d-%b-%y"),
+    "serial days": bars(date=lambda d: 44_256 + (d - DAYS[0]).days),
+    "no volume": bars("date,open,high,low,close", row="{d},{o},{h},{l},{c}"),
+}
+
+
+@pytest.mark.parametrize("how", EXPORTS)
+def test_an_export_reads_as_the_clean_bars(tmp_path, how):
+    (path := tmp_path / "bars.csv").write_text(EXPORTS[how])
+    found, n = read_bars(path, "auto"), np.arange(20)
+    assert found.times.tolist() == [day.timestamp() for day in DAYS]
+    volume = (1000 + n) * (how != "no volume")
+    np.testing.assert_array_equal(found.values, [n + 10.5, n + 12.25, n + 9, n + 11.75, volume])
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("1/1/2020,2,3,1,2\n1/2/2020,2,3,1,2", "row 3, column 1.*the day or with the month"),
+        ("13/1/2020,2,3,1,2\n1/14/2020,2,3,1,2", "row 3, column 1.*not a date"),
+        ("2020-01-02,2,3,1,2\n2020-01-03,2,3,1,2\n2020-01-02,2,3,1,2", "row 4.*that of row 2"),
+        ("2020-01-02,2,3,1,2\n2020-01-03,2,1,3,2", "row 3, column 3.*high, 1, is below the low"),
+        ("2020-01-02,null,null,null,null", "row 2, column 2.*'null' is not a number"),
+        ("2020-01-02,0,3,1,2", "row 2, column 2.*not a price above 0"),
+        ("March 2020,2,3,1,2", "row 2, column 1.*not a date"),
+    ],
+)
+def test_a_fault_in_bars_is_named_with_its_row(tmp_path, rows, message):
+    (path := tmp_path / "bars.csv").write_text(f"date,open,high,low,close\n{rows}\n")
+    with pytest.raises(elmjax.UsageError, match=message):
+        read_bars(path, "auto")
+
+
+def test_the_order_of_day_and_month_can_be_given(tmp_path):
+    path = tmp_path / "bars.csv.gz"
+    path.write_bytes(gzip.compress(b"date,open,high,low,close\n1/2/2020,2,3,1,2\n"))
+    dates = [read_bars(path, order).date(0) for order in ("day-first", "month-first")]
+    assert dates == ["2020-02-01", "2020-01-02"]
