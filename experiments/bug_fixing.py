@@ -6,6 +6,8 @@
 Each cell is one batch of a run, all children of the buggy seed. Finished cells are kept.
 """
 
+import json
+from random import Random
 from typing import Literal
 
 import numpy as np
@@ -14,7 +16,7 @@ from matplotlib.figure import Figure
 from scipy.stats import binomtest
 
 from experiments import node_mutation
-from experiments.common import DOCS, evolved, remembered, save
+from experiments.common import DOCS, RESULTS, evolved, remembered, save
 
 GP_TRIALS = 100_000
 SMOL = "HuggingFaceTB/SmolLM2-135M"
@@ -49,7 +51,7 @@ def share(fixed, trials):
 
 
 def by_gp(task):
-    rng = np.random.default_rng(0)
+    rng = Random(0)
     rate = node_mutation.tuned_rate(task, GP_TRIALS, rng)  # The counts below are of fresh trials.
     bugs = range(1, len(PAPER[task]["GP"]) + 1)
     return rate, [
@@ -86,18 +88,20 @@ def plot(results, path):
     figure.savefig(path, dpi=110)
 
 
-def main(preset: Literal["cpu", "paper"] = "cpu"):
+def main(preset: Literal["cpu", "paper"] = "cpu", models: bool = True):
+    """With --no-models, their published cells are kept, and only GP is run."""
     results, rates = {}, {}
+    saved = {} if models else json.loads((RESULTS / f"bug_fixing_{preset}.json").read_text())
     for task in PAPER:
         rates[task], cells = remembered(f"bugs-{preset}/{task}-gp", lambda task=task: by_gp(task))
-        results[task] = {"GP": cells}
-        for arm, (trials, settings) in PRESETS[preset].items():
+        results[task] = saved.get(task, {}) | {"GP": cells}
+        for arm, (trials, settings) in PRESETS[preset].items() if models else ():
             stem = f"bugs-{preset}/{task}-{arm.replace(', ', '-')}"
             results[task][arm] = [
                 by_model(f"{stem}-{bugs}", task, bugs, trials, settings)
                 for bugs in range(1, len(cells) + 1)
             ]
-    save(f"bug_fixing_{preset}", {"gp_rates": rates, **results, "paper_percent": PAPER})
+    save(f"bug_fixing_{preset}", {**saved, "gp_rates": rates, **results, "paper_percent": PAPER})
     plot(results, DOCS / f"bug-fixing-{preset}.png")
 
 

@@ -1,12 +1,16 @@
 """The baseline of the bug-fixing experiment: tree GP whose only mutation replaces nodes.
 
-A node keeps its arity, so every mutant has its parent's shape, and all trials run as one array.
-A tree is a list in prefix order. The paper gives neither its primitives nor its rates; these are
-the ones that the two functions and their bugs use, and division.
+Its mutation and its evaluation are those of symbolic regression. The paper gives neither its
+primitives nor its rates; these are the ones that the two functions and their bugs use, and division.
 """
+
+from collections import Counter
 
 import numpy as np
 
+from elmjax.core import Primitives
+from elmjax.mutate.subtrees import replace_nodes
+from elmjax.tasks.regression.expressions import evaluate
 from elmjax.tasks.repair.problems import PROBLEMS
 
 ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
@@ -25,35 +29,24 @@ def buggy_tree(task, bugs):
     tree = CORRECT[task].split()
     for node, primitive in BUGS[task][:bugs]:
         tree[node] = primitive
-    return tree
+    return tuple(tree)
 
 
 def fixes(task, bugs, rate, trials, rng):
     """How many mutants are right, if each node is drawn afresh with probability `rate`."""
     problem, functions = PROBLEMS[task], FUNCTIONS[task]
-    terminals = ARGUMENTS[task] + OTHER_TERMINALS[task]
-    cases = np.array(problem.cases, float).T
+    primitives = Primitives(dict.fromkeys(functions, 2), ARGUMENTS[task] + OTHER_TERMINALS[task])
+    values = dict(zip(ARGUMENTS[task], np.array(problem.cases, float).T, strict=True))
     # An undefined name raises in Python. Here it is NaN, which spoils every case too.
-    others = [float(name) if name.isdigit() else np.nan for name in OTHER_TERMINALS[task]]
-    values = np.vstack([cases, np.outer(others, np.ones(cases.shape[1]))])
-    nodes = iter(buggy_tree(task, bugs))
-
-    def evaluate():
-        node = next(nodes)
-        kin = list(functions) if node in functions else terminals
-        mutated = rng.random(trials) < rate
-        chosen = np.where(mutated, rng.integers(len(kin), size=trials), kin.index(node))
-        if node not in functions:
-            return values[chosen]
-        left, right = evaluate(), evaluate()
-        for index, function in enumerate(functions.values()):
-            rows = chosen == index
-            left[rows] = function(left[rows], right[rows])
-        return left
-
+    values |= {name: np.nan for name in OTHER_TERMINALS[task] if not name.isdigit()}
+    tree, wanted = buggy_tree(task, bugs), np.array([problem.truth(*c) for c in problem.cases])
+    mutants = Counter(replace_nodes(tree, primitives, rate, rng) for _ in range(trials))
     with np.errstate(all="ignore"):
-        right = np.isclose(evaluate(), [problem.truth(*case) for case in problem.cases])
-    return int(right.all(axis=1).sum())
+        return sum(
+            count
+            for mutant, count in mutants.items()
+            if (abs(evaluate(mutant, values, functions) - wanted) < 1e-6).all()
+        )
 
 
 def tuned_rate(task, trials, rng):

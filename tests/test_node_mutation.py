@@ -1,6 +1,7 @@
 """The GP baseline of the bug-fixing experiment, against a probability worked by hand."""
 
-import numpy as np
+from random import Random
+
 import pytest
 
 from experiments.node_mutation import fixes
@@ -8,7 +9,7 @@ from experiments.node_mutation import fixes
 
 @pytest.mark.parametrize("task", ["parity", "quadratic"])
 def test_with_no_mutation_only_the_tree_without_bugs_is_right(task):
-    counts = [fixes(task, bugs, 0, 5, np.random.default_rng(0)) for bugs in range(3)]
+    counts = [fixes(task, bugs, 0, 5, Random(0)) for bugs in range(3)]
     assert counts == [5, 0, 0]
 
 
@@ -17,5 +18,5 @@ def test_one_bug_of_parity():
     # each of three sums may stay or become a difference, of 5 functions. Rarer ways add a few %.
     rate, trials = 0.1, 100_000
     chance = rate / 10 * (1 - 0.9 * rate) ** 4 * (1 - 0.8 * rate) * (1 - 0.6 * rate) ** 3
-    count = fixes("parity", 1, rate, trials, np.random.default_rng(0))
+    count = fixes("parity", 1, rate, trials, Random(0))
     assert count == pytest.approx(chance * trials, rel=0.15)

@@ -67,7 +67,9 @@ def plain_value(series, bars, t):
         "stdev": deviation,
         "rsi": rsi,
         "roc": lambda: 100 * (past[-1] / past[-1 - n] - 1),
-        "zscore": lambda: deviation() and (past[-1] - statistics.fmean(window)) / deviation(),
+        "zscore": lambda: (
+            deviation() and round(past[-1] - statistics.fmean(window), 11) / deviation()
+        ),
     }[series.indicator]()
 
 

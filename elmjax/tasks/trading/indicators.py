@@ -64,7 +64,9 @@ class Indicators:
         deviation = np.sqrt(variance.clip(0)) * varies
         if indicator == "stdev":
             return deviation
-        return np.where(deviation > 0, (values - values[0] - mean.astype(float)) / deviation, 0)
+        average = (values[0] + mean).astype(float)
+        apart = (deviation > 0) & (values.astype(np.float32) != average.astype(np.float32))
+        return np.where(apart, (values - average) / deviation, 0)
 
     def _mean(self, field: str, period: int, power: int) -> np.ndarray:
         return _window(self._sums(field, power), period) / period

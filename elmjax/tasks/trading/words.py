@@ -15,9 +15,14 @@ INDICATORS = {
     "roc": "rate of change",
     "zscore": "z-score",
 }
-# For a new tokenizer: these are the same tokens in a description and in its program.
-PIECES = (
-    r"\n|\d+|\.\d+|\b(?:open|high|low|close|volume)\b|both |either |it is false that |~\(|(?<= )\(+"
+# For a new tokenizer: a token for each part of a tree, in a description and in a program alike.
+# A small model loses its place among tokens such as `, ` that say nothing.
+PIECES = "|".join(
+    [
+        r"the \d+-bar |(?<=-bar )[\w -]+? of \w+|both |either |it is false that ",
+        r"\w+\(\w+, |(?<=[a-z], )\d+\)|~\(|[()]",
+        r"-?\d+(?:\.\d+)?|\b(?:open|high|low|close|volume)\b|\.?\n",
+    ]
 )
 
 
