@@ -66,7 +66,7 @@ def settings_of(preset):
 
 
 def model_of(preset, arm):
-    """The model and the `elmer` settings. A pretrained model that is untrained needs instructions."""
+    """The model and the `elmer` settings. A pretrained one, untuned, needs instructions."""
     folder, asking = ARMS[arm]
     if arm == "untrained" and (pretrained := settings_of(preset).model):
         return pretrained, {}

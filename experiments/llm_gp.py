@@ -4,7 +4,7 @@
     python -m experiments.llm_gp --model NAME --server URL --price 0.15 0.6
 
 The problem is x0^2 + x1^2, with 30 generations of 10. Unconstrained replies tend to run to their
-limit, so those runs have 10 generations, and only their error rates are compared.
+limit, so those runs have 5 generations, and only their error rates are compared.
 """
 
 import sqlite3
@@ -44,7 +44,7 @@ def run_of(variant, seed, model, constrained=True):
         gp=gp,
         regression={"shuffle": seed},
         batch=10,
-        evaluations=300 if constrained else 100,
+        evaluations=300 if constrained else 50,
         seed=seed,
         progress=False,
         **({} if variant in CLASSIC else model),

@@ -1,7 +1,7 @@
 """The baseline of the bug-fixing experiment: tree GP whose only mutation replaces nodes.
 
 Its mutation and its evaluation are those of symbolic regression. The paper gives neither its
-primitives nor its rates; these are the ones that the two functions and their bugs use, and division.
+primitives nor its rates; these are those that the two functions and their bugs use, and division.
 """
 
 from collections import Counter

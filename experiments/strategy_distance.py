@@ -3,7 +3,7 @@
 from elmjax.tasks.trading.gptl import Comparison, Logic, Series, nodes, show
 from elmjax.tasks.trading.parser import TOKEN, parse
 
-# From the slightest to the largest. A subtree, a crossover and a new signal all look like a rewrite.
+# The slightest first. A subtree, a crossover and a new signal all look like a rewrite.
 KINDS = ("parameter", "indicator", "comparator", "logic", "clause", "rewrite")
 
 

@@ -80,6 +80,7 @@ def test_the_models_replies_decide_everything(evolve):
 
 BAD = {
     "prose": lambda field: "I cannot.",
+    "half an emoji": lambda field: "\ud83d",
     "nothing": lambda field: "",
     "deep lists": lambda field: f'{{"{field}": ' + "[" * 90_000 + "]" * 90_000 + "}",
     "deep objects": lambda field: '{"a":' * 30_000,
@@ -153,6 +154,7 @@ def test_prompts_can_be_replaced(evolve):
         ({"gp": {"prompts": {"best": "$ 5"}}}, "stray"),
         ({"gp": {"variant": "full"}, "population": "ga"}, "needs --population generations"),
         ({"gp": {"variant": "random"}, "mutator": "ast"}, "no parents"),
+        ({"gp": {"variant": "random", "mutation": "model"}}, "never take that step"),
         ({"task": "sodarace"}, "breeds expressions"),
         ({"target": "y", "gp": {"variant": "tutorial"}}, "give --data"),
         ({"split": "perturbed"}, "only in: bin-packing"),
@@ -169,7 +171,7 @@ def test_the_grammar_makes_even_a_random_model_well_formed(tmp_path):
         run = elmjax.evolve(
             method="llm-gp",
             model=TINY,
-            regression={"problem": "keijzer-14"},
+            regression={"functions": ["+", "**", "sin"], "constants": "any"},
             gp={
                 "variant": "full",
                 "constrained": constrained,

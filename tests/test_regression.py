@@ -76,10 +76,8 @@ def test_only_the_problems_primitives_are_allowed(program):
 def test_the_splits_share_no_inputs_and_have_the_papers_sizes():
     settings = RegressionSettings()
     data = load(settings, None, None)[0]
-    doubled = Data(data.variables, np.tile(data.inputs, (2, 1)), np.tile(data.target, 2))
-    parts = [part(doubled, settings, split).inputs for split in ("search", "test", "held-out")]
-    assert list(map(len, parts)) == [2 * 68, 2 * 29, 2 * 24]
-    assert sum(len(np.unique(rows, axis=0)) for rows in parts) == 121
+    parts = [part(data, settings, split).inputs for split in ("search", "test", "held-out")]
+    assert list(map(len, parts)) == [68, 29, 24]
     assert len(np.unique(np.vstack(parts), axis=0)) == 121
 
 
@@ -124,7 +122,7 @@ def test_tutorial_gp_finds_the_target_and_random_search_has_no_parents(tmp_path)
 
 def test_a_run_on_a_file_never_sees_the_other_splits_and_resumes_exactly(tmp_path, cli):
     x, settings = np.arange(1.0, 41), RegressionSettings()
-    searched = part(Data(["x"], x[:, None], x), settings, "search").target
+    searched = part(Data(["x"], x[:, None], x, np.arange(40)), settings, "search").target
 
     def run(name, y, *totals):
         (path := tmp_path / f"{name}.csv").write_text(

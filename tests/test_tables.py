@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import elmjax
-from elmjax.tasks.regression.data import load
+from elmjax.tasks.regression.data import load, part
 from elmjax.tasks.regression.settings import RegressionSettings
 from elmjax.tasks.trading.exports import read_bars
 
@@ -50,7 +50,7 @@ def test_a_saved_file_reads_as_the_clean_one(tmp_path, how, target):
         ('1;"1,234.5"\n2;1,234', [1234.5, 1234]),
         ("0,5;1.234\n2;2.000", [1234, 2000]),
         ("1;1,234\n2;2,500", [1.234, 2.5]),
-        ("1;1.234\n2;\u22122e3", [1.234, -2000]),
+        ("1;1.234\n2;\u22122.0e3", [1.234, -2000]),
         ("1;1\u00a0234,5\n2;1'000", [1234.5, 1000]),
     ],
 )
@@ -70,7 +70,8 @@ def test_thousands_are_told_from_decimals(tmp_path, rows, wanted):
         ("x;drag\n1;1,5\n2;2.5\n", "row 3, column 2.*decimal ','"),
         ("x,drag\n1,2\n3,4,5\n6,7\n", "row 3: it has 3 cells"),
         ("x,drag\n1,5,2,5\n3,5,4,5\n", "row 2: it has 4 cells"),
-        ("x,X,drag\n1,2,3\n", "more than one input named 'x'"),
+        ("x;drag\n1;1.100\n2;950\n", "row 2, column 2.*may be decimal"),
+        ("who,drag\nann,1\n", "row 2, column 1.*regression.inputs"),
         ("x,lift\n1,2\n", "no column 'drag'; it has: x, lift"),
         ("1,2\n3,4\n", "no header"),
         ("x,drag\n", "no rows below"),
@@ -81,6 +82,36 @@ def test_thousands_are_told_from_decimals(tmp_path, rows, wanted):
 def test_a_fault_is_named_with_its_place(tmp_path, content, message):
     with pytest.raises(elmjax.UsageError, match=message):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    ("above", "row"), [("y,cm,kg", 2), ("NA,n/a,?", 2), ("1,2,3\n1,2,3\nx,y,z", 4)]
+)
+def test_a_row_of_text_below_the_header_is_a_fault(tmp_path, above, row):
+    with pytest.raises(elmjax.UsageError, match=f"row {row}, column 1 .age"):
+        read(tmp_path, f"age,height,weight\n{above}\n1,2,3\n4,5,6\n", None)
+
+
+@pytest.mark.parametrize(
+    ("text", "target", "variables"),
+    [
+        ("T,t,Y,y\n1,2,3,4", "y", ["t_1", "t_2", "y"]),
+        ("y,400,410\n1,2,3", "y", ["x400", "x410"]),
+        ("# a b c\n1 2 3\n4 5 6", None, ["a", "b"]),
+        ("Tunnel, March\na,b\n1,2\n3,4", None, ["a"]),
+        ("Tunnel, March, dry\n\nUnnamed: 0,a,b\n1,2,3\n4,5,6", None, ["a"]),
+    ],
+)
+def test_odd_headers(tmp_path, text, target, variables):
+    assert read(tmp_path, text, target).variables == variables
+
+
+def test_the_split_is_the_same_for_any_inputs_and_keeps_repeats_together(tmp_path):
+    text, held = CLEAN + CLEAN.partition("\n")[2], []
+    for inputs in (("speed", "mass"), ("mass",)):
+        data = read(tmp_path, text, inputs=inputs)
+        held.append(part(data, RegressionSettings(), "held-out").target.tolist())
+    assert held[0] == held[1] == 2 * held[0][:2]
 
 
 def test_columns_become_names_and_others_are_not_read(tmp_path):

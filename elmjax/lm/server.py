@@ -1,5 +1,6 @@
 """One model on a server that speaks OpenAI's chat or completions protocol."""
 
+import json
 import logging
 import re
 import threading
@@ -20,6 +21,7 @@ MAX_REPLIES = 16  # In one request.
 MAX_REFUSALS = 16  # In a row.
 OPTIONAL = ("max_tokens", "seed", "n", "temperature", "top_p", "stop")
 CONTEXT = re.compile(r"context[ _](length|size|window)|maximum context|prompt is too long", re.I)
+HALF_A_PAIR = re.compile(rb"\\ud[89a-f]", re.I)
 CHARACTERS_IN_A_TOKEN = 4
 
 
@@ -133,8 +135,10 @@ class Server:
             except openai.APIStatusError as error:
                 self._adapt_or_raise(error, body)
         try:
+            if HALF_A_PAIR.search(text):  # As of an emoji that was cut; msgspec would refuse it.
+                text = json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace")
             response = msgspec.json.decode(text, type=_Response)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise _Passing(f"its answer is not a completion ({error})", 0) from None
         if response.error or not response.choices:
             raise _Passing(str(response.error or "its answer holds no choices"), 0)

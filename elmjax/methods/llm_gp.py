@@ -35,7 +35,7 @@ def defaults(given: Settings, wants_model: bool) -> Layer:
     return {
         "gp": {"variant": variant},
         "model": MODEL,
-        **(size if given.mutator in (None, "gp") else {}),
+        **(size if (given.mutator or "gp").partition(":")[0] == "gp" else {}),
     }
 
 
@@ -45,10 +45,16 @@ def operators(settings: Settings) -> dict[str, str]:
     return {name: getattr(settings.gp, name) or usual[name] for name in usual}
 
 
-def asks_model(settings: Settings, breeds: bool) -> bool:
+def _in_use(settings: Settings, breeds: bool) -> list[str]:
     """`breeds` says whether the mutator includes gp."""
-    used = [*VARIATIONS] * breeds + [*CHOICES] * (settings.population == "generations")
-    return any(kind == "model" for name, kind in operators(settings).items() if name in used)
+    used = ["crossover", "mutation"] * (breeds and operators(settings)["selection"] != "none")
+    if settings.population == "generations":
+        used += [*CHOICES, *["initialisation"] * (breeds and "," not in (settings.mutator or ""))]
+    return used
+
+
+def asks_model(settings: Settings, breeds: bool) -> bool:
+    return any(operators(settings)[name] == "model" for name in _in_use(settings, breeds))
 
 
 def make_breeder(
@@ -116,6 +122,11 @@ def check(settings: Settings, breeds: bool) -> None:
         raise UsageError(
             "the gp operator breeds expressions; choose --task regression, or another --mutator"
         )
+    for name in VARIATIONS:
+        if getattr(settings.gp, name) == "model" and name not in _in_use(settings, breeds):
+            raise UsageError(
+                f"gp.{name} is model, but this population and mutator never take that step"
+            )
     if settings.population != "generations":
         if named := [name for name in CHOICES if chosen[name] != TUTORIAL[name]]:
             raise UsageError(f"gp.{named[0]} {chosen[named[0]]} needs --population generations")

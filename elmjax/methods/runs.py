@@ -156,7 +156,7 @@ def _search(
     progress: bool,
 ) -> Candidate | None:
     """Gives the candidate that the model names as the best, if it is asked."""
-    from elmjax.report.progress import show_progress
+    from elmjax.report.progress import say, show_progress
     from elmjax.store.events import Events
 
     if (done := max(len(database) - 1, 0)) > settings.evaluations:
@@ -198,6 +198,8 @@ def _search(
         files.write_text(folder / files.SETTINGS, configuration.to_yaml(settings))
         files.write_json(folder / files.MANIFEST, manifest)
         events = stack.enter_context(closing(Events(folder / files.EVENTS, done)))
+        if about := getattr(task, "about", ""):
+            say(about, progress)
         summary = open_run(folder).summary
         show = stack.enter_context(show_progress(summary, settings.evaluations, progress))
         for step in search.run(mutate, settings.evaluations, learning):

@@ -62,8 +62,10 @@ def _decimal_mark(column: int, cells: Sequence[str]) -> str:
 
 
 def _guess(column: int, cells: Sequence[str], separator: str) -> str:
-    commas = [row for row, cell in enumerate(cells) if "," in cell]
-    if commas and (separator != ";" or any("." in cell for cell in cells)):
-        problem = f"in {cells[commas[0]]!r} the comma may be decimal, or part the thousands"
-        raise Unreadable(column, commas[0], f"{problem}; save the file with plain numbers")
+    """Between semicolons a comma is decimal; and a point is, unless whole numbers stand by it."""
+    commas, points = ([row for row, cell in enumerate(cells) if m in cell] for m in ",.")
+    doubtful = points * (len(points) < len(cells)) if separator == ";" else commas
+    for row in doubtful[:1]:
+        problem = f"in {cells[row]!r} the mark may be decimal, or part the thousands"
+        raise Unreadable(column, row, f"{problem}; save the file with plain numbers")
     return "," if commas else "."

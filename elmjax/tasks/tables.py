@@ -9,7 +9,7 @@ import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from elmjax.tasks.numerals import Unreadable, is_numeral, read_numerals
 MAX_BYTES, MAX_COLUMNS = 64 << 20, 4096
 FIRST_ROWS = 100  # The header is among these, and they decide the separator.
 SEPARATORS = "\t;|, "  # The first that fits is taken, since a comma may be a decimal one.
+MISSING = re.compile(r"#?n/a|nan|null|[-?]|#[a-z/0]+[!?]", re.I)  # No column is named so.
 
 
 class Row(NamedTuple):
@@ -35,6 +36,8 @@ class Table(NamedTuple):
     def find(self, *names: str) -> int | None:
         """The column with the first of these names that any has, in any spelling."""
         spellings = list(map(plain_name, self.header))
+        if exact := [n for n in names[:1] if self.header.count(n) == 1]:
+            return self.header.index(exact[0])
         for name in map(plain_name, names):
             if spellings.count(name) > 1:
                 raise UsageError(f"{self.path} has more than one column named {name!r}")
@@ -74,6 +77,9 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
         raise UsageError(f"{path} holds no rows")
     at = _find_header(rows[:FIRST_ROWS], set(map(plain_name, expected)))
     header, rows = ([], rows) if at is None else (rows[at].cells, rows[at + 1 :])
+    header = (
+        header[1:] if separator == " " and header[:1] == ["#"] else header
+    )  # As numpy saves it.
     if not rows:
         raise UsageError(f"{path} holds no rows below its header")
     width = len(header) or _usual_width(rows[:FIRST_ROWS])
@@ -143,20 +149,28 @@ def _usual_width(rows: Sequence[Row]) -> int:
 
 
 def _find_header(rows: Sequence[Row], expected: set[str]) -> int | None:
-    """The first row with an expected name; or else the last row of names above the numbers."""
-    width, found = _usual_width(rows), None
-    wide = [(at, cells) for at, (_, cells) in enumerate(rows) if len(cells) >= min(width, 2)]
-    for at, cells in wide:
-        if expected.intersection(map(plain_name, cells)) and not all(map(is_numeral, cells[1:])):
+    """The first row with an expected name; or else the first row of names that is no title."""
+    width, names = _usual_width(rows), list[int]()
+    for at, (_, cells) in enumerate(rows):
+        if len(cells) < min(width, 2):
+            continue
+        if expected.intersection(map(plain_name, cells)) and (len(cells) >= width or not names):
+            if len(cells) >= width or not any(map(_is_value, cells)):
+                names.append(at)
             if len(cells) >= width:
                 return at
-            found = at  # If no row is wider, the data have too many cells.
-    if found is not None:
-        return found
-    for at, cells in wide:
-        if not any(map(is_numeral, cells)):
-            # A row such as `n/a, n/a` is data.
-            found = at if found is None or len(set(cells)) == len(cells) >= width else found
-        elif found is not None and len(rows[found].cells) >= width:
-            break
-    return found if found is None or found < len(rows) - 1 or len(rows) == 1 else None
+        elif not any(map(_is_value, cells)):
+            names.append(at)
+        elif names and len(rows[names[-1]].cells) >= width:
+            break  # The data have begun.
+    full = [at for at in names if len(rows[at].cells) >= width]
+    # A title may have a comma, or be parted from the header by a blank row.
+    untitled = (a for a, b in pairwise(full) if width > 2 and rows[b][0] == rows[a][0] + 1)
+    if not names:
+        return None
+    at = next(untitled, (full or names)[-1])
+    return None if at and at == len(rows) - 1 and at not in full else at
+
+
+def _is_value(cell: str) -> bool:
+    return is_numeral(cell) or bool(MISSING.fullmatch(cell))

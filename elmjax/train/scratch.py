@@ -12,6 +12,7 @@ from elmjax.lm.checkpoint import write_weights
 from elmjax.lm.hub import CONFIG
 from elmjax.lm.mesh import make_mesh
 from elmjax.lm.transformer import Transformer
+from elmjax.train.copying import wire_for_copying
 from elmjax.train.settings import ScratchSettings
 
 END = "<|end|>"
@@ -50,6 +51,8 @@ def write_new_model(
     for block in model.blocks:  # Blocks that start by adding nothing learn sooner.
         for linear in (block.attention.output, block.down):
             linear.weight[...] *= 0
+    if shape.copying:
+        wire_for_copying(model)
     write_weights(model, folder)
     tokenizer.save(str(folder / "tokenizer.json"))
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": END}

@@ -69,7 +69,12 @@ class ScratchSettings:
     context: Annotated[int, Meta(ge=16, le=2**20)] = 2048
     """The longest text, in tokens."""
 
+    copying: bool = False
+    """Start with attention heads that copy from the prompt, which else take long to learn."""
+
     def check(self) -> None:
+        if self.copying and min(self.layers, self.heads) < 2:
+            raise UsageError("scratch.copying needs at least 2 layers and 2 heads")
         if self.width % (2 * self.heads):
             raise UsageError("scratch.width must be a multiple of twice scratch.heads")
 
@@ -112,7 +117,7 @@ class DpoSettings:
 class ChainSettings:
     """ELMER's degradation chains."""
 
-    count: Annotated[int, Meta(ge=2, le=1_000_000)] = 2400
+    count: Annotated[int, Meta(ge=2, le=1_000_000)] = 4000
     """Chains."""
     edits: Annotated[int, Meta(ge=1, le=64)] = 6
     """The most in a chain."""

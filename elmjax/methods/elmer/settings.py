@@ -40,7 +40,9 @@ class ElmerTraining:
     """A new folder for the model; one under runs/ if unset."""
     trading: TradingSettings = field(default_factory=TradingSettings)
     chains: ChainSettings = field(default_factory=ChainSettings)
-    scratch: ScratchSettings = field(default_factory=ScratchSettings)
+    scratch: ScratchSettings = field(
+        default_factory=lambda: ScratchSettings(layers=4, copying=True)
+    )
     sft: TrainSettings = field(default_factory=TrainSettings)
     odpo: OdpoSettings = field(default_factory=OdpoSettings)
     elmer: ElmerSettings = field(default_factory=ElmerSettings)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from elmjax.core import UsageError
+from elmjax.tasks.numerals import is_numeral
 from elmjax.tasks.regression.expressions import FUNCTIONS, Expressions
 from elmjax.tasks.regression.problems import PROBLEMS
 from elmjax.tasks.regression.settings import RegressionSettings
@@ -22,6 +23,8 @@ class Data(NamedTuple):
     variables: list[str]
     inputs: np.ndarray  # [rows, variables]
     target: np.ndarray  # [rows]
+    groups: np.ndarray  # [rows], numbered from 0 as they first occur; equal rows share one
+    predicted: str = ""  # The target's column.
 
 
 def load(
@@ -43,14 +46,14 @@ def load(
         data = _read(Path(path), target, settings.inputs)
     else:
         inputs = problem.inputs(Random(f"points {settings.shuffle}"))
-        data = Data([f"x{n}" for n in range(inputs.shape[1])], inputs, problem.truth(*inputs.T))
+        names = [f"x{n}" for n in range(inputs.shape[1])]
+        data = Data(names, inputs, problem.truth(*inputs.T), np.arange(len(inputs)))
     return data, Expressions(data.variables, settings.functions or functions, constants)
 
 
 def part(data: Data, settings: RegressionSettings, split: str) -> Data:
-    """Rows with the same inputs stay together, so none is both searched on and tested."""
-    distinct, groups = np.unique(data.inputs, axis=0, return_inverse=True)
-    order = list(range(len(distinct)))
+    """A row stays with its repeats, so none is both searched on and tested."""
+    order = list(range(data.groups.max() + 1))
     Random(f"split {settings.shuffle}").shuffle(order)
     held = max(round(settings.held_out * len(order)), 1)
     tested = held + max(round(settings.test * (len(order) - held)), 1)
@@ -59,25 +62,43 @@ def part(data: Data, settings: RegressionSettings, split: str) -> Data:
             f"{len(order)} distinct rows are too few to divide into search, test and held-out data"
         )
     chosen = {"held-out": order[:held], "test": order[held:tested], "search": order[tested:]}[split]
-    rows = np.isin(groups, chosen)
-    return Data(data.variables, data.inputs[rows], data.target[rows])
+    rows = np.isin(data.groups, chosen)
+    return data._replace(
+        inputs=data.inputs[rows], target=data.target[rows], groups=data.groups[rows]
+    )
 
 
 def _read(path: Path, target: str | None, inputs: tuple[str, ...]) -> Data:
-    table = read_table(path, [target] if target else USUAL_TARGETS)
+    table = read_table(path, [target] if target else [])
     if not any(table.header):
         raise UsageError(f"{path} has no header; name the columns in its first row")
-    named = [column for column, name in enumerate(table.header) if name]  # Not a frame's index.
+    named = [
+        c for c, name in enumerate(table.header) if name not in ("", "Unnamed: 0")
+    ]  # No index.
     wanted = _column(table, target) if target else table.find(*USUAL_TARGETS)
     wanted = named[-1] if wanted is None else wanted
     columns = [_column(table, name) for name in inputs] or [c for c in named if c != wanted]
     if wanted in columns or not columns:
         raise UsageError(f"{path} needs a column for the target, and other columns for the inputs")
     variables = [_variable(table.header[column], column) for column in columns]
-    if twice := [name for name in variables if variables.count(name) > 1]:
-        raise UsageError(f"{path} has more than one input named {twice[0]!r}")
+    variables = [
+        f"{v}_{c + 1}" if variables.count(v) > 1 else v
+        for v, c in zip(variables, columns, strict=True)
+    ]
+    if len(set(variables)) < len(variables):
+        raise UsageError(
+            f"{path} has inputs that cannot be told apart: {', '.join(variables):.400}"
+        )
+    for column in [] if inputs else columns:
+        if not any(is_numeral(row.cells[column]) for row in table.rows[:100]):
+            hint = "is not a number; to leave the column out, name the others in regression.inputs"
+            raise table.fault(0, column, f"{table.rows[0].cells[column]!r:.40} {hint}")
     *given, values = table.numbers([*columns, wanted])
-    return Data(variables, np.array(given).T, np.array(values))
+    seen: dict[tuple[str, ...], int] = {}
+    groups = [seen.setdefault(tuple(row.cells[c] for c in named), len(seen)) for row in table.rows]
+    return Data(
+        variables, np.array(given).T, np.array(values), np.array(groups), table.header[wanted]
+    )
 
 
 def _column(table: Table, name: str) -> int:

@@ -1,11 +1,13 @@
 """The expressions of some primitives, as a grammar that a model's decoding can be held to."""
 
 import json
+import re
 from collections.abc import Iterable
 from itertools import product
 
 from elmjax.core import Primitives
 
+NUMBER = r"(0|[1-9][0-9]{0,3})(\.[0-9]{1,3})?"
 BRACKETS = 4  # Open at one time.
 
 
@@ -18,10 +20,14 @@ def infix_grammar(primitives: Primitives, terms: int) -> str:
     functions = primitives.functions
     operators = [form.format(f) for f in functions if functions[f] == 2 for form in (" {} ", "{}")]
     openings = ["(", *(f"{name}(" for name in functions if functions[name] == 1)]
-    number = r" | /-?(0|[1-9][0-9]{0,3})(\.[0-9]{1,3})?/" if primitives.any_number else ""
+    negative = "({})" if "**" in functions else "{}"  # A power binds more tightly than a sign.
+    leaves = _one_of(negative.format(t) if t[0] == "-" else t for t in primitives.terminals)
+    if primitives.any_number:
+        before, after_number = map(re.escape, negative.split("{}"))
+        leaves += f" | /{NUMBER}|{before}-{NUMBER}{after_number}/"
     rules = [
         f"expression: term_{terms}_0",
-        f"LEAF: {_one_of(primitives.terminals)}{number}",
+        f"LEAF: {leaves}",
         f"OPENING: {_one_of(openings)}",
         f"OPERATOR: {_one_of(operators)}" if operators else "",
     ]

@@ -18,9 +18,13 @@ class Regression:
         self, data: Data, language: Expressions, settings: RegressionSettings, split: str
     ) -> None:
         content = repr(data.variables).encode() + data.inputs.tobytes() + data.target.tobytes()
-        # A problem's values may round otherwise on another machine; a file's do not.
-        self.checksum = None if settings.problem else hashlib.sha256(content).hexdigest()[:16]
-        variables, inputs, self._target = part(data, settings, split)
+        # A named problem's values may round otherwise on another machine.
+        self.checksum = hashlib.sha256(content).hexdigest()[:16] if data.predicted else None
+        variables, inputs, self._target, _, predicted = part(data, settings, split)
+        rows = f"{len(inputs):,} of {len(data.inputs):,} rows"
+        self.about = predicted and printable(
+            f"Predicting {predicted} from {', '.join(variables)}, on {rows}."
+        )
         self._values = dict(zip(variables, np.ascontiguousarray(inputs.T), strict=True))
         self.language = language
         for name in {*language.primitives.terminals} - {*variables}:  # numpy is slower on a float.
