@@ -84,7 +84,7 @@ def _require_settings(folder, stored, wanted):
     stored = dict(flatten(stored))
     for name, value in flatten(wanted):
         value = str(value) if isinstance(value, Path) else value
-        if value is not None and stored.get(name) != value:
+        if value not in (None, {}) and name != "progress" and stored.get(name) != value:
             raise SystemExit(f"{folder} was made with another {name}; delete it")
 
 

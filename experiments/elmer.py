@@ -10,9 +10,9 @@ Finished trainings and searches are kept. The models learn from the S&P 500's tr
 
 import json
 from collections import Counter
-from itertools import product
+from itertools import pairwise, product
 from random import Random
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import tyro
@@ -25,6 +25,7 @@ from elmjax.methods import config, tasks
 from elmjax.methods.elmer import lessons, probes
 from elmjax.methods.elmer.operator import make_elmer
 from elmjax.methods.elmer.settings import ElmerTraining
+from elmjax.methods.elmer.teaching import PRESETS
 from elmjax.mutate.elmer_prompts import STRENGTHS
 from elmjax.mutate.local import LocalWriter
 from elmjax.store.folder import CHAINS, read_lines
@@ -50,14 +51,18 @@ ARMS = {
 }
 POPULATIONS, MARKETS = ("map-elites", "es-comma", "es-plus"), ("sp500", "nasdaq")
 SIZES = {"cpu": {"seeds": 3, "evaluations": 480}, "paper": {"seeds": 6, "evaluations": 1000}}
+HOLDING = ("validation_buy_and_hold", "test_buy_and_hold")
+FEWEST = 30  # Children, for a figure.
 BANDS = (0.005, 0.05, 0.2, 0.5, 1.0)  # Of displacement, within which operators are matched.
 
 
 def training(preset, name):
     def train(_, **settings):
-        return elmjax.train_elmer(preset, **settings)
+        return elmjax.train_elmer(**settings)
 
-    return trained(f"elmer-{preset}/{name}", None, train, **TRAININGS[name])
+    wanted = config.merge_into(ElmerTraining(), config.read_yaml(PRESETS[preset]), TRAININGS[name])
+    settings = {key: value for key, value in config.to_plain(wanted).items() if key != "out"}
+    return trained(f"elmer-{preset}/{name}", None, train, **settings)
 
 
 def settings_of(preset):
@@ -73,13 +78,30 @@ def model_of(preset, arm):
     return str(RUNS / f"elmer-{preset}" / folder), asking
 
 
+def kept_in(preset, arm):
+    """An arm's results lie within its training's folder, and go when that does."""
+    return f"elmer-{preset}/{(ARMS[arm][0] or 'grounded').partition('/')[0]}/results/{arm}"
+
+
+class Child(NamedTuple):
+    trial: probes.Trial
+    chain: int
+    degraded: bool  # Its parent is not the start of that chain.
+    parent: str
+    fitness: float  # The parent's.
+
+
 def children_by(preset, arm):
-    """Of the held-out parents: three each."""
+    """Three of each held-out parent."""
     settings = settings_of(preset)
     task = tasks.trading_task(settings.trading, settings.data)
     chains = read_lines(training(preset, "grounded") / CHAINS, Chain)
-    parents = lessons.hold_out(chains, settings.held_out)[1]
-    parents = Random(0).sample(parents, min(len(parents), 64 if arm == "untrained" else 1000))
+    learned, unseen = lessons.hold_out(chains, settings.held_out)
+    held, unseen = chains[: len(chains) - len(learned)], {link.program for link in unseen}
+    starts = [(n, chain[0]) for n, chain in enumerate(held)]
+    links = [(n, link) for n, c in enumerate(held) for link in c if link.program in unseen]
+    count = 48 if arm == "untrained" else 600
+    numbers, parents = zip(*Random(0).sample(links, count), *starts[: count // 3], strict=True)
     if arm == "AST":
         found = list(by_edits(task, parents))
     else:
@@ -89,9 +111,7 @@ def children_by(preset, arm):
         known = [(parent, task.describe(parent.program)) for parent in parents]
         strengths = STRENGTHS if any(elmer.settings.strengths) else [""] * 3
         found = probes.trials(elmer, task, known, strengths, seed=2)
-    return [
-        [*trial, parents[trial.parent].program, parents[trial.parent].fitness] for trial in found
-    ]
+    return [Child(t, numbers[t.parent], t.parent < count, *parents[t.parent][:2]) for t in found]
 
 
 def by_edits(task, parents):
@@ -100,120 +120,139 @@ def by_edits(task, parents):
         programs = [task.edit(parent.program, rng.choice(parents).program, rng)[1] for _ in "abc"]
         before, *after = task.observe([parent.program, *programs])
         for program, seen in zip(programs, after, strict=True):
-            yield probes.Trial(
-                at, "", "", program, False, displacement(before.trace, seen.trace), seen.fitness
-            )
+            moved = displacement(before.trace, seen.trace)
+            yield probes.Trial(at, "", "", program, False, moved, seen.fitness)
 
 
-def analyse(rows):
-    """An arm with no strengths has them dealt in turn, so its correlation is that of chance."""
-    trials = [probes.Trial(*row[:-2]) for row in rows]
-    trials = [t._replace(strength=t.strength or STRENGTHS[n % 3]) for n, t in enumerate(trials)]
-    result = probes.calibration(trials)
-    ran = [
-        (t, *row[-2:]) for t, row in zip(trials, rows, strict=True) if t.displacement is not None
-    ]
-    if len(ran) < 30:
-        return result, {}
-    moved, asked, parent = np.array(
-        [(t.displacement, STRENGTHS.index(t.strength), t.parent) for t, _, _ in ran]
-    ).T
-    rng, groups = np.random.default_rng(0), [np.flatnonzero(parent == p) for p in np.unique(parent)]
-    draws = (
-        np.concatenate([groups[g] for g in rng.integers(len(groups), size=len(groups))])
-        for _ in range(400)
-    )
-    result["spearman_95"] = np.percentile(
-        [spearmanr(asked[d], moved[d])[0] for d in draws], [2.5, 97.5]
-    )
-    syntax = [syntax_distance(program, t.program) for t, program, _ in ran]
-    result["syntax_against_displacement"] = spearmanr(syntax, moved)[0]
-    kinds = Counter((t.strength, kind_of_edit(program, t.program)) for t, program, _ in ran)
-    result["kinds"] = {
-        s: {k: kinds[s, k] / (asked == n).sum() for k in KINDS} for n, s in enumerate(STRENGTHS)
+def resampled(children, chains, statistic, *columns):
+    """The statistic over 400 draws of whole chains: the same draws for every arm."""
+    own, rows = np.array([child.chain for child in children]), np.arange(len(children))
+    counts = np.random.default_rng(0).multinomial(chains, [1 / chains] * chains, 400)
+    draws = (np.repeat(rows, count[own]) for count in counts)
+    return np.array([statistic(*(np.array(c)[draw] for c in columns)) for draw in draws])
+
+
+def matched(children, chains):
+    """The change in training Sharpe, by band of displacement."""
+    result = {}
+    for low, high in pairwise(BANDS):
+        if len(some := [c for c in children if low < c.trial.displacement <= high]) >= FEWEST:
+            change = np.array([c.trial.fitness - c.fitness for c in some])
+            result[f"{low} to {high}"] = {
+                "children": len(some),
+                "sharpe_change": change.mean(),
+                "95": np.percentile(resampled(some, chains, np.mean, change), [2.5, 97.5]),
+                "share_that_loses_0.25": (change < -0.25).mean(),
+            }
+    return result
+
+
+def analyse(rows, chains):
+    """The figures; the displacements by strength; and the resampled Spearman correlations.
+
+    An arm with no strengths has them dealt in turn, so its correlation is that of chance.
+    """
+    children = []
+    for n, (trial, *rest) in enumerate(rows):
+        trial = probes.Trial(*trial)
+        children.append(Child(trial._replace(strength=trial.strength or STRENGTHS[n % 3]), *rest))
+    result = probes.calibration([child.trial for child in children if child.degraded])
+    children = [child for child in children if child.trial.displacement is not None]
+    if len(ran := [child for child in children if child.degraded]) < FEWEST:
+        return result, None, None
+    moved = np.array([child.trial.displacement for child in ran])
+    asked = np.array([STRENGTHS.index(child.trial.strength) for child in ran])
+    draws = resampled(ran, chains, lambda a, b: spearmanr(a, b)[0], asked, moved)
+    syntax = [syntax_distance(child.parent, child.trial.program) for child in ran]
+    kinds = Counter((c.trial.strength, kind_of_edit(c.parent, c.trial.program)) for c in ran)
+    result |= {
+        "spearman_95": np.percentile(draws, [2.5, 97.5]),
+        "syntax_against_displacement": spearmanr(syntax, moved)[0],
+        "kinds": {
+            strength: {kind: kinds[strength, kind] / (asked == n).sum() for kind in KINDS}
+            for n, strength in enumerate(STRENGTHS)
+        },
+        "of_degraded_parents": matched(ran, chains),
+        "of_fit_parents": matched([child for child in children if not child.degraded], chains),
     }
-    change = np.array([t.fitness - fitness for t, _, fitness in ran])
-    bands = np.digitize(moved, BANDS, right=True)
-    result["matched"] = {
-        f"{BANDS[n - 1]} to {BANDS[n]}": {
-            "children": int((bands == n).sum()),
-            "sharpe_change": interval(change[bands == n]),
-            "share_that_loses_0.25": (change[bands == n] < -0.25).mean(),
-        }
-        for n in range(1, len(BANDS))
-    }
-    return result, {s: moved[asked == n] for n, s in enumerate(STRENGTHS)}
+    return result, [moved[asked == n] for n in range(len(STRENGTHS))], draws
 
 
-def interval(values):
-    """The mean, and Student's 95% interval."""
-    half = student.ppf(0.975, len(values) - 1) * np.std(values, ddof=1) / np.sqrt(len(values))
-    return (np.mean(values) + np.array([0, -half, half])).tolist()
+def children_of(preset, arm):
+    return remembered(f"{kept_in(preset, arm)}/children", lambda: children_by(preset, arm))
 
 
 def calibration(preset):
-    results, moved = {}, {}
+    settings, results, moved, draws = settings_of(preset), {}, {}, {}
+    chains = round(settings.held_out * settings.chains.count)
     for arm in ARMS:
-        rows = remembered(
-            f"elmer-{preset}/children/{arm}", lambda arm=arm: children_by(preset, arm)
-        )
-        results[arm], moved[arm] = analyse(rows)
-    summaries = {
+        results[arm], moved[arm], draws[arm] = analyse(children_of(preset, arm), chains)
+    for upper, lower in (("oDPO", "grounded SFT"), ("grounded SFT", "prompt only")):
+        if moved[upper] and moved[lower]:
+            results[upper][f"over {lower}"] = np.percentile(
+                draws[upper] - draws[lower], [2.5, 97.5]
+            )
+    trainings = {
         n: json.loads((training(preset, n) / "summary.json").read_text()) for n in TRAININGS
     }
-    save(f"elmer_calibration_{preset}", {**results, "trainings": summaries})
-    shown = ["prompt only", "grounded SFT", "oDPO", "code-output oDPO"]
+    save(f"elmer_calibration_{preset}", {**results, "trainings": trainings})
+    shown = [
+        arm for arm in ("prompt only", "grounded SFT", "oDPO", "code-output oDPO") if moved[arm]
+    ]
     figure = Figure(figsize=(9, 2.8), layout="constrained")
-    for axes, arm in zip(figure.subplots(1, 4, sharey=True), shown, strict=True):
-        axes.violinplot(list(moved[arm].values()), showmedians=True, showextrema=False, widths=0.8)
-        for edge in summaries["grounded"]["edges"][1:-1]:
+    for axes, arm in zip(figure.subplots(1, 4, sharey=True), shown, strict=False):
+        axes.violinplot(moved[arm], showmedians=True, showextrema=False, widths=0.8)
+        for edge in trainings["grounded"]["edges"][1:-1]:
             axes.axhline(edge, color="grey", linestyle=":", linewidth=1)
-        axes.set(
-            title=f"{arm}: {results[arm]['spearman']:.2f}", xticks=[1, 2, 3], xticklabels=STRENGTHS
-        )
+        title = f"{arm}: {results[arm]['spearman']:.2f}"
+        axes.set(title=title, xticks=[1, 2, 3], xticklabels=STRENGTHS)
     figure.axes[0].set(ylabel="displacement", ylim=(0, 1))
     figure.savefig(DOCS / f"elmer-{preset}.png", dpi=110)
 
 
-def search(preset, arm, population, market, seed):
+def searches_by(preset, arm):
+    """Each figure as [populations, markets, seeds]. A cell has one seed, in every arm."""
     model, asking = model_of(preset, arm) if arm != "AST" else (None, {})
-    run = evolved(
-        f"elmer-{preset}/searches/{arm}/{population}-{market}-{seed}",
-        method="elmer",
-        population=population,
-        trading={"market": market},
-        evaluations=SIZES[preset]["evaluations"],
-        seed=seed,
-        progress=False,
-        **({"model": model, "elmer": asking} if model else {"mutator": "ast"}),
-    )
-    best, summary = np.maximum.accumulate([c.merit[0] for c in run]), run.summary
-    return {
-        "area": best[1:].mean(),
-        "validation": best[-1],
-        "test": summary["test_fitness"],
-        "runnable_share": summary["runnable_share"],
-        "validation_buy_and_hold": run.best.outcome.descriptors["buy_and_hold"],
-        "test_buy_and_hold": summary["test_buy_and_hold"],
-    }
+    cells, rows = product(POPULATIONS, MARKETS, range(SIZES[preset]["seeds"])), []
+    for seed, (population, market, _) in enumerate(cells):
+        run = evolved(
+            f"{kept_in(preset, arm)}/{population}-{market}-{seed}",
+            method="elmer",
+            population=population,
+            trading={"market": market},
+            evaluations=SIZES[preset]["evaluations"],
+            seed=seed,
+            progress=False,
+            **({"model": model, "elmer": asking} if model else {"mutator": "ast"}),
+        )
+        best = np.maximum.accumulate([candidate.merit[0] for candidate in run])
+        holding = run.best.outcome.descriptors["buy_and_hold"]
+        rows.append(run.summary | {"area": best[1:].mean(), "validation_buy_and_hold": holding})
+    names = "area", "best_fitness", "test_fitness", "runnable_share", *HOLDING
+    shape = len(POPULATIONS), len(MARKETS), -1
+    return {name: np.reshape([row[name] for row in rows], shape) for name in names}
+
+
+def interval(values):
+    """The mean, and Student's 95% interval from the spread over seeds within each cell."""
+    freedom = values.size - values[..., 0].size
+    half = student.ppf(0.975, freedom) * np.sqrt(values.var(axis=-1, ddof=1).mean() / values.size)
+    return values.mean() + np.array([0, -half, half])
 
 
 def searches(preset):
-    cells = list(product(POPULATIONS, MARKETS, range(SIZES[preset]["seeds"])))
-    rows = {arm: [search(preset, arm, *cell) for cell in cells] for arm in ARMS}
-    results = {}
-    for arm in ARMS:
-        own, ast = (
-            {n: np.array([r[n] for r in rows[a]]) for n in rows[a][0]} for a in (arm, "AST")
-        )
-        results[arm] = {name: interval(values) for name, values in own.items()}
-        results[arm] |= {f"{n}_over_ast": interval(own[n] - ast[n]) for n in ("area", "test")}
-        results[arm]["area_under_odpo"] = interval([r["area"] for r in rows["oDPO"]] - own["area"])
-        results[arm]["best_test"] = own["test"].max()
+    found, results = {arm: searches_by(preset, arm) for arm in ARMS}, {}
+    for arm, own in found.items():
+        results[arm] = {
+            name: interval(values) for name, values in own.items() if name not in HOLDING
+        }
+        for name, other in product(("area", "test_fitness"), ("AST", "oDPO")):
+            results[arm][f"{name} over {other}"] = interval(own[name] - found[other][name])
         results[arm]["area_by_population"] = dict(
-            zip(POPULATIONS, own["area"].reshape(3, -1).mean(axis=1), strict=True)
+            zip(POPULATIONS, own["area"].mean(axis=(1, 2)), strict=True)
         )
-    save(f"elmer_searches_{preset}", {"searches_an_arm": len(cells), **SIZES[preset], **results})
+    holding = {n: dict(zip(MARKETS, found["AST"][n][0, :, 0], strict=True)) for n in HOLDING}
+    save(f"elmer_searches_{preset}", {**SIZES[preset], **holding, **results})
 
 
 def main(

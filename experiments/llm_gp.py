@@ -126,9 +126,9 @@ def main(
         results[variant] = {name: spread(row[name] for row in own) for name in own[0]}
         results[variant] |= {"seeds": len(runs), "errors_and_calls": errors(runs)}
         results[variant]["exact"] = sum(row["held_out_error"] == 0 for row in own)
-    for variant in () if server else ("mu-xo", "full"):
-        runs = [run_of(variant, seed, asked, constrained=False) for seed in range(seeds)]
-        results[f"{variant}, unconstrained"] = {
+    if not server:
+        runs = [run_of("full", seed, asked, constrained=False) for seed in range(seeds)]
+        results["full, unconstrained"] = {
             "errors_and_calls": errors(runs),
             "reasons": reasons(runs),
         }

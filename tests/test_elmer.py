@@ -133,7 +133,7 @@ def server():
         if "Describe this code" in prompt:
             return completion("" if "zscore" in prompt.split("same way")[1] else "In other words.")
         if "Write the code" in prompt:
-            period = prompt.split("when the ")[-3].split("-")[0]
+            period = prompt.split("when the ")[-2].split("-")[0]
             return completion(f"Here:\n```\n{SEED.replace('20', period, 1)}```")
         period = int(prompt.split("when the ")[1].split("-")[0])
         period += 0 if "a little" in prompt else 3 if "moderately" in prompt else 30_000
@@ -150,6 +150,7 @@ def test_the_operator_mutates_words_and_compiles_them(server, tmp_path):
         server=server.url,
         model="m",
         population="es-comma",
+        es={"mu": 4},
         batch=8,
         evaluations=24,
         trading={"bars": 600},
@@ -176,7 +177,7 @@ def test_a_training_resumes_exactly_and_its_model_searches(server, tmp_path, cli
     code, _, said = cli(
         "train", "elmer", "--preset", "smoke", "--describer", f"m@{server.url}", "--out", whole
     )
-    assert code == 0 and "After oDPO" in said and "are by rule" in caplog.text + said
+    assert code == 0 and "--trading.bars 600" in said and "are by rule" in caplog.text + said
     summary, asked = json.loads((whole / "summary.json").read_text()), len(server.seen)
     assert (
         summary["odpo"]["pairs"] > 0
@@ -213,6 +214,7 @@ def test_a_training_resumes_exactly_and_its_model_searches(server, tmp_path, cli
     [
         ("evolve --method elmer", "elmjax train elmer"),
         ("evolve --mutator elmer", "--task trading"),
+        ("evolve --task trading --population es-comma --batch 8", "select nothing"),
         ("train elmer --no-grounded", "odpo.parents"),
         ("train elmer --describer gpt", "NAME@"),
         ("train elmer --preset cpu --data missing.csv", "cannot read"),

@@ -149,6 +149,14 @@ EXPORTS = {
     "month first": bars(date="%m/%d/%Y 12:00 AM", row="{d},${o},${h},${l},${c},{v}"),
     "day first": bars(date="%d/%m/%y", step=-1),
     "German": bars(date="%d-%m-%Y").replace(",", ";").replace(".", ",").replace("-", "."),
+    "year first": bars(date="%y-%m-%d"),
+    "weekdays": bars(date="%a %d/%m/%Y"),
+    "compact hours": bars(date="%Y%m%d%H"),
+    "named zones": bars(date="%Y-%m-%d 01:00 CET"),
+    "UTC plus": bars(date="%Y-%m-%d 02:00 UTC+2"),
+    "a saved chart": bars("", "%Y.%m.%d %H:%M", "{d},{o},{h},{l},{c},{v},0"),
+    "yfinance by ticker": bars("Ticker,X,X,X,X,X\nPrice,Open,High,Low,Close,Volume\nDate,,,,,"),
+    "a blank volume": bars(row="{d},{o},{h},{l},{c},NaN"),
     "compact": bars(date="%Y%m%d"),
     "short months": bars(date="%d-%b-%y"),
     "serial days": bars(date=lambda d: 44_256 + (d - DAYS[0]).days),
@@ -161,7 +169,7 @@ def test_an_export_reads_as_the_clean_bars(tmp_path, how):
     (path := tmp_path / "bars.csv").write_text(EXPORTS[how])
     found, n = read_bars(path, "auto"), np.arange(20)
     assert found.times.tolist() == [day.timestamp() for day in DAYS]
-    volume = (1000 + n) * (how != "no volume")
+    volume = (1000 + n) * ("volume" not in how)
     np.testing.assert_array_equal(found.values, [n + 10.5, n + 12.25, n + 9, n + 11.75, volume])
 
 
@@ -174,6 +182,11 @@ def test_an_export_reads_as_the_clean_bars(tmp_path, how):
         ("2020-01-02,2,3,1,2\n2020-01-03,2,1,3,2", "row 3, column 3.*high, 1, is below the low"),
         ("2020-01-02,null,null,null,null", "row 2, column 2.*'null' is not a number"),
         ("2020-01-02,0,3,1,2", "row 2, column 2.*not a price above 0"),
+        (
+            "2020-01-03,2,3,1,2\n2020-01-04,2,3,1,2\n2020-01-05,2,3,1,2\n2020-01-02,2,3,1,2",
+            "row 5.*out of order",
+        ),
+        ("2020-01-02,2,3,1,200", "column 5.*far outside"),
         ("March 2020,2,3,1,2", "row 2, column 1.*not a date"),
     ],
 )

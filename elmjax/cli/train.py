@@ -3,7 +3,7 @@
 import json
 import shlex
 import sys
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -77,7 +77,7 @@ def main(arguments: list[str]) -> None:
 
 def announce(folder: Path) -> None:
     summary, name = json.loads((folder / files.SUMMARY).read_text()), shlex.quote(str(folder))
-    kind = files.read_manifest(folder, files.Training).kind
+    kind = (manifest := files.read_manifest(folder, files.Training)).kind
     if kind == "diff":
         lines = [_of_diff(summary), f"To use it: elmjax evolve --mutator diff --model {name}"]
     elif kind == "elmer":
@@ -86,7 +86,9 @@ def announce(folder: Path) -> None:
             for stage in ("SFT", "oDPO")
             if stage.lower() in summary
         ]
-        lines.append(f"To use it, with the same bars: elmjax evolve --method elmer --model {name}")
+        lines.append(
+            f"To use it: elmjax evolve --method elmer --model {name}{_bars(manifest.settings)}"
+        )
     else:
         stages = summary if kind == "pipeline" else {kind: summary}
         lines = [_of_stage2(stages["stage2"])] if "stage2" in stages else []
@@ -107,6 +109,18 @@ def _of_diff(summary: dict[str, Any]) -> str:
         before, after = summary["held_out_loss_before"], summary["held_out_loss"]
         said += f" The loss on held-out diffs went from {before:.3f} to {after:.3f}."
     return said
+
+
+def _bars(settings: dict[str, Any]) -> str:
+    """The flags that give a run the training's bars and periods."""
+    usual = asdict(ElmerTraining().trading)
+    own = {
+        f"trading.{n}": v for n, v in settings["trading"].items() if v != usual[n] and n != "test"
+    }
+    flags = {"data": settings["data"], **own}
+    return "".join(
+        f" --{n.replace('_', '-')} {shlex.quote(str(v))}" for n, v in flags.items() if v is not None
+    )
 
 
 def _of_elmer(stage: str, tests: dict[str, Any]) -> str:

@@ -83,6 +83,8 @@ def resolve(settings: Settings) -> Settings:
         siblings=siblings,
         map=replace(settings.map, bounds=(kind.bounds if kind else {}) | settings.map.bounds),
     )
+    if population == "es-comma" and settings.es.mu >= (settings.batch or 1):
+        raise UsageError("es-comma would select nothing: es.mu must be less than the batch")
     llm_gp.check(settings, "gp" in weights)
     return settings
 

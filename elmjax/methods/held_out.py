@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any, cast
 
-from elmjax.core import Candidate
+from elmjax.core import Candidate, UsageError
 from elmjax.methods.evaluation import evaluate_with
 from elmjax.methods.settings import Settings
 from elmjax.methods.tasks import BUILT_IN
@@ -36,10 +36,13 @@ def _test_once(run: Run, settings: Settings) -> None:
     from elmjax.tasks.trading.markets import load
     from elmjax.tasks.trading.task import try_winner
 
-    if not settings.trading.test or (run.folder / files.HELD_OUT).exists():
+    unfinished = len(run) <= settings.evaluations  # Its token budget is spent.
+    if unfinished or not settings.trading.test or (run.folder / files.HELD_OUT).exists():
         return
-    winner = run.best
-    found = try_winner(winner.program, load(settings.trading, settings.data), settings.trading)
+    winner, bars = run.best, load(settings.trading, settings.data)
+    if bars.checksum != files.read_manifest(run.folder, files.Manifest).task_checksum:
+        raise UsageError("the bars changed during the run; put them back, and resume to test it")
+    found = try_winner(winner.program, bars, settings.trading)
     scores = {
         "tested_id": winner.id,
         "tested_after": len(run) - 1,

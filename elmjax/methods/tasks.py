@@ -200,6 +200,8 @@ def find_start(settings: Settings) -> tuple[str, str]:
     else:
         raise UsageError(f"--start {start!r} is neither a file nor a seed ({', '.join(seeds)})")
     markers.require_paired(program := tidy(program))
+    if settings.task in ("regression", "trading") and markers.blocks(program):
+        raise UsageError(f"{settings.task} edits whole trees; take out the EVOLVE-BLOCK markers")
     return start, program
 
 

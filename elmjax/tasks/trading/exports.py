@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from elmjax.core import UsageError
+from elmjax.tasks.numerals import is_numeral
 from elmjax.tasks.tables import Table, plain_name, read_table
 from elmjax.tasks.trading.bars import Bars
 from elmjax.tasks.trading.times import read_times
@@ -34,7 +35,9 @@ def read_bars(path: Path, dates: str) -> Bars:
     table = _with_names(read_table(path, ["open", "high", "close"]))
     columns = [_column(table, name, spellings) for name, spellings in PRICES.items()]
     volumes = [column for name in VOLUMES if (column := table.find(name)) is not None]
-    volumes = [column for column in volumes if any(row.cells[column] for row in table.rows)]
+    volumes = [
+        column for column in volumes if any(is_numeral(row.cells[column][:1]) for row in table.rows)
+    ]
     numbers = np.array(table.numbers(columns + volumes))
     # MetaTrader leaves the real volume 0 where it has only that of ticks.
     volume = next((row for row in numbers[4:] if row.any()), np.zeros(len(table.rows)))
@@ -47,27 +50,38 @@ def read_bars(path: Path, dates: str) -> Bars:
         high, low = (table.rows[row].cells[column] for column in columns[1:3])
         raise table.fault(row, columns[1], f"the high, {high}, is below the low, {low}")
 
+    for place in (0, 3):  # A settlement may lie a little outside.
+        for row in np.flatnonzero(
+            (numbers[place] > 2 * numbers[1]) | (2 * numbers[place] < numbers[2])
+        )[:1]:
+            raise table.fault(row, columns[place], "it lies far outside the low and the high")
+
     day, clock = _column(table, "date", DATES), table.find("time")
     times = np.array(read_times(table, day, None if clock == day else clock, dates), np.int64)
     order = np.argsort(times, kind="stable")
     for at in np.flatnonzero(np.diff(times[order]) == 0)[:1]:
         earlier = table.rows[order[at]].number
         raise table.fault(order[at + 1], day, f"its time is also that of row {earlier}")
+    rising = np.diff(times) > 0  # Disorder is the sign of a date that was misread.
+    for at in np.flatnonzero(rising != (2 * rising.sum() > len(rising)))[:1]:
+        problem = "it is out of order; sort the rows by time, or check --trading.dates"
+        raise table.fault(at + 1, day, problem)
     return Bars(times[order], np.ascontiguousarray(np.vstack([numbers[:4], volume])[:, order]))
 
 
 def _with_names(table: Table) -> Table:
     header, rows = table.header, table.rows
-    if not any(header):  # MetaTrader 4
+    if not any(header):  # MetaTrader
         clock = ["time"] if ":" in "".join(rows[0].cells[1:2]) else []
         names = ["date", *clock, *PRICES, "volume"]
-        if len(header) not in (len(names) - 1, len(names)):
+        if not len(names) - 1 <= len(header) <= len(names) + 2:
             raise UsageError(f"{table.path} has no header; name its columns: {', '.join(names)}")
-        return table._replace(header=names[: len(header)])
-    if (
-        plain_name(rows[0].cells[0]) == "ticker" and len(rows) > 2
-    ):  # yfinance has three header rows.
-        rows = rows[2:] if plain_name(rows[1].cells[0]) in DATES else rows[1:]
+        return table._replace(header=[*names, "", ""][: len(header)])
+    below = [plain_name(row.cells[0]) for row in rows[:2]]
+    if "date" in below or "datetime" in below:  # yfinance has three header rows.
+        rows = rows[1 + (below[0] == "ticker") :]
+        if not rows:
+            raise UsageError(f"{table.path} holds no rows below its header")
         return table._replace(header=["date", *header[1:]], rows=rows)
     if not header[0] and table.find(*DATES) is None:  # A data frame's index.
         return table._replace(header=["date", *header[1:]])

@@ -35,7 +35,7 @@ class TradingSettings:
     """Of the synthetic market."""
     market_seed: Annotated[int, Meta(ge=0)] = 0
     """Likewise."""
-    dates: Literal["auto", "day-first", "month-first"] = "auto"
+    dates: Literal["auto", "day-first", "month-first", "year-first"] = "auto"
     """How --data's 03/04/2020 is read. Auto refuses a file that could be either."""
     train: Share = 0.7
     """The share of bars, from the first, whose statistics a model is shown."""
