@@ -26,7 +26,8 @@ BEST, SUMMARY, REPORT, EVENTS = "best.py", "summary.json", "report.html", "tenso
 CHECKPOINTS, MODEL, HELD_OUT = "checkpoints", "model", "held_out.json"
 TRAINING, START, HISTORY = "training.json", "start", "history.json"
 COMMITS, PROGRAMS = "commits.jsonl", "programs.jsonl"
-CHAINS, DESCRIPTIONS, CHILDREN, SFT = "chains.jsonl", "descriptions.jsonl", "children.jsonl", "sft"
+CHAINS, DESCRIPTIONS, CHILDREN = "chains.jsonl", "descriptions.jsonl", "children.jsonl"
+SFT, ODPO = "sft", "odpo"
 PARTIAL = ".partial"
 PACKAGES = ("elmjax", "jax", "jaxlib", "flax", "numpy", "optax", "tokenizers")
 

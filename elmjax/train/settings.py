@@ -134,10 +134,12 @@ class OdpoSettings(TrainSettings):
     parents: Annotated[int, Meta(ge=0)] = 2000
     """Whose children are compared; 0 for SFT alone."""
     samples: Annotated[int, Meta(ge=0, le=64)] = 1
-    """Children by the SFT model, for each parent and strength, beside those of its chain."""
+    """The model's own children, for each parent and strength, beside those of its chain."""
+    rounds: Annotated[int, Meta(ge=1, le=1000)] = 4
+    """The parents are taken in so many parts, each with children by the model as it is then."""
     beta: Annotated[float, Meta(gt=0, le=1e3)] = 0.3
     """Higher holds the model nearer to the SFT model."""
     offset: Annotated[float, Meta(ge=0, le=1e3)] = 0.2
     """Lambda: the margin asked of a pair whose displacements lie far apart."""
-    learning_rate: Annotated[float, Meta(gt=0, le=10)] | None = 3e-4
+    learning_rate: Annotated[float, Meta(gt=0, le=10)] | None = 1e-3
     """At its peak."""

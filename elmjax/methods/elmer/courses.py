@@ -9,11 +9,12 @@ from elmjax.lm.model import Model
 from elmjax.lm.tree import Tokens
 from elmjax.methods import training
 from elmjax.methods.elmer import probes
-from elmjax.methods.elmer.lessons import Choice, Family
+from elmjax.methods.elmer.lessons import Family, choices
 from elmjax.methods.elmer.settings import ElmerTraining
 from elmjax.mutate.elmer import Elmer
 from elmjax.mutate.elmer_prompts import STRENGTHS
 from elmjax.store import folder as files
+from elmjax.train.displacement import Bins
 from elmjax.train.learner import Learner
 from elmjax.train.packing import Example
 from elmjax.train.preference import Contest, Preferences
@@ -43,52 +44,66 @@ def supervise(
     return {"steps": course.steps, "left_out": len(pairs) - len(examples)}
 
 
-def enlarge(
+def prefer(
+    model: Model,
+    families: Sequence[Family],
+    elmer: Elmer,
+    task: Traced,
+    text: Mapping[str, str],
+    bins: Bins,
+    settings: ElmerTraining,
+    folder: Path,
+    progress: bool,
+) -> dict[str, Any]:
+    """oDPO, with the model as it is now for its reference. Each round has parents of its own."""
+    odpo, steps, pairs = settings.odpo, 0, 0
+    learner = Learner(model.transformer, odpo, settings.seed)
+    reference = learner.weights
+    for number in range(min(odpo.rounds, len(families))):
+        (place := folder / f"round-{number + 1}").mkdir(parents=True, exist_ok=True)
+        some = _enlarged(families[number :: odpo.rounds], elmer, task, text, settings, place)
+        contests = [
+            Contest(
+                model.encode(prompt),
+                [(_reply(model, choice.winner), _reply(model, choice.loser)) for choice in own],
+                tuple(odpo.offset * choice.margin for choice in own),
+            )
+            for prompt, own in choices(some, text, bins).items()
+        ]
+        if contests:
+            latest, learner.weights = learner.weights, reference
+            course = Preferences(
+                learner, contests, DpoSettings("reverse", odpo.beta), settings.seed
+            )
+            learner.weights = latest
+            training.follow(course, place, odpo.checkpoint_every, progress)
+            model.transformer = learner.model()
+            steps, pairs = steps + course.steps, pairs + sum(len(c.pairs) for c in contests)
+    if not pairs:
+        raise UsageError("no parent has children of two strengths, so oDPO has no pairs")
+    return {"steps": steps, "pairs": pairs}
+
+
+def _enlarged(
     families: Sequence[Family],
     elmer: Elmer,
     task: Traced,
     text: Mapping[str, str],
     settings: ElmerTraining,
     folder: Path,
-) -> list[Family]:
-    """Adds the SFT model's own children, with the displacements that they really have."""
+) -> Sequence[Family]:
+    """Adds the model's own children, with the displacements that they really have."""
     if not settings.odpo.samples:
-        return list(families)
+        return families
     if not (path := folder / files.CHILDREN).exists():
         parents = [(parent, text[parent.program]) for parent, _ in families]
-        strengths = STRENGTHS * settings.odpo.samples
-        files.write_lines(path, probes.trials(elmer, task, parents, strengths, settings.seed + 1))
+        strengths, seed = STRENGTHS * settings.odpo.samples, f"{settings.seed} {folder.name}"
+        files.write_lines(path, probes.trials(elmer, task, parents, strengths, seed))
     larger = [Family(parent, dict(children)) for parent, children in families]
     for trial in files.read_lines(path, probes.Trial):
         if trial.displacement is not None and trial.displacement >= settings.chains.least:
             larger[trial.parent].children[trial.text] = trial.displacement
     return larger
-
-
-def prefer(
-    model: Model,
-    choices: Mapping[str, Sequence[Choice]],
-    examples: Any,
-    settings: ElmerTraining,
-    folder: Path,
-    progress: bool,
-) -> dict[str, Any]:
-    if not choices:
-        raise UsageError("no parent has children of two strengths, so oDPO has no pairs")
-    odpo = settings.odpo
-    contests = [
-        Contest(
-            model.encode(prompt),
-            [(_reply(model, choice.winner), _reply(model, choice.loser)) for choice in own],
-            tuple(odpo.offset * choice.margin for choice in own),
-        )
-        for prompt, own in choices.items()
-    ]
-    learner = Learner(model.transformer, odpo, settings.seed)
-    course = Preferences(learner, contests, DpoSettings("reverse", odpo.beta), settings.seed)
-    training.follow(course, folder, odpo.checkpoint_every, progress)
-    model.transformer = learner.model()
-    return {"steps": course.steps, "pairs": sum(map(len, choices.values()))}
 
 
 def _reply(model: Model, text: str) -> Tokens:

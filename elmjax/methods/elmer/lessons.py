@@ -64,11 +64,14 @@ def conversions(
 def choices(
     found: Sequence[Family], text: Mapping[str, str], bins: Bins
 ) -> dict[str, list[Choice]]:
-    """By prompt: one for each parent and strength."""
+    """By prompt: one for each parent and strength. A winner also beats a copy of the parent."""
     pairs, gaps = [], []
     for parent, children in found:
         texts, moved = list(children), list(children.values())
-        for bin, winner, loser in preferred(moved, bins):
+        ranked = list(preferred(moved, bins))
+        ranked += sorted({(bin, winner, len(texts)) for bin, winner, _ in ranked})
+        texts, moved = [*texts, text[parent.program]], [*moved, 0]
+        for bin, winner, loser in ranked:
             prompt = Terse().mutate(text[parent.program], parent.feedback, STRENGTHS[bin])
             pairs.append((prompt, texts[winner], texts[loser]))
             gaps.append(abs(moved[winner] - moved[loser]))

@@ -31,7 +31,7 @@ def trials(
     task: Traced,
     parents: Sequence[tuple[Link, str]],
     strengths: Sequence[str],
-    seed: int,
+    seed: int | str,
 ) -> list[Trial]:
     """A child of each parent, which comes with its description, at each of the strengths."""
     rng, found = Random(f"trials {seed}"), []

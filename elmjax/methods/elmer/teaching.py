@@ -111,13 +111,9 @@ def teach(
     if settings.odpo.parents:
         chosen = rng.sample(families, min(settings.odpo.parents, len(families)))
         say(f"oDPO on the children of {len(chosen):,} parents.", progress)
-        chosen = courses.enlarge(
-            chosen, operator_of(model, task, settings), task, text, settings, folder
-        )
-        choices = lessons.choices(chosen, text, bins)
-        summary["odpo"] = (
-            courses.prefer(model, choices, examples, settings, folder, progress) | test()
-        )
+        elmer, place = operator_of(model, task, settings), folder / files.ODPO
+        taken = courses.prefer(model, chosen, elmer, task, text, bins, settings, place, progress)
+        summary["odpo"] = taken | test()
     model.export(folder)
     return summary | {"seconds": round(time.perf_counter() - started, 1)}
 
