@@ -91,7 +91,7 @@ def teach(
     texts = [prompt + reply for prompt, reply in examples]
     model = model or models.starting_model(folder, settings, texts, task.pieces)
     model.notes = {"elmer": notes | {"edges": bins.edges}}
-    tests = rng.sample(unseen, min(settings.tests, len(unseen)))
+    tests = Random(0).sample(unseen, min(settings.tests, len(unseen)))
 
     def test() -> dict[str, Any]:
         elmer = operator_of(model, task, settings)
