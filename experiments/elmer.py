@@ -21,7 +21,7 @@ from scipy.stats import spearmanr
 from scipy.stats import t as student
 
 import elmjax
-from elmjax.methods import config, tasks
+from elmjax.methods import built_in, config
 from elmjax.methods.elmer import lessons, probes
 from elmjax.methods.elmer.operator import make_elmer
 from elmjax.methods.elmer.settings import ElmerTraining
@@ -94,7 +94,7 @@ class Child(NamedTuple):
 def children_by(preset, arm):
     """Three of each held-out parent."""
     settings = settings_of(preset)
-    task = tasks.trading_task(settings.trading, settings.data)
+    task = built_in.trading_task(settings.trading, settings.data)
     chains = read_lines(training(preset, "grounded") / CHAINS, Chain)
     learned, unseen = lessons.hold_out(chains, settings.held_out)
     held, unseen = chains[: len(chains) - len(learned)], {link.program for link in unseen}

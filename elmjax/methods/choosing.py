@@ -14,6 +14,7 @@ from elmjax.methods.config import Layer, require_one_of
 from elmjax.methods.models import lasting_name
 from elmjax.methods.operators import operator_weights, uses_model
 from elmjax.methods.settings import Settings
+from elmjax.tasks.heuristics.settings import OUTLINES
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.yaml"))}
 METHODS: dict[str, Layer] = {
@@ -115,7 +116,7 @@ def _usual_siblings(settings: Settings) -> int:
         return 2
     if "elmer" in weights:
         return 1
-    if not uses_model(settings) or (settings.server and settings.task not in tasks.OUTLINES):
+    if not uses_model(settings) or (settings.server and settings.task not in OUTLINES):
         return 1
     if settings.server or "improve" in weights or _is_small(settings.model):
         return REPLIES

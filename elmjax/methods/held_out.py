@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import Any, cast
 
 from elmjax.core import Candidate, UsageError
+from elmjax.methods.built_in import BUILT_IN
 from elmjax.methods.evaluation import evaluate_with
 from elmjax.methods.settings import Settings
-from elmjax.methods.tasks import BUILT_IN
 from elmjax.store import folder as files
 from elmjax.store.run import Run
 

@@ -1,27 +1,18 @@
-"""From the `task` setting to the task: its seeds, its map, its own defaults and its evaluator."""
+"""From the `task` setting to the task, whether it is built in or the user's own."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
-from elmjax.core import Brief, Task, UsageError
+from elmjax.core import Brief, UsageError
+from elmjax.methods.built_in import BUILT_IN
 from elmjax.methods.config import Layer, read_yaml
 from elmjax.methods.settings import Settings
 from elmjax.mutate import markers
 from elmjax.mutate.functions import first_open_function
-from elmjax.tasks.heuristics.settings import OUTLINES
 from elmjax.tasks.own import folder as own_folder
 from elmjax.tasks.own.settings import FUNCTION_TASK, Problem
-from elmjax.tasks.regression import settings as regression
-from elmjax.tasks.repair import problems
-from elmjax.tasks.sodarace import settings as sodarace
 from elmjax.tasks.source import read_program, tidy
-from elmjax.tasks.trading import settings as trading
-
-if TYPE_CHECKING:
-    from elmjax.tasks.heuristics.task import Rules
-    from elmjax.tasks.trading.task import Trading
 
 READ_DATA = ("bin-packing", "regression", "trading")
 OWN_LIMITS = {
@@ -31,98 +22,6 @@ OWN_LIMITS = {
     "output_mb": 64,
     "processes": 64,
     "tools": True,
-}
-HEURISTIC_DEFAULTS: dict[str, Layer] = {
-    "bin-packing": {
-        "map": {"floor": -200},
-        "islands": {"temperature": 0.4},
-        "sandbox": {"seconds": 10},
-    },
-    "tsp": {"map": {"floor": -20}, "sandbox": {"seconds": 20, "steps": 5_000_000, "output_mb": 64}},
-    "flatpack": {"map": {"floor": -1}, "sandbox": {"seconds": 20, "steps": 5_000_000}},
-}
-
-
-class Kind(NamedTuple):
-    brief: Brief
-    seeds: Mapping[str, Path | str]  # Each one's file or text. The first is the default.
-    bounds: dict[str, tuple[float, float]]
-    make: Callable[[Settings], Task]
-    method: str = "elm"
-    defaults: Layer | None = None  # They lie beneath the user's settings.
-    splits: tuple[str, ...] = ()  # Those that the search never sees.
-
-
-def _sodarace(settings: Settings) -> Task:
-    from elmjax.tasks.sodarace.task import Sodarace
-
-    return Sodarace(settings.sodarace, settings.sandbox, settings.workers)
-
-
-def _repair(settings: Settings) -> Task:
-    from elmjax.tasks.repair.task import Repair
-
-    return Repair(problems.PROBLEMS[settings.task], settings.sandbox, settings.workers)
-
-
-def _heuristics(settings: Settings) -> Task:
-    from elmjax.tasks.heuristics.task import Heuristics
-
-    return Heuristics(settings.task, _rules(settings), settings.sandbox, settings.workers)
-
-
-def _rules(settings: Settings) -> "Rules":
-    from elmjax.tasks.heuristics import bin_packing, flatpack
-
-    if settings.task == "bin-packing":
-        return bin_packing.BinPacking(settings.bin_packing, settings.split, settings.data)
-    if settings.task == "flatpack":
-        return flatpack.FlatPack(settings.flatpack, settings.split)
-    from elmjax.tasks.heuristics.tsp import Tsp
-
-    return Tsp(settings.tsp, settings.split)
-
-
-def _regression(settings: Settings) -> Task:
-    from elmjax.tasks.regression.data import load
-    from elmjax.tasks.regression.task import Regression
-
-    data, language = load(settings.regression, settings.data, settings.target)
-    return Regression(data, language, settings.regression, settings.split)
-
-
-def trading_task(settings: trading.TradingSettings, data: str | None) -> "Trading":
-    from elmjax.tasks.trading.markets import load
-    from elmjax.tasks.trading.task import Trading
-    from physics.cache import keep_compiled_programs
-
-    bars = load(settings, data)
-    keep_compiled_programs()
-    return Trading(bars, settings)
-
-
-BUILT_IN = {
-    "sodarace": Kind(sodarace.BRIEF, sodarace.SEEDS, sodarace.BOUNDS, _sodarace),
-    **{
-        name: Kind(problem.brief, problem.seeds, problems.BOUNDS, _repair)
-        for name, problem in problems.PROBLEMS.items()
-    },
-    **{
-        name: Kind(
-            *outline, _heuristics, "funsearch", HEURISTIC_DEFAULTS[name], ("perturbed", "test")
-        )
-        for name, outline in OUTLINES.items()
-    },
-    "regression": Kind(
-        *(regression.BRIEF, regression.SEEDS, regression.BOUNDS, _regression, "llm-gp"),
-        splits=("test", "held-out"),
-    ),
-    "trading": Kind(
-        *(trading.BRIEF, trading.SEEDS, trading.BOUNDS),
-        lambda settings: trading_task(settings.trading, settings.data),
-        "elmer",
-        {"map": {"floor": -5, "bins": 8}},
-    ),
 }
 
 

@@ -7,8 +7,8 @@ from random import Random
 from typing import TYPE_CHECKING, Any
 
 from elmjax.core import Traced, UsageError
+from elmjax.methods import built_in, models, training
 from elmjax.methods import config as configuration
-from elmjax.methods import models, tasks, training
 from elmjax.methods.elmer import corpus, lessons
 from elmjax.methods.elmer.settings import ElmerTraining
 from elmjax.mutate.elmer import Elmer
@@ -53,7 +53,7 @@ def train_elmer(
 
 def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str, Any]:
     settings = configuration.merge_into(ElmerTraining(), manifest.settings)
-    task = tasks.trading_task(settings.trading, settings.data)
+    task = built_in.trading_task(settings.trading, settings.data)
     if manifest.task_checksum not in (None, task.checksum):
         raise UsageError("cannot resume: the bars are not those that training began with")
     notes = {"output": settings.output, "trained_until": task.dates["trained_until"]}
