@@ -49,7 +49,7 @@ def _share(value: float | None) -> str:
 def _number(value: float | None) -> str:
     if value is None:
         return "none"
-    return f"{value:,.1f}" if 10 <= abs(value) < 1e12 else f"{value + 0.0:.4g}"
+    return f"{value:,.1f}".removesuffix(".0") if 10 <= abs(value) < 1e12 else f"{value + 0.0:.4g}"
 
 
 def _code(text: str, language: str) -> Markup:

@@ -31,7 +31,7 @@ class HeatMap(NamedTuple):
 def curve(history: list[dict[str, float]], metric: str) -> str:
     """The metric against evaluations, as the data address of an SVG."""
     figure = Figure(figsize=(4, 2.5))  # With set margins it is drawn once, not twice.
-    axes = figure.add_axes((0.16, 0.18, 0.8, 0.78))
+    axes = figure.add_axes((0.2, 0.18, 0.76, 0.76))
     evaluations, values = ([row[name] for row in history] for name in ("evaluations", metric))
     axes.plot(evaluations, values, color="#2a6f8e", marker="o", markevery=[-1], markersize=4)
     axes.set(xlabel="evaluations", xlim=(0, 1.03 * max(evaluations[-1], 1)))

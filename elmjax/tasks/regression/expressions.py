@@ -4,6 +4,7 @@ import ast
 import math
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -37,11 +38,15 @@ class Expressions:
         self.primitives = Primitives(arities, (*variables, *numerals), constants is None)
         self._variables, self._numerals = {*variables}, {"0", *numerals}
         self._known: dict[str, Prefix] = {}  # What was lately parsed or shown.
+        self._shown = lru_cache(REMEMBERED)(self._show)
 
     def grammar(self, terms: int) -> str:
         return infix_grammar(self.primitives, terms)
 
     def show(self, tree: Prefix) -> str:
+        return self._shown(tree)
+
+    def _show(self, tree: Prefix) -> str:
         """With just the brackets that give the same tree back."""
         texts: list[str] = []
         bindings: list[int] = []  # How tightly each of the texts holds together.
