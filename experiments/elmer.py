@@ -25,7 +25,7 @@ from elmjax.methods import built_in, config
 from elmjax.methods.elmer import lessons, probes
 from elmjax.methods.elmer.operator import make_elmer
 from elmjax.methods.elmer.settings import ElmerTraining
-from elmjax.methods.elmer.teaching import PRESETS
+from elmjax.methods.elmer.teaching import choose
 from elmjax.mutate.elmer_prompts import STRENGTHS
 from elmjax.mutate.local import LocalWriter
 from elmjax.store.folder import CHAINS, read_lines
@@ -60,8 +60,8 @@ def training(preset, name):
     def train(_, **settings):
         return elmjax.train_elmer(**settings)
 
-    wanted = config.merge_into(ElmerTraining(), config.read_yaml(PRESETS[preset]), TRAININGS[name])
-    settings = {key: value for key, value in config.to_plain(wanted).items() if key != "out"}
+    settings = config.to_plain(choose(preset, TRAININGS[name]))
+    del settings["out"]
     return trained(f"elmer-{preset}/{name}", None, train, **settings)
 
 

@@ -154,22 +154,17 @@ def _find_header(rows: Sequence[Row], expected: set[str]) -> int | None:
     for at, (_, cells) in enumerate(rows):
         if len(cells) < min(width, 2):
             continue
-        if expected.intersection(map(plain_name, cells)) and (len(cells) >= width or not names):
-            if len(cells) >= width or not any(map(_is_value, cells)):
-                names.append(at)
-            if len(cells) >= width:
-                return at
-        elif not any(map(_is_value, cells)):
+        if len(cells) >= width and expected.intersection(map(plain_name, cells)):
+            return at
+        if not any(map(_is_value, cells)):
             names.append(at)
         elif names and len(rows[names[-1]].cells) >= width:
             break  # The data have begun.
-    full = [at for at in names if len(rows[at].cells) >= width]
+    if not (full := [at for at in names if len(rows[at].cells) >= width]):
+        return next(iter(names[-1:]), None)  # The rows below will be found too wide.
     # A title may have a comma, or be parted from the header by a blank row.
     untitled = (a for a, b in pairwise(full) if width > 2 and rows[b][0] == rows[a][0] + 1)
-    if not names:
-        return None
-    at = next(untitled, (full or names)[-1])
-    return None if at and at == len(rows) - 1 and at not in full else at
+    return next(untitled, full[-1])
 
 
 def _is_value(cell: str) -> bool:

@@ -141,5 +141,5 @@ class OdpoSettings(TrainSettings):
     """Higher holds the model nearer to the SFT model."""
     offset: Annotated[float, Meta(ge=0, le=1e3)] = 0.2
     """Lambda: the margin asked of a pair whose displacements lie far apart."""
-    learning_rate: Annotated[float, Meta(gt=0, le=10)] | None = 1e-3
-    """At its peak."""
+    learning_rate: Annotated[float, Meta(gt=0, le=10)] | None = None
+    """At its peak. If unset, 1e-3 for a new model, and else 2e-5."""

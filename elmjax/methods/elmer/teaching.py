@@ -20,6 +20,12 @@ if TYPE_CHECKING:
     from elmjax.lm.model import Model
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.yaml"))}
+# Defaults by the kind of model.
+NEW = {
+    "sft": {"learning_rate": 5e-3, "accumulate": 2, "checkpoint_every": 1000},
+    "odpo": {"learning_rate": 1e-3},
+}
+PRETRAINED = {"odpo": {"learning_rate": 2e-5}}
 
 
 def train_elmer(
@@ -34,12 +40,17 @@ def train_elmer(
     The keywords are the settings, with groups as dicts. They beat the YAML file `config`, which
     beats the preset, and that the defaults.
     """
+    given = choose(preset, configuration.read_config(config), settings)
+    return training.begin(training.choose_folder(given.out, "elmer"), "elmer", given, progress)
+
+
+def choose(preset: str | None, *layers: configuration.Layer) -> ElmerTraining:
     if preset is not None:
         configuration.require_one_of("preset", preset, PRESETS)
-    layers = [configuration.read_config(config), settings]
     own = configuration.merge_into(ElmerTraining(), *layers)
-    below = configuration.read_config(PRESETS.get(preset or ""))
-    given = configuration.merge_into(ElmerTraining(), below, *layers)
+    layers = (configuration.read_config(PRESETS.get(preset or "")), *layers)
+    pretrained = configuration.merge_into(ElmerTraining(), *layers).model
+    given = configuration.merge_into(ElmerTraining(), PRETRAINED if pretrained else NEW, *layers)
     if own.data:  # It beats a preset's market.
         market = replace(given.trading, market=own.trading.market)
         given = replace(given, data=str(Path(own.data).expanduser().resolve()), trading=market)
@@ -47,8 +58,7 @@ def train_elmer(
         raise UsageError("oDPO needs grounded strengths; without them, set odpo.parents to 0")
     given.scratch.check()
     corpus.describer_of(given)
-    given = replace(given, model=given.model and models.lasting_name(given.model))
-    return training.begin(training.choose_folder(given.out, "elmer"), "elmer", given, progress)
+    return replace(given, model=given.model and models.lasting_name(given.model))
 
 
 def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str, Any]:
@@ -105,9 +115,8 @@ def teach(
         "examples": len(examples),
         "edges": bins.edges,
     }
-    summary["sft"] = (
-        courses.supervise(model, examples, settings, folder / files.SFT, progress) | test()
-    )
+    taken = courses.supervise(model, examples, settings, folder / files.SFT, progress)
+    summary["sft"] = taken | test()
     if settings.odpo.parents:
         chosen = rng.sample(families, min(settings.odpo.parents, len(families)))
         say(f"oDPO on the children of {len(chosen):,} parents.", progress)

@@ -63,19 +63,14 @@ def _indicator(node: Boolean, context: Context) -> Boolean | None:
         series = series._replace(field=rng.choice(drawing.PRICES))
     elif series.indicator in ("", *SMOOTHERS):
         name = rng.choice(("", *SMOOTHERS))
-        series = Series(
-            series.field, name, (name and (series.period or drawing.random_period(rng))) or 0
-        )
+        period = (series.period or drawing.random_period(rng)) if name else 0
+        series = Series(series.field, name, period)
     elif series.indicator in OSCILLATORS and isinstance(node.right, float):
-        name = rng.choice(list(OSCILLATORS))
-        (old_middle, old_step, _), (middle, step, _) = (
-            OSCILLATORS[series.indicator],
-            OSCILLATORS[name],
-        )
-        threshold = float(
-            middle + step * round(max(-20, min((node.right - old_middle) / old_step, 20)))
-        )
-        node, series = node._replace(right=threshold), series._replace(indicator=name)
+        middle, step, _ = OSCILLATORS[series.indicator]
+        steps = round(max(-20, min((node.right - middle) / step, 20)))
+        middle, step, _ = OSCILLATORS[name := rng.choice(list(OSCILLATORS))]
+        node = node._replace(right=float(middle + step * steps))
+        series = series._replace(indicator=name)
     return node._replace(left=series) if side == "left" else node._replace(right=series)
 
 

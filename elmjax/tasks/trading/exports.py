@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 
 from elmjax.core import UsageError
-from elmjax.tasks.numerals import is_numeral
 from elmjax.tasks.tables import Table, plain_name, read_table
 from elmjax.tasks.trading.bars import Bars
 from elmjax.tasks.trading.times import read_times
@@ -33,29 +32,37 @@ VOLUMES = ("volume", "vol", "v", "tickvol", "tick volume")
 
 def read_bars(path: Path, dates: str) -> Bars:
     table = _with_names(read_table(path, ["open", "high", "close"]))
+    values = _values(table)
+    times = _times(table, dates)
+    order = np.argsort(times)
+    return Bars(times[order], np.ascontiguousarray(values[:, order]))
+
+
+def _values(table: Table) -> np.ndarray:
+    """[5, rows]"""
     columns = [_column(table, name, spellings) for name, spellings in PRICES.items()]
-    volumes = [column for name in VOLUMES if (column := table.find(name)) is not None]
-    volumes = [
-        column for column in volumes if any(is_numeral(row.cells[column][:1]) for row in table.rows)
-    ]
-    numbers = np.array(table.numbers(columns + volumes))
-    # MetaTrader leaves the real volume 0 where it has only that of ticks.
-    volume = next((row for row in numbers[4:] if row.any()), np.zeros(len(table.rows)))
-    for place, column in enumerate(columns + volumes):
-        least = 1e-12 if place < 4 else 0
-        for row in np.flatnonzero((numbers[place] < least) | (numbers[place] > 1e18))[:1]:
-            kind = "a price above 0" if place < 4 else "a volume"
-            raise table.fault(row, column, f"{numbers[place, row]:g} is not {kind}")
-    for row in np.flatnonzero(numbers[1] < numbers[2])[:1]:
-        high, low = (table.rows[row].cells[column] for column in columns[1:3])
-        raise table.fault(row, columns[1], f"the high, {high}, is below the low, {low}")
+    for column in map(table.find, VOLUMES):
+        if column is not None and any(row.cells[column][:1].isdigit() for row in table.rows):
+            columns.append(column)
+    numbers = np.array(table.numbers(columns))
+    high, low = numbers[1:3]
 
+    def refuse(wrong: np.ndarray, place: int, problem: str) -> None:
+        for row in np.flatnonzero(wrong)[:1]:
+            raise table.fault(row, columns[place], problem.format(numbers[place, row], low[row]))
+
+    for place, values in enumerate(numbers):
+        least, kind = (1e-12, "a price above 0") if place < 4 else (0, "a volume")
+        refuse((values < least) | (values > 1e18), place, f"{{:g}} is not {kind}")
+    refuse(high < low, 1, "the high, {:.10g}, is below the low, {:.10g}")
     for place in (0, 3):  # A settlement may lie a little outside.
-        for row in np.flatnonzero(
-            (numbers[place] > 2 * numbers[1]) | (2 * numbers[place] < numbers[2])
-        )[:1]:
-            raise table.fault(row, columns[place], "it lies far outside the low and the high")
+        far = (numbers[place] > 2 * high) | (2 * numbers[place] < low)
+        refuse(far, place, "{:g} lies far outside the low and the high")
+    # MetaTrader leaves the real volume 0 where it has only that of ticks.
+    return np.vstack([numbers[:4], next((row for row in numbers[4:] if row.any()), 0 * low)])
 
+
+def _times(table: Table, dates: str) -> np.ndarray:
     day, clock = _column(table, "date", DATES), table.find("time")
     times = np.array(read_times(table, day, None if clock == day else clock, dates), np.int64)
     order = np.argsort(times, kind="stable")
@@ -66,7 +73,7 @@ def read_bars(path: Path, dates: str) -> Bars:
     for at in np.flatnonzero(rising != (2 * rising.sum() > len(rising)))[:1]:
         problem = "it is out of order; sort the rows by time, or check --trading.dates"
         raise table.fault(at + 1, day, problem)
-    return Bars(times[order], np.ascontiguousarray(np.vstack([numbers[:4], volume])[:, order]))
+    return times
 
 
 def _with_names(table: Table) -> Table:

@@ -1,3 +1,2 @@
-# A new model of 0.8M parameters, on real bars. Under half an hour on two cores.
+# The defaults, on real bars: a new model of 0.8M parameters, in about half an hour.
 trading: {market: sp500}
-sft: {learning_rate: 5e-3, accumulate: 2, checkpoint_every: 1000}
