@@ -13,7 +13,7 @@ from scipy.signal import lfilter
 from elmjax.tasks.trading.bars import Bars
 from elmjax.tasks.trading.gptl import FIELDS, Comparison, Numeric, Series
 
-CACHE_BYTES = 256 << 20
+CACHE_BYTES = 1 << 30
 COMPARE = {">": np.greater, "<": np.less, ">=": np.greater_equal, "<=": np.less_equal}
 
 
@@ -22,7 +22,7 @@ class Indicators:
         self._fields = dict(zip(FIELDS, bars.values, strict=True))
         room = max(CACHE_BYTES // (4 * len(bars.times)), 2)
         self.series = lru_cache(room)(self._series)
-        self.holds = lru_cache(min(8 * room, 100_000))(self._holds)
+        self.holds = lru_cache(min(4 * room, 100_000))(self._holds)
         self._sums = lru_cache(None)(self._running_sums)
 
     def _holds(self, comparison: Comparison) -> np.ndarray:
