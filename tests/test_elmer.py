@@ -14,6 +14,7 @@ from mock_server import MockServer, completion
 import elmjax
 from elmjax.core import Behaviour, Candidate, Outcome, Status
 from elmjax.methods.elmer import lessons, probes
+from elmjax.methods.elmer.teaching import choose
 from elmjax.search.generations import Generations, elitist, tournaments
 from elmjax.tasks.trading.parser import parse
 from elmjax.tasks.trading.settings import SEEDS
@@ -76,7 +77,9 @@ def test_chains_fall_from_fit_starts_and_are_learned_backwards():
         gain = int(reply) - int(prompt.split()[0])
         assert gain > 0 and ("low" if gain <= 50 else "medium" if gain <= 150 else "high") in prompt
     for prompt, own in lessons.choices(families, text, bins).items():
-        assert "low" not in prompt or all(int(c.winner) < int(c.loser) for c in own)
+        rivals = [c for c in own if not prompt.startswith(c.loser)]
+        assert len(own) == len(rivals) + 1  # The other loser is a copy of the parent.
+        assert "low" not in prompt or all(int(c.winner) < int(c.loser) for c in rivals)
         assert "high" not in prompt or all(int(c.winner) > int(c.loser) for c in own)
 
 
@@ -207,6 +210,12 @@ def test_a_training_resumes_exactly_and_its_model_searches(server, tmp_path, cli
     )
     assert all(child.operator.startswith("elmer-") for child in run[1:])
     assert "The model learned from bars up to" in caplog.text + cli("--version")[2]
+
+
+def test_rates_suit_the_kind_of_model_and_data_beats_a_presets_market():
+    new, tuned, paper = choose("cpu"), choose("cpu", {"model": "m", "data": "x"}), choose("paper")
+    assert [s.odpo.learning_rate for s in (new, tuned, paper)] == [1e-3, 2e-5, 5e-7]
+    assert (new.trading.market, tuned.trading.market) == ("sp500", None)
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def test_packed_pairs_have_the_loss_of_separate_sequences_and_learn(tiny, kl):
     for _ in range(2):
         next(steps)
     policy, losses = learner.model(), []
-    for prompt, pairs in CONTESTS:
+    for prompt, pairs, _ in CONTESTS:
         for pair in pairs:
             win, lose = (
                 log_probability(policy, prompt, r) - log_probability(tiny.transformer, prompt, r)

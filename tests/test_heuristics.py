@@ -188,4 +188,4 @@ def test_a_run_scores_its_champion_on_unseen_instances(tmp_path):
     run = elmjax.evolve(start=start, mutator="ast", evaluations=64, out=tmp_path / "r", **settings)
     (tested,) = elmjax.evaluate([run.best.program], split="test", **settings)
     assert run.summary["test_fitness"] == tested.fitness > run.summary["seed_test_fitness"]
-    assert "on test instances" in (run.folder / "report.html").read_text()
+    assert "on test data" in (run.folder / "report.html").read_text()

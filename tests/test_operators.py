@@ -201,7 +201,7 @@ def test_a_start_past_the_context_is_an_error_and_a_later_parent_a_failure(tiny)
     long = request.parents[1]
     assert "context of 1024" in mutate([request._replace(parents=(long,))])[0].failure.detail
     cross = operators.make_mutator(config.merge({"mutator": "crossover"}), LocalWriter(tiny))
-    assert cross([request])[0].parents == 1  # It is asked again, without the long one.
+    assert cross([request])[0].parents == (0,)  # It is asked again, without the long one.
     for name in ("rewrite", "diff", "search-replace"):
         with pytest.raises(elmjax.UsageError, match="context of 1024"):
             operators.make_mutator(config.merge({"mutator": name}), LocalWriter(tiny))(

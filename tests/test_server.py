@@ -222,7 +222,7 @@ def test_an_edit_of_frozen_code_is_never_run(mock, evolve):
         ({"method": "evotune"}, "cannot be trained"),
         ({"mutator": "diff", "retrain_every": 4}, "cannot be trained"),
         ({"mutator": "lm"}, "remote.api completions"),
-        ({"mutator": "ast"}, "asks no model"),
+        ({"mutator": "ast"}, "ask no model"),
         ({"server": "localhost:80"}, "not a server's URL"),
         ({"server": f"http://me:{KEY}@localhost"}, "^a server's URL may hold no password"),
         ({"remote": {"ensemble": {"a": 0}}}, "no model any weight"),
