@@ -77,8 +77,9 @@ def test_chains_fall_from_fit_starts_and_are_learned_backwards():
         gain = int(reply) - int(prompt.split()[0])
         assert gain > 0 and ("low" if gain <= 50 else "medium" if gain <= 150 else "high") in prompt
     for prompt, own in lessons.choices(families, text, bins).items():
-        rivals = [c for c in own if not prompt.startswith(c.loser)]
-        assert len(own) == len(rivals) + 1  # The other loser is a copy of the parent.
+        rivals = [c for c in own if c.loser.strip() != prompt.split()[0]]
+        beat_a_copy = {c.winner for c in own if c not in rivals}
+        assert beat_a_copy == {c.winner for c in rivals}
         assert "low" not in prompt or all(int(c.winner) < int(c.loser) for c in rivals)
         assert "high" not in prompt or all(int(c.winner) > int(c.loser) for c in own)
 
