@@ -65,26 +65,19 @@ def make_mutator(
         if name == "gp":
             assert ledger is not None
             return llm_gp.make_breeder(settings, task.language, writer, ledger)
+        if name == "ast":
+            return native_edits(task) if settings.task == "trading" else mutate_trees
+        assert writer
         if name == "elmer":
-            assert writer
             return make_elmer(task, writer, settings.elmer)
-        if name == "ast" and settings.task == "trading":
-            return native_edits(task)
-        return _operator(name, settings, writer)
+        if name == "lm":
+            return lm_mutator(writer, settings.lm)
+        if name == "diff":
+            return diff_mutator(writer, settings.diff, tasks.brief(settings))
+        return prompting(name, settings, writer)
 
     return mixture([(w, operator(name)) for name, w in operator_weights(settings).items()])
 
 
 def prompting(name: str, settings: Settings, writer: Writer) -> Asker:
     return prompt_mutator(name, writer, settings.prompt, tasks.brief(settings))
-
-
-def _operator(name: str, settings: Settings, writer: Writer | None) -> Mutator:
-    if name == "ast":
-        return mutate_trees
-    assert writer
-    if name == "lm":
-        return lm_mutator(writer, settings.lm)
-    if name == "diff":
-        return diff_mutator(writer, settings.diff, tasks.brief(settings))
-    return prompting(name, settings, writer)

@@ -49,11 +49,11 @@ def render(run: Run, population: Population, race: "Sodarace | None") -> str:
     }
     grid = population if type(population) is MapElites else None
     drawn = grid and len(grid.bounds) in (2, 3)
-    run_best = run.best
     distinct = {m.program: m for m in sorted(population.members, key=lambda m: -m.id)}
     ranked = sorted(distinct.values(), key=lambda c: (c.merit, -c.id))
     if isinstance(population, Generations):  # The last one may lack the best, or have its copy.
-        ranked = [c for c in ranked if c.program != run_best.program] + [run_best]
+        best = run.best
+        ranked = [c for c in ranked if c.program != best.program] + [best]
     champions = _choose(grid) if grid else ranked[: -CHAMPIONS_SHOWN - 1 : -1]
     return fill(
         "page.html",

@@ -1,4 +1,4 @@
-"""From a table's cells to numbers, whether they are written 1,234.5 or 1.234,5."""
+"""Numbers and their text. A table's cells may be written 1,234.5 or 1.234,5."""
 
 import math
 import re
@@ -69,3 +69,8 @@ def _guess(column: int, cells: Sequence[str], separator: str) -> str:
         problem = f"in {cells[row]!r} the mark may be decimal, or part the thousands"
         raise Unreadable(column, row, f"{problem}; save the file with plain numbers")
     return "," if commas else "."
+
+
+def numeral(value: float) -> str:
+    """The shortest text that gives the number back."""
+    return repr(float(value) + 0.0).removesuffix(".0")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from elmjax.core import Prefix, Primitives
+from elmjax.tasks.numerals import numeral
 from elmjax.tasks.regression.grammar import infix_grammar
 
 MAX_CHARACTERS, MAX_NODES, MAX_DEPTH = 20_000, 2047, 100
@@ -126,10 +127,6 @@ class Expressions:
             return ""
         name = numeral(sign * value)
         return name if self.primitives.any_number or name in self._numerals else ""
-
-
-def numeral(value: float) -> str:
-    return repr(float(value) + 0.0).removesuffix(".0")
 
 
 def evaluate(tree: Prefix, values: Mapping[str, Any], functions: Mapping = FUNCTIONS) -> Any:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from elmjax.tasks.numerals import numeral
+
 SIGNALS = ("long_entry", "short_entry", "long_exit", "short_exit")
 FIELDS = ("open", "high", "low", "close", "volume")
 INDICATORS = ("sma", "ema", "highest", "lowest", "stdev", "rsi", "roc", "zscore")
@@ -38,10 +40,6 @@ Strategy = tuple[Boolean, ...]  # In the order of SIGNALS.
 
 def show(strategy: Strategy) -> str:
     return "".join(f"{name}: {_boolean(s)}\n" for name, s in zip(SIGNALS, strategy, strict=True))
-
-
-def numeral(value: float) -> str:
-    return repr(value + 0.0).removesuffix(".0")
 
 
 def nodes(boolean: Boolean) -> Iterator[Boolean]:

@@ -1,6 +1,7 @@
 """The standard description of a strategy. `both` and `either` do the work of brackets."""
 
-from elmjax.tasks.trading.gptl import Boolean, Comparison, Numeric, Series, Strategy, numeral
+from elmjax.tasks.numerals import numeral
+from elmjax.tasks.trading.gptl import Boolean, Comparison, Numeric, Series, Strategy
 
 ACTIONS = ("Go long", "Go short", "Exit a long", "Exit a short")
 COMPARATORS = {">": "is above", "<": "is below", ">=": "is at least", "<=": "is at most"}
