@@ -13,14 +13,18 @@ if TYPE_CHECKING:
     from elmjax.methods.diff_training import train_diff
     from elmjax.methods.elmer.teaching import train_elmer
     from elmjax.methods.evaluation import evaluate
+    from elmjax.methods.hosts.joining import join_hosts
     from elmjax.methods.invention.inventor import Invention, invent
     from elmjax.methods.invention.pipeline import pipeline
     from elmjax.methods.invention.stage2 import train_stage2
     from elmjax.methods.invention.stage3 import train_stage3
-    from elmjax.methods.runs import evolve, resume, write_report
+    from elmjax.methods.reports import compare, write_report
+    from elmjax.methods.runs import evolve, resume
+    from elmjax.methods.sweeps.results import Sweep, Trial, open_sweep
+    from elmjax.methods.sweeps.running import sweep
     from elmjax.methods.training import resume_training
+    from elmjax.methods.viewing import Map, Run, make_walker, open_run
     from elmjax.mutate.edits import apply_edit
-    from elmjax.store.run import Run, open_run
     from elmjax.tasks.own.settings import Problem
 
 __version__ = "0.1.0"
@@ -29,20 +33,28 @@ __all__ = [
     "Candidate",
     "EditError",
     "Invention",
+    "Map",
     "Outcome",
     "Problem",
     "Run",
     "Status",
+    "Sweep",
+    "Trial",
     "UsageError",
     "apply_edit",
+    "compare",
     "evaluate",
     "evolve",
     "invent",
+    "join_hosts",
     "load_model",
+    "make_walker",
     "open_run",
+    "open_sweep",
     "pipeline",
     "resume",
     "resume_training",
+    "sweep",
     "train_diff",
     "train_elmer",
     "train_stage2",
@@ -54,25 +66,33 @@ _HOMES = {
     "Candidate": "core",
     "EditError": "core",
     "Invention": "methods.invention.inventor",
+    "Map": "methods.viewing",
     "Outcome": "core",
     "Problem": "tasks.own.settings",
-    "Run": "store.run",
+    "Run": "methods.viewing",
     "Status": "core",
+    "Sweep": "methods.sweeps.results",
+    "Trial": "methods.sweeps.results",
     "UsageError": "core",
     "apply_edit": "mutate.edits",
+    "compare": "methods.reports",
     "evaluate": "methods.evaluation",
     "evolve": "methods.runs",
     "invent": "methods.invention.inventor",
+    "join_hosts": "methods.hosts.joining",
     "load_model": "lm.model",
-    "open_run": "store.run",
+    "make_walker": "methods.viewing",
+    "open_run": "methods.viewing",
+    "open_sweep": "methods.sweeps.results",
     "pipeline": "methods.invention.pipeline",
     "resume": "methods.runs",
     "resume_training": "methods.training",
+    "sweep": "methods.sweeps.running",
     "train_diff": "methods.diff_training",
     "train_elmer": "methods.elmer.teaching",
     "train_stage2": "methods.invention.stage2",
     "train_stage3": "methods.invention.stage3",
-    "write_report": "methods.runs",
+    "write_report": "methods.reports",
 }
 
 

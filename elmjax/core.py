@@ -305,6 +305,15 @@ class Journal(Protocol):
         """The outcomes of those keys that earlier entries had."""
 
 
+def flatten(plain: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, Any]]:
+    """Each setting or figure under its dotted name."""
+    for key, value in plain.items():
+        if isinstance(value, Mapping) and value:
+            yield from flatten(value, f"{path}{key}.")
+        else:
+            yield f"{path}{key}", value
+
+
 def printable(text: str) -> str:
     """Untrusted text with its control characters spelt out, safe for a terminal or a database."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

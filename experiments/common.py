@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 import elmjax
-from elmjax.methods.config import flatten
+from elmjax.core import flatten
 from elmjax.tasks.sodarace.builder import walker_creator
 from physics.machine import cores
 
@@ -111,20 +111,10 @@ def remembered(name, measure):
 def champions(run):
     """The walkers of a run's final map, best first."""
     from elmjax.methods import config, tasks
-    from elmjax.report.page import final_map
 
-    ranked = sorted(final_map(run).champions.values(), key=lambda c: c.merit, reverse=True)
+    ranked = sorted(run.map.champions.values(), key=lambda c: c.merit, reverse=True)
     with closing(tasks.make_task(config.merge(run.settings))) as task:
-        return [_plain(made.data) for made in task.build([c.program for c in ranked])]
-
-
-def _plain(walker):
-    links = zip(walker.ends.tolist(), walker.amplitude.tolist(), walker.phase.tolist(), strict=True)
-    muscles = [
-        [*ends, {"type": "muscle", "amplitude": a, "phase": p} if a else {"type": "distance"}]
-        for ends, a, p in links
-    ]
-    return {"joints": walker.joints.tolist(), "muscles": muscles}
+        return [made.data.plain() for made in task.build([c.program for c in ranked])]
 
 
 def mixed_corpus(count, seed, joints=(5, 32), muscles=0.5):

@@ -16,12 +16,14 @@ if TYPE_CHECKING:
     from physics.packing import Batch, pack
     from physics.race import Race, simulate
     from physics.terrains import Terrain, stack_terrains, terrain
+    from physics.walkers import Walker
 
 __all__ = [
     "Batch",
     "Constants",
     "Race",
     "Terrain",
+    "Walker",
     "animate",
     "brax_env",
     "pack",
@@ -36,6 +38,7 @@ _HOMES = {
     "Constants": "constants",
     "Race": "race",
     "Terrain": "terrains",
+    "Walker": "walkers",
     "animate": "drawing",
     "brax_env": "environment",
     "picture": "drawing",

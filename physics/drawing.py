@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
+from physics import terrains
 from physics.packing import pack
 from physics.race import simulate
 from physics.terrains import Terrain
-from physics.walkers import read_walker
+from physics.walkers import Blueprint, read_walker
 
 SKY, ROCK, INK, MUSCLE, LINK = "#ffffff", "#ddd7c6", "#1d232b", "#d1453b", "#8a94a0"
 FRAMES_PER_SECOND, MAX_FRAMES = 20, 600
@@ -44,12 +45,24 @@ class Animation:
 
 
 def picture(
-    terrain: Terrain, size: tuple[int, int] = (640, 240), width: float = 120.0
+    subject: Terrain | Mapping[str, Any], size: tuple[int, int] = (640, 240), width: float = 120.0
 ) -> Image.Image:
-    """The terrain around the start, `width` units across, as a Pillow image of `size` pixels."""
+    """A Pillow image of a walker, or of a terrain around the start, `width` units across."""
+    if not isinstance(terrain := subject, Terrain):
+        return _portrait(read_walker(subject), size)
     floor, _ = profiles(terrain, -width / 2, width / 2, np.inf)
     canvas = _Canvas(size, size[0] / width, 0, floor[:, 1].min())
     canvas.terrain(terrain)
+    return canvas.finish()
+
+
+def _portrait(body: Blueprint, size: tuple[int, int]) -> Image.Image:
+    """As it was drawn, standing on flat ground."""
+    low, high = body.joints.min(axis=0), body.joints.max(axis=0)
+    scale = 0.76 * min(np.divide(size, np.maximum(high - low, 12)))
+    canvas = _Canvas(size, scale, 0, 0)
+    canvas.terrain(terrains.terrain("flat"))
+    canvas.walker(body.joints - [(low[0] + high[0]) / 2, low[1]], body.ends, body.amplitude != 0)
     return canvas.finish()
 
 

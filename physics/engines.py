@@ -78,7 +78,7 @@ def run_eagerly(bodies: Bodies, terrain: Terrain, constants: Constants, plan: Pl
     def run(start: int) -> Result:
         block = _map_walkers(lambda a: _pad(a[start : start + size], size, np), bodies, terrain)
         with jax.default_device(plan.devices[0]), jax.enable_x64(x64):
-            result = _race_block(*block, constants, plan, plan.platform == "cpu")
+            result = race_block(*block, constants, plan, plan.platform == "cpu")
         return jax.tree.map(lambda array: np.asarray(array)[: walkers - start], result)
 
     # XLA steps a chunk on one core, so on a lone CPU device the blocks go side by side.
@@ -104,8 +104,10 @@ def _race(
     bodies: Bodies, terrain: Terrain, constants: Constants, plan: Plan, on_cpu: bool
 ) -> Result:
     if plan.engine == "native":
-        return _race_natively(bodies, terrain, constants, plan.clock)
-    race = partial(_race_in_chunks, clock=plan.clock, layout=_layout(plan), on_cpu=on_cpu)
+        threads = math.ceil(cores() / len(plan.devices))
+        race = partial(_race_natively, clock=plan.clock, threads=threads)
+    else:
+        race = partial(_race_in_chunks, clock=plan.clock, layout=_layout(plan), on_cpu=on_cpu)
     # A caller who has a mesh in force does their own sharding.
     if len(plan.devices) == 1 or not jax.sharding.get_abstract_mesh().empty:
         return race(bodies, terrain, constants)
@@ -121,7 +123,7 @@ def _race(
     return Result(*(array[:walkers] for array in result))
 
 
-_race_block = jax.jit(_race, static_argnums=(3, 4))
+race_block = jax.jit(_race, static_argnums=(3, 4))
 
 
 def _race_in_chunks(
@@ -148,16 +150,20 @@ def _race_in_chunks(
     return Result(*(a.reshape(chunks * size, *a.shape[2:])[:walkers] for a in results))
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(3,))
-def _race_natively(bodies: Bodies, terrain: Terrain, constants: Constants, clock: Clock) -> Result:
-    displacement, fits, path = native.race(bodies, terrain, constants, clock)
+@partial(jax.custom_jvp, nondiff_argnums=(3, 4))
+def _race_natively(
+    bodies: Bodies, terrain: Terrain, constants: Constants, clock: Clock, threads: int
+) -> Result:
+    displacement, fits, path = native.race(bodies, terrain, constants, clock, threads)
     return Result(
         displacement.astype(bodies.position.dtype), fits, path.astype(bodies.position.dtype)
     )
 
 
 @_race_natively.defjvp
-def _differentiate_in_jax(clock: Clock, inputs: Any, tangents: Any) -> tuple[Result, Result]:
+def _differentiate_in_jax(
+    clock: Clock, threads: int, inputs: Any, tangents: Any
+) -> tuple[Result, Result]:
     return jax.jvp(
         partial(_race_in_chunks, clock=clock, layout=Sparse, on_cpu=True), inputs, tangents
     )

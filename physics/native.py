@@ -11,7 +11,6 @@ from physics.compiler import register
 from physics.constants import MAX_AMPLITUDE, MAX_STRAIN, Constants
 from physics.contact import SLACK
 from physics.dynamics import Clock, Result, rhythm
-from physics.machine import cores
 from physics.packing import Array, Bodies
 from physics.springs import TINY, spring_rates
 from physics.terrains import SIZES, Terrain
@@ -34,8 +33,10 @@ def is_available() -> bool:
     return register(KERNEL, {"SodaraceRace": TARGET}, FLAGS, cost)
 
 
-def race(bodies: Bodies, terrain: Terrain, constants: Constants, clock: Clock) -> Result:
-    """As `dynamics.race`, for any number of walkers, on all cores."""
+def race(
+    bodies: Bodies, terrain: Terrain, constants: Constants, clock: Clock, threads: int
+) -> Result:
+    """As `dynamics.race`, for any number of walkers."""
     walkers, joints = bodies.joint_mask.shape
     links, (terrains, segments, _) = bodies.ends.shape[1], terrain.table.shape
     points, wires = (walkers, joints, 2), (walkers, links)
@@ -63,7 +64,7 @@ def race(bodies: Bodies, terrain: Terrain, constants: Constants, clock: Clock) -
     rules = constants.gravity, constants.friction, *spring_rates(constants), clock.dt, 1 / clock.dt
     operands = [*bodies, *terrain, rhythm(clock.times, constants), jnp.array(rules, float)]
     call = jax.ffi.ffi_call(TARGET, shapes, vmap_method="sequential")
-    return Result(*call(*map(_single_precision, operands), threads=np.int32(cores())))
+    return Result(*call(*map(_single_precision, operands), threads=np.int32(threads)))
 
 
 def _single_precision(array: Array) -> Array:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from physics.constants import MAX_LINKS_PER_JOINT
-from physics.walkers import Walker, read_walker
+from physics.walkers import Blueprint, read_walker
 
 Array = jax.Array | np.ndarray
 
@@ -111,7 +111,7 @@ def bucket_shape(joints: int, links: int) -> tuple[int, int]:
     return padded, per_joint * padded
 
 
-def _pad(walkers: list[Walker], joints: int, links: int) -> Bodies:
+def _pad(walkers: list[Blueprint], joints: int, links: int) -> Bodies:
     positions, ends, amplitudes, phases = zip(*walkers, strict=True)
     joint_counts, link_counts = np.array([(len(w.joints), len(w.ends)) for w in walkers]).T
     joint_mask = np.arange(joints) < joint_counts[:, None]

@@ -15,7 +15,18 @@ IS_ACTIVE = {"distance": False, "muscle": True}
 Links = tuple[np.ndarray, np.ndarray, np.ndarray]  # ends, amplitude, phase
 
 
-class Walker(NamedTuple):
+class Walker(dict[str, Any]):
+    """A walker as plain data, with the keys `joints` and `muscles`. A notebook draws it."""
+
+    def _repr_png_(self) -> bytes | None:
+        from physics.drawing import picture
+
+        return picture(self, (320, 240))._repr_png_()
+
+
+class Blueprint(NamedTuple):
+    """A walker that has been checked."""
+
     joints: np.ndarray  # [joints, 2], as drawn
     ends: np.ndarray  # [links, 2], indices into joints
     amplitude: np.ndarray  # [links], 0 on a passive link
@@ -26,10 +37,18 @@ class Walker(NamedTuple):
         """[links]"""
         return np.hypot(*(self.joints[self.ends[:, 1]] - self.joints[self.ends[:, 0]]).T)
 
+    def plain(self) -> Walker:
+        links = zip(self.ends.tolist(), self.amplitude.tolist(), self.phase.tolist(), strict=True)
+        muscles = [
+            [*ends, {"type": "muscle", "amplitude": a, "phase": p} if a else {"type": "distance"}]
+            for ends, a, p in links
+        ]
+        return Walker(joints=self.joints.tolist(), muscles=muscles)
 
-def read_walker(data: Any) -> Walker:
+
+def read_walker(data: Any) -> Blueprint:
     """Turn `{"joints": ..., "muscles": ...}` into arrays, or raise ValueError with the cause."""
-    if isinstance(data, Walker):
+    if isinstance(data, Blueprint):
         return data
     if not isinstance(data, Mapping) or "joints" not in data or "muscles" not in data:
         raise ValueError("a walker is a dict with the keys 'joints' and 'muscles'")
@@ -39,7 +58,7 @@ def read_walker(data: Any) -> Walker:
         raise ValueError("'muscles' must be a list")
 
     links = _read_plain_muscles(muscles, len(joints))
-    return Walker(joints, *(links or _read_muscles(muscles, len(joints))))
+    return Blueprint(joints, *(links or _read_muscles(muscles, len(joints))))
 
 
 def _read_plain_muscles(muscles: Sequence[Any], joints: int) -> Links | None:

@@ -84,10 +84,10 @@ def test_each_walker_may_have_its_own_terrain(engine):
 
 def test_a_bucket_compiles_once_whatever_the_count_terrain_and_constants():
     distance(SMALL[:1])
-    before = engines._race_block._cache_size()
+    before = engines.race_block._cache_size()
     distance(SMALL * 500, BUMPY, constants=Constants(gravity=9.0))
     distance(SMALL[:2], physics.terrain("custom", floor=[(0, 0), (50, 5)]))
-    assert engines._race_block._cache_size() == before
+    assert engines.race_block._cache_size() == before
 
 
 @pytest.mark.parametrize("engine", ["auto", "sparse"])

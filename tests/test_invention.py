@@ -17,7 +17,7 @@ from elmjax.methods.invention import data, terrains, warm_start
 from elmjax.methods.invention.conditioned import Conditioned
 from elmjax.methods.invention.pipeline import PRESETS
 from elmjax.methods.invention.racecourse import Racecourse
-from elmjax.methods.invention.settings import SIZES, DataSettings, Stage3Settings, WarmStart
+from elmjax.methods.invention.settings import SIZES, DataSettings, Stage3Training, WarmStart
 from elmjax.methods.invention.writing import Sample, opening
 from elmjax.store import folder as files
 from elmjax.store.checkpoints import Checkpoints
@@ -175,7 +175,7 @@ def test_inventions_score_as_they_say(whole, cli):
 
 def test_the_warm_start_keeps_each_terrains_best_distinct_walkers():
     found = [(0, 5.0, (1,)), (1, 2.0, (2,)), (0, 9.0, (3,)), (0, 9.0, (4,)), (0, 7.0, (5,))]
-    settings = Stage3Settings(warm_start=WarmStart(keep=2))
+    settings = Stage3Training(warm_start=WarmStart(keep=2))
     kept = warm_start.best([warm_start.Elite(*row) for row in found], settings)
     assert [elite.tokens for elite in kept] == [(3,), (5,), (2,)]
 
@@ -191,7 +191,7 @@ def test_a_diverged_run_ends_with_its_last_good_model(whole, tmp_path, caplog):
     wild = STAGE3 | {"train": STAGE3["train"] | {"learning_rate": 5}}
     folder = elmjax.train_stage3(whole, **wild, out=tmp_path)
     assert read(folder)["iterations"] == 0 and "diverged" in caplog.text
-    assert "diverged after" in (folder / "report.html").read_text()
+    assert "PPO diverged" in (folder / "report.html").read_text()
     for name in ("model.safetensors", "ten.safetensors"):
         assert (folder / "model" / name).read_bytes() == (folder / "warm-start" / name).read_bytes()
 
@@ -199,7 +199,7 @@ def test_a_diverged_run_ends_with_its_last_good_model(whole, tmp_path, caplog):
 def test_a_resnet_starts_as_stage2_and_places_an_unseen_tunnel_between_its_neighbours(
     tiny, tmp_path
 ):
-    settings = Stage3Settings(ten="resnet", terrains=("tunnel:headroom=4", "tunnel:headroom=16"))
+    settings = Stage3Training(ten="resnet", terrains=("tunnel:headroom=4", "tunnel:headroom=16"))
     policy = Conditioned.new(tiny, settings, 8, 0)
     start = tiny.transformer.vocabulary.input.embedding[...][0]
     np.testing.assert_array_equal(policy.vector("bumpy")[0], start)
@@ -212,7 +212,7 @@ def test_a_resnet_starts_as_stage2_and_places_an_unseen_tunnel_between_its_neigh
 
 
 def test_a_resnet_tells_the_walls_apart_as_well_as_the_tunnel(tiny):
-    ten = Conditioned.new(tiny, Stage3Settings(ten="resnet"), 8, 0).ten
+    ten = Conditioned.new(tiny, Stage3Training(ten="resnet"), 8, 0).ten
     ten.table[...] = np.eye(32, dtype="f4")
     left, right, tunnel = ten()
     assert np.linalg.norm(left - right) > 0.7 * np.linalg.norm(left - tunnel)
@@ -220,9 +220,9 @@ def test_a_resnet_tells_the_walls_apart_as_well_as_the_tunnel(tiny):
 
 @pytest.mark.parametrize("trains", [False, True])
 def test_gradients_reach_the_resnet_only_on_request(tiny, tmp_path, trains):
-    settings = Stage3Settings(ten="resnet", train_resnet=trains)
+    settings = Stage3Training(ten="resnet", train_resnet=trains)
     Conditioned.new(tiny, settings, 8, 0).save(tmp_path / "model")
-    ten = Conditioned.load(tmp_path / "model", Stage3Settings()).ten
+    ten = Conditioned.load(tmp_path / "model", Stage3Training()).ten
     ten.table[...] = np.eye(32, dtype="f4")
     gradient = nnx.grad(lambda ten: ten()[0, 0])(ten)
     assert bool(gradient["resnet"]["stem"]["kernel"][...].any()) == trains
@@ -245,7 +245,7 @@ def test_a_picture_shows_which_side_the_wall_is_on():
 
 @pytest.mark.parametrize("preset", [path.stem for path in PRESETS.iterdir()])
 def test_every_preset_resolves(preset, tmp_path, monkeypatch):
-    monkeypatch.setattr("elmjax.methods.training.begin", lambda *arguments: arguments[2])
+    monkeypatch.setattr("elmjax.methods.training.begin", lambda *arguments: arguments[1])
     assert elmjax.pipeline(preset, out=tmp_path).preset == preset
     for own in ({"model": str(TINY)}, {"size": "1.7M"}):
         chosen = elmjax.pipeline(preset, stage2=own, out=tmp_path).stage2

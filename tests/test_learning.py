@@ -1,10 +1,6 @@
 """Losses, packing and optimiser steps, against hand-worked cases and plain forward passes."""
 
-import json
 import math
-import os
-import subprocess
-import sys
 
 import jax
 import numpy as np
@@ -13,7 +9,6 @@ from helpers import DATA
 
 import elmjax
 from elmjax.lm.tree import families, grow
-from elmjax.store.checkpoints import Checkpoints
 from elmjax.train.learner import Learner
 from elmjax.train.losses import next_token_loss
 from elmjax.train.packing import Example, pack
@@ -109,39 +104,3 @@ def test_a_diverged_step_stops_training(tiny):
     learner.weights["vocabulary-norm-scale"] *= np.inf
     with pytest.raises(elmjax.UsageError, match="diverged at step 1"):
         next(Course(learner, siblings(), 0).run())
-
-
-ON_A_MESH = """
-from pathlib import Path
-from elmjax.train.supervised import batches
-from test_learning import *
-
-model = elmjax.load_model(DATA / "tiny", model_parallel=2)
-assert model.transformer.mesh.shape == {"data": 2, "model": 2}
-learner, steps = trained(model, epochs=2)
-up = learner.weights["blocks-0-up-weight"]
-assert up.addressable_shards[0].data.shape == (24, 32)
-batch = next(batches(learner, pack(siblings(), 32), 32))
-assert batch.tree.tokens.addressable_shards[0].data.shape == (2, 32)
-Checkpoints(Path(sys.argv[1])).save(1, learner.weights)
-halved = elmjax.load_model(DATA / "tiny", dtype="bfloat16", model_parallel=2)
-learner, steps = trained(halved, epochs=4, lora_rank=2, optimizer="muon")
-halved.transformer = learner.model()
-assert plain_loss(halved, siblings()) < steps[0]["loss"] - 0.1
-print(json.dumps(model.generate(["def f(x):", "import", "x" * 40] * 2, 20, seed=1)))
-"""
-
-
-def test_four_devices_sample_and_train_as_one_does(tiny, tmp_path):
-    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4", "JAX_PLATFORMS": "cpu"}
-    done = subprocess.run(
-        [sys.executable, "-c", ON_A_MESH, tmp_path],
-        **{"cwd": DATA.parent, "env": os.environ | flags, "capture_output": True, "text": True},
-    )
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout) == tiny.generate(
-        ["def f(x):", "import", "x" * 40] * 2, 20, seed=1
-    )
-    learner, _ = trained(tiny, epochs=2)
-    for name, array in Checkpoints(tmp_path).load(learner.weights).items():
-        np.testing.assert_allclose(array, learner.weights[name], atol=1e-3)

@@ -171,7 +171,7 @@ def test_a_cut_inside_a_token_is_healed(tiny):
         (lambda m: m.generate(["x"], prefix=np.zeros((2, 5))), "length, 32"),
         (lambda m: m.logits([[1] * 1023], prefix=np.zeros((2, 32))), "context of 1024"),
         (lambda m: elmjax.load_model(TINY, dtype="int8"), "bfloat16"),
-        (lambda m: elmjax.load_model(TINY, model_parallel=99), "must divide"),
+        (lambda m: elmjax.load_model(TINY, mesh={"model": 99}), "must divide"),
         (lambda m: m.logits([1, 2]), "batch, time"),
         (lambda m: m.logits([[384]]), "between 0 and 383"),
     ],

@@ -4,16 +4,21 @@ import sys
 from typing import Any
 
 import elmjax
+from elmjax.cli import launching
 from elmjax.cli.flags import given_flags
 from elmjax.core import printable
 
 
 def main(arguments: list[str]) -> None:
     settings = given_flags(arguments, "elmjax evolve", __doc__)
-    announce(elmjax.evolve(**settings))
+    if launching.is_dry("evolve", settings):
+        return
+    speaks, run = launching.join(settings), elmjax.evolve(**settings)
+    if speaks:
+        announce(run)
 
 
-def announce(run: elmjax.Run) -> None:
+def announce(run: "elmjax.Run") -> None:
     summary = run.summary
     filled = f" filled {summary['niches']:,} niches" if "niches" in summary else ""
     lines = [
@@ -42,7 +47,7 @@ def announce(run: elmjax.Run) -> None:
     print("\n".join(lines), file=sys.stderr)
 
 
-def _of_trading(run: elmjax.Run, summary: dict[str, Any]) -> list[str]:
+def _of_trading(run: "elmjax.Run", summary: dict[str, Any]) -> list[str]:
     best, bars = run.best, run.settings["data"] or run.settings["trading"]["market"] or "synthetic"
     holding = best.outcome.descriptors["buy_and_hold"]
     lines = [f"Those are Sharpe ratios in validation ({bars}); buy-and-hold's is {holding:.3g}."]

@@ -1,13 +1,14 @@
 """Flags, generated from the settings."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import tyro
 
 from elmjax.core import UsageError
+from elmjax.methods.hosts.joining import Hosts
 from elmjax.methods.settings import Settings
 
 
@@ -15,6 +16,9 @@ from elmjax.methods.settings import Settings
 class WithConfig:
     config: Path | None = None
     """A YAML file of settings. Flags beat it."""
+    dry_run: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    """Trace every step at full size, with no weights, and print the memory that a device needs."""
+    hosts: Hosts = field(default_factory=Hosts)
 
 
 @dataclass(frozen=True)

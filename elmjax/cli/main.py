@@ -9,21 +9,27 @@ from typing import NoReturn
 
 import elmjax
 from elmjax.core import UsageError, printable
+from elmjax.methods.hosts.exchange import leave
+from elmjax.methods.signals import keep_deadline
 
 VERBS = {
     "evolve": "start a run",
-    "resume": "go on with a stopped run, training or pipeline, or extend a finished run",
+    "resume": "go on with a stopped run, training, pipeline or sweep, or extend a finished run",
     "train": "train a diff model, Stage 2 or 3, or a model for ELMER",
     "pipeline": "run all three stages, from a seed program to a model that invents",
     "invent": "print a walker for a terrain, from a trained model",
     "evaluate": "score program files",
     "export": "print every candidate of a run as JSON Lines",
-    "report": "write the report.html of a run, a stage or a pipeline",
+    "report": "write the report.html of a folder, or compare several",
+    "sweep": "run a command over a grid or a search of settings",
+    "doctor": "show the devices, the versions, and what the sandbox enforces",
 }
 
 
 def main() -> NoReturn:
-    sys.exit(run(sys.argv[1:]))
+    keep_deadline()
+    leave(code := run(sys.argv[1:]))
+    sys.exit(code)
 
 
 def run(arguments: list[str]) -> int:
@@ -50,4 +56,7 @@ def run(arguments: list[str]) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+    except SystemExit as stop:
+        leave(stop.code if isinstance(stop.code, int) else 1)
+        raise
     return 0

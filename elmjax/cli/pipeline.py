@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import elmjax
 from elmjax.cli.flags import WithConfig, given_flags
-from elmjax.cli.train import announce
+from elmjax.cli.train import train
 from elmjax.methods.invention.settings import PipelineSettings
 
 
@@ -14,4 +14,4 @@ class Flags(WithConfig, PipelineSettings):
 
 
 def main(arguments: list[str]) -> None:
-    announce(elmjax.pipeline(**given_flags(arguments, "elmjax pipeline", __doc__, Flags)))
+    train("pipeline", elmjax.pipeline, given_flags(arguments, "elmjax pipeline", __doc__, Flags))

@@ -1,4 +1,4 @@
-"""Write report.html into each folder, and print its path."""
+"""Write report.html into each folder, and for several a comparison. Print the paths."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,21 +7,25 @@ from typing import Annotated
 import tyro
 
 import elmjax
-from elmjax.store.folder import TRAINING
+from elmjax.store import folder as files
 
 
 @dataclass(frozen=True)
 class Arguments:
     folders: Annotated[tyro.conf.Positional[list[Path]], tyro.conf.arg(metavar="DIR...")]
-    """The folders of runs, stages or pipelines."""
+    """The folders of runs, trainings, pipelines or sweeps."""
+    out: Path | None = None
+    """The page of the comparison; comparison.html if unset. If it is given, only it is written."""
 
 
 def main(arguments: list[str]) -> None:
     given = tyro.cli(Arguments, args=arguments, prog="elmjax report", description=__doc__)
-    if not given.folders:
+    if not (folders := given.folders):
         raise elmjax.UsageError("name at least one run folder")
-    for folder in given.folders:
-        if not (folder / TRAINING).exists():
-            elmjax.open_run(folder)  # So that a wrong name is refused before any work.
-    for folder in given.folders:
-        print(elmjax.write_report(folder))
+    if not (folders[1:] or given.out):
+        return print(elmjax.write_report(folders[0]))
+    page = elmjax.compare(folders, given.out or "comparison.html")  # It refuses a wrong name first.
+    for folder in [] if given.out else folders:
+        if not (folder / files.TRAINING).exists() or (folder / files.REPORT).exists():
+            print(elmjax.write_report(folder))
+    return print(page)

@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +11,7 @@ from typing import Annotated, Any
 import tyro
 
 import elmjax
+from elmjax.cli import launching
 from elmjax.cli.flags import WithConfig, given_flags
 from elmjax.methods.elmer.settings import ElmerTraining
 from elmjax.methods.invention.settings import Stage2Training, Stage3Training
@@ -72,7 +74,15 @@ def main(arguments: list[str]) -> None:
         raise elmjax.UsageError(f"say what to train\n{USAGE}")
     flags, source = KINDS[kind]
     given = given_flags(arguments[1:], f"elmjax train {kind}", flags.__doc__ or "", flags, source)
-    announce(getattr(elmjax, f"train_{kind}")(**given))
+    train(f"train {kind}", getattr(elmjax, f"train_{kind}"), given, *source)
+
+
+def train(command: str, call: Callable[..., Path], given: dict[str, Any], inputs: str = "") -> None:
+    if launching.is_dry(command, given, inputs):
+        return
+    speaks, folder = launching.join(given), call(**given)
+    if speaks:
+        announce(folder)
 
 
 def announce(folder: Path) -> None:

@@ -1,12 +1,13 @@
 """Reads and writes Hugging Face checkpoints. Their names for tensors appear only in this file."""
 
+import math
 import zlib
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -15,8 +16,8 @@ from safetensors.numpy import save_file
 
 from elmjax.core import UsageError
 from elmjax.lm.architecture import Architecture
-from elmjax.lm.mesh import parameter_sharding
-from elmjax.lm.tensors import SAFETENSORS, open_tensors
+from elmjax.lm.mesh import Index, from_shards, parameter_sharding
+from elmjax.lm.tensors import SAFETENSORS, Tensor, open_tensors
 from elmjax.lm.transformer import Transformer
 
 
@@ -30,6 +31,7 @@ class Naming(NamedTuple):
 
 
 HEAD = "lm_head"
+AT_ONCE = 1 << 22  # Numbers that are read at a time for the checksum.
 LLAMA = Naming(
     "model.",
     "layers",
@@ -86,23 +88,48 @@ class Stored(NamedTuple):
 
 
 def read_transformer(folder: Path, shape: Architecture, mesh: Mesh) -> tuple[Transformer, int]:
-    """The model, spread over the mesh, and a checksum of its architecture and stored weights."""
+    """The model, read shard by shard, and a checksum of its architecture and stored weights."""
     graph, state = nnx.split(nnx.eval_shape(lambda: Transformer(shape, mesh, nnx.Rngs(0))))
     tensors, trunk = open_tensors(folder), NAMINGS[shape.family].trunk
     checksum = zlib.crc32(repr(replace(shape, dtype="")).encode())
-    for name, parameters, stripes, transposed in _layout(state, shape):
-        if not (read := tensors.get(name) or tensors.get(name.removeprefix(trunk))):
+    for stored in _layout(state, shape):
+        name, parameters, _, transposed = stored
+        if not (tensor := tensors.get(name) or tensors.get(name.removeprefix(trunk))):
             raise UsageError(f"the checkpoint in {folder} lacks the tensor {name}")
-        stored = read()
-        checksum = zlib.crc32(stored.view(np.uint8).data, checksum)
-        array, (outputs, *rest) = stored.T if transposed else stored, parameters[0][1].shape
-        if array.shape != (outputs * len(parameters), *rest):
-            raise UsageError(f"{name} in {folder} has the shape {stored.shape}, unlike config.json")
-        parts = array.reshape(stripes, len(parameters), -1, *rest).swapaxes(0, 1)
-        for (path, parameter), part in zip(parameters, parts, strict=True):
-            value = np.ascontiguousarray(part.reshape(parameter.shape), jnp.dtype(shape.dtype))
-            parameter.set_value(jax.device_put(value, parameter_sharding(mesh, path, value.shape)))
+        outputs, *rest = size = parameters[0][1].shape
+        if tensor.shape[:: -1 if transposed else 1] != (outputs * len(parameters), *rest):
+            raise UsageError(f"{name} in {folder} has the shape {tensor.shape}, unlike config.json")
+        checksum = _checksum(tensor, checksum)
+        for number, (path, parameter) in enumerate(parameters):
+            read = partial(_read_shard, tensor, stored, number, shape.dtype)
+            parameter.set_value(from_shards(size, parameter_sharding(mesh, path, size), read))
     return nnx.merge(graph, state), checksum
+
+
+def _checksum(tensor: Tensor, checksum: int) -> int:
+    rows, *rest = tensor.shape
+    step = max(AT_ONCE // math.prod(rest), 1)
+    for start in range(0, rows, step):
+        part = tensor.part((slice(start, min(start + step, rows)), *map(slice, rest)))
+        checksum = zlib.crc32(part.view(np.uint8).data, checksum)
+    return checksum
+
+
+def _read_shard(
+    tensor: Tensor, stored: Stored, number: int, dtype: str, index: Index
+) -> np.ndarray:
+    """Of the parameter of this number among those that the tensor holds."""
+    (rows, *rest), fused = index, len(stored.parameters)
+    height, pieces = stored.parameters[0][1].shape[0] // stored.stripes, []
+    for stripe in range(rows.start // height, -(-rows.stop // height)):
+        top, shift = stripe * height, (stripe * (fused - 1) + number) * height
+        own = slice(max(rows.start, top) + shift, min(rows.stop, top + height) + shift)
+        pieces.append(
+            tensor.part((*rest, own)).T if stored.transposed else tensor.part((own, *rest))
+        )
+    return np.ascontiguousarray(
+        np.concatenate(pieces) if pieces[1:] else pieces[0], jnp.dtype(dtype)
+    )
 
 
 def write_weights(model: Transformer, folder: Path) -> None:

@@ -1,7 +1,8 @@
 """Finds a model's files, in a folder or on the Hugging Face Hub."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -29,24 +30,46 @@ def locate(
     name: str | os.PathLike[str], check: Callable[[dict[str, Any]], Any] = read_architecture
 ) -> Path:
     """The folder itself, or the Hub model's folder in the cache, downloaded if need be."""
-    folder = Path(name).expanduser()
-    if folder.is_dir():
+    if folder := _folder(name):
+        return folder
+    # The config comes first: an unsupported model is refused before its weights are fetched.
+    check(read_config(name))
+    with _explained(name):
+        for weights in (SAFETENSORS, PYTORCH):
+            files = [weights, f"{weights}.index.json", weights.replace(".", "-*.")]
+            folder = Path(
+                snapshot_download(str(name), allow_patterns=[CONFIG, *COMPANIONS, *files])
+            )
+            if any(folder.glob(f"{weights}*")):
+                break
+    assert folder
+    return folder
+
+
+def read_config(name: str | os.PathLike[str]) -> dict[str, Any]:
+    """It fetches no other file."""
+    if folder := _folder(name):
+        return read_json(folder / CONFIG)
+    with _explained(name):
+        path = Path(hf_hub_download(str(name), CONFIG))
+    return read_json(path)
+
+
+def _folder(name: str | os.PathLike[str]) -> Path | None:
+    """None for a name on the Hub."""
+    if (folder := Path(name).expanduser()).is_dir():
         return folder
     if not isinstance(name, str) or name.startswith(("/", ".", "~")) or folder.exists():
         raise UsageError(f"there is no model folder {folder}")
+    return None
+
+
+@contextmanager
+def _explained(name: str | os.PathLike[str]) -> Iterator[None]:
     try:
-        # The config comes first: an unsupported model is refused before its weights are fetched.
-        check(read_json(Path(hf_hub_download(name, CONFIG))))
-        for weights in (SAFETENSORS, PYTORCH):
-            files = [weights, f"{weights}.index.json", weights.replace(".", "-*.")]
-            folder = Path(snapshot_download(name, allow_patterns=[CONFIG, *COMPANIONS, *files]))
-            if any(folder.glob(f"{weights}*")):
-                break
-    except UsageError:
-        raise
+        yield
     except Exception as error:  # The Hub's client raises its own errors and its transport's.
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise UsageError(
             f"the model {name!r} is not a folder, and could not be fetched from the Hub: {reason}"
         ) from None
-    return folder

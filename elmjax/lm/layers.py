@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from elmjax.lm import native
+from elmjax.lm import native, platform
 from elmjax.lm.architecture import Architecture
 
 FEW_TOKENS = 64
@@ -13,7 +13,7 @@ FEW_TOKENS = 64
 def product(axes: str, left: jax.Array, right: jax.Array, dtype: jax.typing.DTypeLike) -> jax.Array:
     """An einsum of operands rounded to `dtype`, summed in float32."""
     left, right = left.astype(dtype), right.astype(dtype)
-    if jax.default_backend() == "cpu":  # XLA's CPU products take few mixtures of types.
+    if platform.is_cpu():  # XLA's CPU products take few mixtures of types.
         left, right = left.astype(jnp.float32), right.astype(jnp.float32)
     # Accelerators would otherwise multiply float32 at a lower precision.
     return jnp.einsum(axes, left, right, precision="highest", preferred_element_type=jnp.float32)
@@ -28,7 +28,7 @@ def project(x: jax.Array, weight: jax.Array, dtype: str) -> jax.Array:
     tokens = jax.lax.collapse(x, 0, 2)
     if native.projects(dtype):
         return native.project(tokens, weight).reshape(*x.shape[:2], -1)
-    if len(tokens) > FEW_TOKENS or jax.default_backend() != "cpu":
+    if len(tokens) > FEW_TOKENS or not platform.is_cpu():
         return product("bti,oi->bto", x, weight, dtype)
     barrier = jax.lax.optimization_barrier
     flipped = barrier(product("oi,in->on", weight, barrier(tokens.T), dtype))

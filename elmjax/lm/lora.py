@@ -26,9 +26,8 @@ def merged(model: Transformer) -> Transformer:
         if (adapter := linear.adapter) is not None:
             weight = linear.weight[...]
             change = product("or,ri->oi", adapter.up[...], adapter.down[...], jnp.float32)
-            linear.weight.set_value(
-                jax.device_put(weight + adapter.scale * change, weight.sharding)
-            )
+            whole = (weight + adapter.scale * change).astype(model.shape.dtype)
+            linear.weight.set_value(jax.device_put(whole, weight.sharding))
             linear.adapter = nnx.data(None)
     return jax.tree.map(lambda array: array.astype(model.shape.dtype), model)
 

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,7 +13,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import msgspec
 import numpy as np
+from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from elmjax.core import UsageError
@@ -22,8 +24,9 @@ from elmjax.lm.architecture import read_architecture
 from elmjax.lm.attention import Place
 from elmjax.lm.draw import Sampling
 from elmjax.lm.grammar import Grammars
-from elmjax.lm.mesh import by_rows, make_mesh
+from elmjax.lm.mesh import AXES, by_rows, make_mesh
 from elmjax.lm.sampler import Row, sample
+from elmjax.lm.settings import MeshSettings
 from elmjax.lm.tensors import read_json
 from elmjax.lm.text import Codec, Conversation
 from elmjax.lm.tree import Tokens
@@ -33,26 +36,33 @@ WRITES_DIFFS, NOTES = "writes_diffs", "elmjax"  # Keys of our own in config.json
 
 
 def load_model(
-    name_or_folder: str | os.PathLike[str], *, dtype: str = "float32", model_parallel: int = 1
+    name_or_folder: str | os.PathLike[str],
+    *,
+    dtype: str = "float32",
+    mesh: Mapping[str, int | None] | None = None,
 ) -> "Model":
-    """Load a model from a folder or the Hugging Face Hub, onto all of this host's devices.
+    """Load a model from a folder or the Hugging Face Hub, onto this host's devices.
 
-    Each copy of the weights is split over `model_parallel` devices, and batches among the copies.
+    With `mesh={"model": 4}`, each copy of the weights is split over four of them.
     """
     if dtype not in DTYPES:
         raise UsageError(f"dtype must be {' or '.join(map(repr, DTYPES))}, not {dtype!r}")
-    return Model(hub.locate(name_or_folder), dtype, model_parallel)
+    try:
+        layout = msgspec.convert(mesh or {}, MeshSettings)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"cannot set mesh to {mesh!r}: {error}") from None
+    if unknown := set(mesh or {}) - set(AXES):
+        raise UsageError(f"a mesh has the axes data and model, not {unknown.pop()!r}")
+    devices = make_mesh(layout)
+    return Model(hub.locate(name_or_folder), dtype, devices)
 
 
 class Model:
     """Made by `load_model`."""
 
-    def __init__(self, folder: Path, dtype: str, model_parallel: int) -> None:
+    def __init__(self, folder: Path, dtype: str, mesh: Mesh) -> None:
         self._folder, self._config = folder, read_json(folder / hub.CONFIG)
-        shape, mesh = (
-            replace(read_architecture(self._config), dtype=dtype),
-            make_mesh(model_parallel),
-        )
+        shape = replace(read_architecture(self._config), dtype=dtype)
         self.transformer, checksum = checkpoint.read_transformer(folder, shape, mesh)
         self.end_tokens = _end_tokens(folder)
         # CodeGen is here for the sake of CarperAI's diff models.

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
+from elmjax.lm import platform
 from elmjax.lm.architecture import Architecture
 from physics.compiler import register
 
@@ -28,7 +29,7 @@ def attends(shape: Architecture) -> bool:
 
 @functools.cache
 def _is_available() -> bool:
-    if jax.default_backend() != "cpu" or jax.local_device_count() > 1:
+    if not platform.is_cpu() or jax.device_count() > 1:
         return False
     return register(
         KERNEL, TARGETS, ["-ffp-contract=fast"], "models sample at about half the speed"

@@ -84,9 +84,16 @@ def sample(
     return outputs
 
 
+def wave_limits(model: Transformer, longest: int) -> tuple[int, int]:
+    """Slots: for the rows, and as many for each of three copies of the trees. And the most rows."""
+    devices = model.mesh.shape["data"]
+    room = WAVE_BYTES * devices // _slot_bytes(model.shape) // 4
+    return room, max(min(WAVE_ROWS * devices, room // power_of_two(longest, 16)), 1)
+
+
 def _waves(model: Transformer, rows: Sequence[Row]) -> Iterator[list[list[int]]]:
     """Each wave's trees, as the indices of their rows."""
-    shape, devices = model.shape, model.mesh.shape["data"]
+    shape = model.shape
     by_prompt: dict[Tokens, list[int]] = defaultdict(list)
     for index, row in enumerate(rows):
         if row.max_new_tokens:
@@ -98,10 +105,7 @@ def _waves(model: Transformer, rows: Sequence[Row]) -> Iterator[list[list[int]]]
     def joins(a: int, b: int, both: int) -> bool:
         return both * (dear + both) <= a * (dear + a) + b * (dear + b)
 
-    # There is this much room for the rows, and as much for each of three copies of the trees.
-    room = WAVE_BYTES * devices // _slot_bytes(shape) // 4
-    longest = max((row.max_new_tokens for row in rows), default=0)
-    most_rows = max(min(WAVE_ROWS * devices, room // power_of_two(longest, 16)), 1)
+    room, most_rows = wave_limits(model, max((row.max_new_tokens for row in rows), default=0))
     found = families(by_prompt, joins)
     wave: list[list[int]] = []
     slots = 0

@@ -5,7 +5,8 @@ import pickle
 import zipfile
 from collections import OrderedDict
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,6 @@ from safetensors import SafetensorError, safe_open
 
 from elmjax.core import UsageError
 
-Tensors = dict[str, Callable[[], np.ndarray]]  # Each is read when it is called for.
 SAFETENSORS, PYTORCH = "model.safetensors", "pytorch_model.bin"
 STORAGES = {
     "FloatStorage": np.float32,
@@ -25,6 +25,20 @@ STORAGES = {
     "ByteStorage": np.uint8,
     "LongStorage": np.int64,
 }
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """Nothing of it is read until it is called for."""
+
+    shape: tuple[int, ...]
+    part: Callable[[tuple[slice, ...]], np.ndarray]
+
+    def __call__(self) -> np.ndarray:
+        return self.part((slice(None),) * len(self.shape))
+
+
+Tensors = dict[str, Tensor]
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -53,12 +67,14 @@ def open_safetensors(path: Path) -> Tensors:
     except (OSError, SafetensorError) as error:
         raise UsageError(f"cannot read {path}: {error}") from None
     names = file.keys()
-    return {name: partial(file.get_tensor, name) for name in names}
+    slices = {name: file.get_slice(name) for name in names}
+    return {name: Tensor(tuple(s.get_shape()), s.__getitem__) for name, s in slices.items()}
 
 
 def _open_pytorch(path: Path) -> Tensors:
     """Models as old as CarperAI's come as a pickle. It may name nothing but a tensor's parts."""
 
+    @lru_cache(1)  # A zip file gives no part of a tensor without the rest.
     def read(storage: tuple[Any, ...], offset: int, shape: Any, strides: Any) -> np.ndarray:
         try:
             _, dtype, key, *_ = storage
@@ -68,6 +84,9 @@ def _open_pytorch(path: Path) -> Tensors:
             return np.ndarray(shape, dtype, data, offset * size, [s * size for s in strides]).copy()
         except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
             raise UsageError(f"cannot read {path}: {error}") from None
+
+    def part(description: tuple[Any, ...], index: tuple[slice, ...]) -> np.ndarray:
+        return read(*description)[index]
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
@@ -86,6 +105,8 @@ def _open_pytorch(path: Path) -> Tensors:
         archive = zipfile.ZipFile(path)
         root = archive.namelist()[0].partition("/")[0]
         with archive.open(f"{root}/data.pkl") as file:
-            return {name: partial(read, *parts) for name, parts in Unpickler(file).load().items()}
+            found = Unpickler(file).load()
+        hash(tuple(found.values()))  # Fails on anything but numbers, names and tuples of them.
+        return {name: Tensor(tuple(d[2]), partial(part, d)) for name, d in found.items()}
     except Exception as error:  # A damaged pickle may raise anything.
         raise UsageError(f"cannot read {path}: {error}") from None

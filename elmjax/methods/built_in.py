@@ -39,9 +39,12 @@ class Kind(NamedTuple):
 
 
 def _sodarace(settings: Settings) -> Task:
+    from elmjax.lm.mesh import make_mesh
     from elmjax.tasks.sodarace.task import Sodarace
 
-    return Sodarace(settings.sodarace, settings.sandbox, settings.workers)
+    # With no `data`, the mesh has all the devices.
+    devices = list(make_mesh(settings.mesh).devices.flat) if settings.mesh.data else None
+    return Sodarace(settings.sodarace, settings.sandbox, settings.workers, devices)
 
 
 def _repair(settings: Settings) -> Task:

@@ -12,7 +12,8 @@ from elmjax.core import UsageError
 from elmjax.methods import config, llm_gp, servers, tasks
 from elmjax.methods.config import Layer, require_one_of
 from elmjax.methods.models import lasting_name
-from elmjax.methods.operators import operator_weights, uses_model
+from elmjax.methods.operators import MODELLESS, operator_weights, uses_model
+from elmjax.methods.populations import MAPS
 from elmjax.methods.settings import Settings
 from elmjax.tasks.heuristics.settings import OUTLINES
 
@@ -90,6 +91,12 @@ def resolve(settings: Settings) -> Settings:
     return settings
 
 
+def complete(given: Settings) -> tuple[Settings, str]:
+    """The settings of a new run, and its starting program."""
+    start, program = tasks.find_start(chosen := resolve(given))
+    return replace(tasks.fit_to(chosen, program, chosen.population in MAPS), start=start), program
+
+
 def _check_training(settings: Settings, siblings: int) -> None:
     weights = operator_weights(settings)
     if settings.method == "evotune":
@@ -128,7 +135,7 @@ def _usual_batch(settings: Settings, siblings: int) -> int:
     if settings.server:
         return min(settings.remote.concurrency * siblings, 65_536)
     weights = operator_weights(settings)
-    if weights.keys() <= {"lm", "ast", "gp"}:
+    if weights.keys() <= {"lm", "gp", *MODELLESS}:
         return 256 if settings.method == "elm" or uses_model(settings) else 64
     if "improve" in weights:
         return 64

@@ -6,7 +6,7 @@ import io
 import json
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_type_hints
 
@@ -14,7 +14,8 @@ import msgspec
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
 
-from elmjax.core import UsageError
+from elmjax.core import UsageError, flatten
+from elmjax.methods.launch import NOT_STORED
 from elmjax.methods.settings import Settings
 
 MAX_FILE_BYTES = 1 << 18
@@ -56,9 +57,21 @@ def read_yaml(path: Path) -> Layer:
 
 
 def to_yaml(settings: Any) -> str:
+    return as_yaml(to_stored(settings))
+
+
+def as_yaml(plain: Layer) -> str:
     text, yaml = io.StringIO(), YAML(pure=True)
-    yaml.dump(to_plain(settings), text)
+    yaml.dump(plain, text)
     return text.getvalue()
+
+
+def to_stored(settings: Any) -> dict[str, Any]:
+    """Without what belongs to one launch."""
+    plain = {name: value for name, value in to_plain(settings).items() if name not in NOT_STORED}
+    if "mesh" in plain:
+        del plain["mesh"]["data"]
+    return plain
 
 
 def to_plain(settings: Any) -> dict[str, Any]:
@@ -119,8 +132,10 @@ def _plain(value: Any) -> Any:
     """Paths as text, and a sweep's numpy numbers as Python's."""
     if isinstance(value, os.PathLike):
         return str(Path(value).absolute())
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | range):
         return list(map(_plain, value))
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
     return value.tolist() if hasattr(value, "tolist") else value
 
 
@@ -137,13 +152,14 @@ def _suggest(name: str, settings: Layer) -> str:
     return f"; did you mean {' or '.join(map(repr, meant))}?"
 
 
-def flatten(plain: Layer, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Each setting under its dotted name."""
-    for key, value in plain.items():
-        if isinstance(value, Mapping) and value:
-            yield from flatten(value, f"{path}{key}.")
-        else:
-            yield f"{path}{key}", value
+def require_unchanged(stored: Layer, given: Layer, free: Collection[str]) -> None:
+    before = dict(flatten(stored))
+    for name, value in flatten(given):
+        if name not in free and value != before.get(name):
+            raise UsageError(
+                f"cannot resume with another {name}: the run has {before.get(name)!r:.80}, "
+                f"not {value!r:.80}"
+            )
 
 
 def require_one_of(kind: str, name: str, known: Collection[str]) -> None:

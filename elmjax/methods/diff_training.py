@@ -28,13 +28,17 @@ def train_diff(
     The keywords are the settings, with groups as dicts, and they beat the YAML file `config`.
     """
     given = configuration.merge_into(DiffTraining(), configuration.read_config(config), settings)
-    opened, folder = training.open_runs(runs), training.choose_folder(given.out, "diff-model")
-    chosen = replace(given, model=_starting_model(given, opened))
-    data = {files.COMMITS: _gather(opened, chosen)}
-    return training.begin(folder, "diff", chosen, progress, data)
+    given = replace(given, model=given.model and models.lasting_name(given.model))
+
+    def gather() -> training.Sources:
+        opened = training.open_runs(runs)
+        chosen = replace(given, model=starting_model(given, opened))
+        return training.Sources(chosen, {files.COMMITS: _gather(opened, chosen)})
+
+    return training.begin("diff", given, progress, gather)
 
 
-def _starting_model(settings: DiffTraining, runs: list[Run]) -> str | None:
+def starting_model(settings: DiffTraining, runs: list[Run]) -> str | None:
     if settings.from_scratch:
         if settings.model or settings.train.lora_rank:
             raise UsageError("from_scratch makes a new model: it takes no model and no lora_rank")
@@ -42,7 +46,7 @@ def _starting_model(settings: DiffTraining, runs: list[Run]) -> str | None:
     if settings.scratch != DiffTraining().scratch:
         raise UsageError("the scratch settings shape a new model; add --from-scratch")
     if settings.model:
-        return models.lasting_name(settings.model)
+        return settings.model
     each = [configuration.merge(run.settings) for run in runs]
     if any(own.server for own in each):
         raise UsageError(f"{servers.NO_TRAINING}; name a local --model to learn from its diffs")

@@ -8,6 +8,7 @@ from typing import Any
 from elmjax.core import Artifact, Outcome, UsageError
 from elmjax.methods import tasks
 from elmjax.methods.choosing import choose
+from elmjax.methods.own_parts import split_own
 from elmjax.methods.settings import Settings
 from elmjax.tasks.own.settings import Problem
 from elmjax.tasks.source import tidy
@@ -23,8 +24,8 @@ def evaluate(
 
     The keywords are those of `evolve`, such as `split="test"` or `sandbox={"seconds": 5}`.
     """
-    problem, layers = tasks.split_problem({"task": task, **settings})
-    return evaluate_with(programs, choose({"sodarace": {"terrain": terrain}}, *layers), problem)
+    own, layers = split_own({"task": task, **settings})
+    return evaluate_with(programs, choose({"sodarace": {"terrain": terrain}}, *layers), own.problem)
 
 
 def evaluate_with(

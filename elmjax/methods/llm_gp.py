@@ -71,17 +71,18 @@ def make_breeder(
 
 
 def make_generations(
-    settings: Settings, parents: int, writer: Writer | None, ledger: Ledger
+    settings: Settings, parents: int, writer: Writer | None, ledger: Ledger | None
 ) -> Generations:
     """Where the model's choice is of no use, the classic operator makes it."""
     assert settings.batch
     size, gp, chosen = settings.batch, settings.gp, operators(settings)
-    model = Consultant(writer, ledger, gp)
     by_tournament, by_rank = tournaments(gp.tournament, settings.seed), elitist(gp.elites, size)
 
     def ask(kind: str, pool: Sequence[Candidate], count: int, generation: int) -> Any:
-        key = f"{settings.seed} {generation}"
-        return chosen[kind] == "model" and llm_gp.choose(kind, model, pool, count, key)
+        if chosen[kind] != "model" or ledger is None:
+            return None
+        model, key = Consultant(writer, ledger, gp), f"{settings.seed} {generation}"
+        return llm_gp.choose(kind, model, pool, count, key)
 
     def select(members: Sequence[Candidate], count: int, generation: int) -> Sequence[Candidate]:
         picked = ask("selection", members, count, generation)

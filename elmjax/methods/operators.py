@@ -7,7 +7,9 @@ from elmjax.core import Ledger, Mutator, UsageError
 from elmjax.methods import llm_gp, tasks
 from elmjax.methods.config import require_one_of
 from elmjax.methods.elmer.operator import make_elmer, native_edits
+from elmjax.methods.hosts.sharing import shared_mutator
 from elmjax.methods.settings import Settings
+from elmjax.mutate import own
 from elmjax.mutate.answers import Writer
 from elmjax.mutate.asking import Asker
 from elmjax.mutate.diff import diff_mutator
@@ -26,7 +28,9 @@ OPERATORS = (
     "search-replace",
     "gp",
     "elmer",
+    *own.NAMES,
 )
+MODELLESS = ("ast", *own.NAMES)
 
 
 def operator_weights(settings: Settings) -> dict[str, float]:
@@ -53,13 +57,20 @@ def operator_weights(settings: Settings) -> dict[str, float]:
 
 def uses_model(settings: Settings) -> bool:
     weights = operator_weights(settings)
-    return bool(weights.keys() - {"ast", "gp"}) or llm_gp.asks_model(settings, "gp" in weights)
+    return bool(weights.keys() - {"gp", *MODELLESS}) or llm_gp.asks_model(settings, "gp" in weights)
 
 
 def make_mutator(
-    settings: Settings, writer: Writer | None, task: Any = None, ledger: Ledger | None = None
+    settings: Settings,
+    writer: Writer | None,
+    task: Any = None,
+    ledger: Ledger | None = None,
+    function: own.Function | None = None,
 ) -> Mutator:
-    """The task and the ledger are for the operators that know a task's language."""
+    """The task and the ledger are for the operators that know a task's language.
+
+    `function` is the user's own operator.
+    """
 
     def operator(name: str) -> Mutator:
         if name == "gp":
@@ -67,6 +78,8 @@ def make_mutator(
             return llm_gp.make_breeder(settings, task.language, writer, ledger)
         if name == "ast":
             return native_edits(task) if settings.task == "trading" else mutate_trees
+        if name in own.NAMES:
+            return own.own_mutator(name, function)
         assert writer
         if name == "elmer":
             return make_elmer(task, writer, settings.elmer)
@@ -76,7 +89,10 @@ def make_mutator(
             return diff_mutator(writer, settings.diff, tasks.brief(settings))
         return prompting(name, settings, writer)
 
-    return mixture([(w, operator(name)) for name, w in operator_weights(settings).items()])
+    weights = operator_weights(settings)
+    mutate = mixture([(weight, operator(name)) for name, weight in weights.items()])
+    # Each host's journal needs all of gp's calls, so of its work just the model's is shared out.
+    return mutate if "gp" in weights else shared_mutator(mutate)
 
 
 def prompting(name: str, settings: Settings, writer: Writer) -> Asker:

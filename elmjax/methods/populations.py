@@ -4,8 +4,9 @@ from functools import partial
 
 from elmjax.core import Ledger, Population, Task
 from elmjax.methods import llm_gp
-from elmjax.methods.operators import operator_weights
+from elmjax.methods.operators import MODELLESS, operator_weights
 from elmjax.methods.settings import Settings
+from elmjax.mutate import own
 from elmjax.mutate.answers import Writer
 from elmjax.mutate.prompting import TWO_PARENTS
 from elmjax.search.generations import Generations, elitist, tournaments
@@ -28,17 +29,20 @@ def make_search(
         settings.batch,
         settings.siblings,
         whole_batches=not settings.server or "gp" in weights,
-        warns=bool(weights.keys() - {"ast", "gp", "elmer"}),
+        warns=bool(weights.keys() - {"gp", "elmer", *MODELLESS}),
         token_budget=settings.token_budget,
     )
 
 
-def make_population(settings: Settings, ledger: Ledger, writer: Writer | None = None) -> Population:
+def make_population(
+    settings: Settings, ledger: Ledger | None = None, writer: Writer | None = None
+) -> Population:
+    """The ledger and the writer are for a model's choices, which reading a run never needs."""
     from elmjax.search.ga import Ga
     from elmjax.search.islands import Islands
     from elmjax.search.map_elites import MapElites
 
-    crossing = [*TWO_PARENTS, "gp", *["ast"] * (settings.task == "trading")]
+    crossing = [*TWO_PARENTS, own.CROSSOVER, "gp", *["ast"] * (settings.task == "trading")]
     parents, map = 1 if operator_weights(settings).keys().isdisjoint(crossing) else 2, settings.map
     if settings.population == "islands":
         return Islands(settings.islands, parents, partial(family_of, settings))

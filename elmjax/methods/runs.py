@@ -2,24 +2,37 @@
 
 import logging
 import os
-import shlex
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from elmjax.core import Candidate, Unavailable, UsageError
-from elmjax.methods import choosing, llm_gp, models, operators, populations, servers, tasks
+from elmjax.methods import (
+    choosing,
+    llm_gp,
+    models,
+    operators,
+    populations,
+    servers,
+    tasks,
+    workplace,
+)
 from elmjax.methods import config as configuration
 from elmjax.methods.held_out import write_held_out
+from elmjax.methods.hosts import exchange
+from elmjax.methods.hosts.sharing import SharedTask, SharedWriter
+from elmjax.methods.launch import Launch
+from elmjax.methods.own_parts import Own, split_own
+from elmjax.methods.reports import write_report
 from elmjax.methods.settings import Settings
-from elmjax.methods.signals import is_nested, stoppable
+from elmjax.methods.viewing import Run, open_run
 from elmjax.mutate.answers import Writer
 from elmjax.search.stopwatch import Stopwatch
 from elmjax.store import folder as files
 from elmjax.store.database import Database
-from elmjax.store.run import Run, open_run, read_database
-from elmjax.tasks.own.settings import FUNCTION_TASK, Problem
+from elmjax.tasks.own.settings import FUNCTION_TASK
 
 if TYPE_CHECKING:
     from elmjax.lm.model import Model
@@ -28,7 +41,7 @@ log = logging.getLogger("elmjax")
 
 PathLike = str | os.PathLike[str]
 FREE_ON_RESUME = (
-    *("evaluations", "token_budget", "workers", "trading.test"),
+    *("evaluations", "token_budget", "workers", "trading.test", "mesh.model"),
     *(f"remote.{name}" for name in ("concurrency", "retries", "seconds", "key_variable")),
 )
 
@@ -45,18 +58,25 @@ def evolve(
     The keywords are the settings, with groups as dicts. They beat the YAML file `config`, which
     beats the preset: `evolve(mutator="ast", evaluations=10_000, map={"bins": 8})`.
     """
-    problem, layers = tasks.split_problem(settings)
+    own, layers = split_own(settings)
     given = choosing.choose(configuration.read_config(config), *layers, preset=preset)
-    chosen = choosing.resolve(given)
-    folder = (
-        Path(chosen.out).expanduser() if chosen.out else files.new_folder(Path(chosen.task).name)
-    )
-    start, program = tasks.find_start(chosen)
-    chosen = tasks.fit_to(chosen, program, chosen.population in populations.MAPS)
-    chosen = replace(chosen, start=start, out=None)  # A folder can move: it does not name itself.
-    manifest = files.Manifest(configuration.to_plain(chosen), program, files.current_versions())
-    with files.create(folder, manifest):
-        return _advance(folder, manifest, chosen, problem, progress)
+    folder = workplace.choose_folder(given, Path(given.task).name)
+
+    def enter(stack: ExitStack) -> tuple[files.Manifest, Settings]:
+        chosen, program = choosing.complete(given)
+        if given.resume and (folder / files.MANIFEST).exists():
+            manifest = _hold(folder, stack)
+            batch = chosen.train.batch or manifest.settings["train"]["batch"]
+            return _same_run(manifest, replace(chosen, train=replace(chosen.train, batch=batch)))
+        if chosen.retrain_every:
+            chosen = models.with_batches(chosen, models.count_copies(chosen.mesh))
+        manifest = files.Manifest(
+            configuration.to_stored(chosen), program, files.current_versions()
+        )
+        stack.enter_context(files.create(folder, manifest))
+        return manifest, chosen
+
+    return _advance(folder, given, enter, own, progress)
 
 
 def resume(
@@ -70,80 +90,55 @@ def resume(
     """Go on with a run, to its own total of evaluations or to a new one.
 
     `FREE_ON_RESUME` may differ from the run's, and the model, server, task folder and data may
-    have moved. Any other change is refused. A run of a `Problem` needs it again, as `task`.
+    have moved. Any other change is refused. A `Problem` or an operator of your own is needed again.
     """
-    folder = Path(folder).expanduser()
+    place = Path(folder).expanduser()
     if "out" in settings:
         raise UsageError("a run resumes in its own folder; to have it elsewhere, move the folder")
-    problem, _ = tasks.split_problem(settings)
-    settings = {
-        name: value for name, value in settings.items() if value is not problem or not problem
-    }
+    own, (*_, keywords) = split_own(settings)
+    total = {} if evaluations is None else {"evaluations": evaluations}
+    layers = configuration.read_config(config), keywords, total
+
+    def enter(stack: ExitStack) -> tuple[files.Manifest, Settings]:
+        manifest, edited = _hold(place, stack), place / files.SETTINGS
+        stored = manifest.settings, configuration.read_config(edited if edited.exists() else None)
+        return _same_run(manifest, choosing.resolve(configuration.merge(*stored, *layers)))
+
+    return _advance(place, replace(configuration.merge(*layers), resume=True), enter, own, progress)
+
+
+def _hold(folder: Path, stack: ExitStack) -> files.Manifest:
     files.read_manifest(folder, files.Manifest)  # Only a run folder gets a lock file.
-    with files.hold(folder):
-        manifest = files.read_manifest(folder, files.Manifest)
-        edited = folder / files.SETTINGS
-        chosen = configuration.merge(
-            manifest.settings,
-            configuration.read_config(edited if edited.exists() else None),
-            configuration.read_config(config),
-            settings if evaluations is None else {**settings, "evaluations": evaluations},
-        )
-        chosen = replace(choosing.resolve(chosen), out=None)
-        _require_same_run(manifest, chosen)
-        files.warn_of_versions(manifest.versions)
-        return _advance(folder, manifest, chosen, problem, progress)
-
-
-def write_report(folder: PathLike) -> Path:
-    """Write report.html afresh, and return its path. The run or pipeline may still be going."""
-    if (Path(folder).expanduser() / files.TRAINING).exists():
-        from elmjax.methods.invention import results
-
-        return results.write_report(Path(folder).expanduser().absolute())
-    run = open_run(folder)
-    from elmjax.report.page import render
-
-    settings = configuration.merge(run.settings)
-    with ExitStack() as stack:
-        races = settings.task == "sodarace"  # Other tasks have nothing to replay.
-        task = stack.enter_context(closing(tasks.make_task(settings))) if races else None
-        ledger = stack.enter_context(read_database(run.folder))
-        page = render(run, populations.make_population(settings, ledger), task)
-    files.write_text(run.folder / files.REPORT, page)
-    return run.folder / files.REPORT
+    stack.enter_context(files.hold(folder))
+    return files.read_manifest(folder, files.Manifest)
 
 
 def _advance(
     folder: Path,
-    manifest: files.Manifest,
-    settings: Settings,
-    problem: Problem | None,
+    launch: Launch,
+    enter: Callable[[ExitStack], tuple[files.Manifest, Settings]],
+    own: Own,
     progress: bool,
 ) -> Run:
-    with closing(Database(folder / files.DATABASE)) as database:
-
-        def where() -> str:
-            how = f"elmjax resume {shlex.quote(str(folder))}"
-            how = f"elmjax.resume({str(folder)!r}, task=problem)" if problem else how
-            saved = f"{max(len(database) - 1, 0)} of {settings.evaluations} evaluations saved"
-            return f"Stopped with {saved}. To go on: {how}"
-
+    how = f"elmjax.resume({str(folder)!r}, {own.keywords})" if own.keywords else ""
+    with (
+        workplace.workplace(folder, launch, enter, how) as (folder, (manifest, settings)),
+        closing(Database(folder / files.DATABASE)) as database,
+    ):
         try:
-            with stoppable(), closing(tasks.make_task(settings, problem)) as task:
-                named = _search(folder, manifest, settings, database, task, progress)
-                write_held_out(open_run(folder), settings, named)
-                _write_results(folder)
-                write_report(folder)
-        except Unavailable as error:
-            _write_results(folder)
-            raise Unavailable(f"{error}\n{where()}") from None
-        except (KeyboardInterrupt, SystemExit):
+            with closing(tasks.make_task(settings, own.problem)) as task:
+                shown = progress and exchange.writes()
+                named = _search(folder, manifest, settings, database, task, own, shown)
+            write_held_out(open_run(folder), settings, named)
+        except (KeyboardInterrupt, SystemExit, Unavailable, workplace.Halted):
+            workplace.note_saved(
+                f"{max(len(database) - 1, 0)} of {settings.evaluations} evaluations"
+            )
             if len(database):
                 _write_results(folder)
-            if not is_nested():
-                log.warning("%s", where())
             raise
+        _write_results(folder)
+        write_report(folder)
     return open_run(folder)
 
 
@@ -153,6 +148,7 @@ def _search(
     settings: Settings,
     database: Database,
     task: Any,
+    own: Own,
     progress: bool,
 ) -> Candidate | None:
     """Gives the candidate that the model names as the best, if it is asked."""
@@ -166,8 +162,9 @@ def _search(
         )
     if manifest.task_checksum not in (None, task_checksum := getattr(task, "checksum", None)):
         raise UsageError("cannot resume with another task: its evaluator or its data has changed")
+    exchange.require_same("task or data", task_checksum)
     if not (resumed := len(database)):
-        populations.make_search(settings, task, database).plant(manifest.program)
+        populations.make_search(settings, SharedTask(task), database).plant(manifest.program)
     seed = next(database.candidates(0, 1)).outcome
     if resumed and settings.task == FUNCTION_TASK:  # It has no checksum, and may be noisy.
         (now,) = task.build([manifest.program])
@@ -183,17 +180,18 @@ def _search(
             f"cannot resume with another model: {settings.model} is not the one "
             "that the run began with"
         )
+    exchange.require_same("model", model and model.checksum)
     manifest = replace(
         manifest,
-        settings=configuration.to_plain(settings),
+        settings=configuration.to_stored(settings),
         model_checksum=model.checksum if model else None,
         task_checksum=task_checksum,
     )
     with ExitStack() as stack:
         writer = _writer(settings, model, stack)
-        search = populations.make_search(settings, task, database, writer)
+        search = populations.make_search(settings, SharedTask(task), database, writer)
         search.stopwatch = stopwatch
-        mutate = operators.make_mutator(settings, writer, task, database)
+        mutate = operators.make_mutator(settings, writer, task, database, own.operator)
         learning = _learning(settings, model, database, folder)
         files.write_text(folder / files.SETTINGS, configuration.to_yaml(settings))
         files.write_json(folder / files.MANIFEST, manifest)
@@ -205,6 +203,7 @@ def _search(
         for step in search.run(mutate, settings.evaluations, learning):
             events.write(step)
             show(step)
+            workplace.pause(step.entries[-1].candidate.id / settings.evaluations, step.metrics)
         named = llm_gp.name_best(settings, database, writer)
     if len(database) <= settings.evaluations:
         log.warning("The token budget is spent. To go on, resume with a larger --token-budget.")
@@ -214,11 +213,13 @@ def _search(
 
 
 def _writer(settings: Settings, model: "Model | None", stack: ExitStack) -> Writer | None:
+    if settings.server:
+        return SharedWriter(stack.enter_context(closing(servers.connect(settings))))
     if not model:
-        return stack.enter_context(closing(servers.connect(settings))) if settings.server else None
+        return None
     from elmjax.mutate.local import LocalWriter
 
-    return LocalWriter(model)
+    return SharedWriter(LocalWriter(model))
 
 
 def _learning(settings: Settings, model: "Model | None", database: Database, folder: Path) -> Any:
@@ -237,19 +238,14 @@ def _write_results(folder: Path) -> None:
     files.write_json(folder / files.SUMMARY, run.summary)
 
 
-def _require_same_run(manifest: files.Manifest, settings: Settings) -> None:
+def _same_run(manifest: files.Manifest, settings: Settings) -> tuple[files.Manifest, Settings]:
     # What has a checksum is known by that, wherever it now lies.
     free = [*FREE_ON_RESUME]
     free += ["model"] if manifest.model_checksum else []
     free += ["server"] if manifest.settings.get("server") and settings.server else []
     free += ["data"] if manifest.task_checksum else []
     free += ["task"] if manifest.task_checksum and settings.task not in tasks.BUILT_IN else []
-    before = dict(
-        configuration.flatten(configuration.to_plain(configuration.merge(manifest.settings)))
-    )
-    for name, value in configuration.flatten(configuration.to_plain(settings)):
-        if name not in free and value != before.get(name):
-            raise UsageError(
-                f"cannot resume with another {name}: the run has {before.get(name)!r:.80}, "
-                f"not {value!r:.80}"
-            )
+    before = configuration.to_stored(configuration.merge(manifest.settings))
+    configuration.require_unchanged(before, configuration.to_stored(settings), free)
+    files.warn_of_versions(manifest.versions)
+    return manifest, settings

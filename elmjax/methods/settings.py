@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from elmjax.methods.launch import Launch
 from elmjax.mutate.settings import (
     DiffSettings,
     ElmerSettings,
@@ -30,7 +31,7 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(Launch):
     task: str = "sodarace"
     """sodarace, regression, trading, bin-packing, tsp, flatpack, parity, quadratic,
     circle-packing, or a folder."""
@@ -56,8 +57,6 @@ class Settings:
     """The URL of an OpenAI-compatible server that runs the model."""
     dtype: Literal["float32", "bfloat16"] = "float32"
     """Of the model's weights and products. bfloat16 is for accelerators."""
-    model_parallel: Annotated[int, Meta(ge=1)] = 1
-    """Devices that share one copy of the model. Batches are split among the copies."""
     evaluations: Annotated[int, Meta(ge=0)] = 2048
     """Children to propose, failed ones included."""
     token_budget: Annotated[int, Meta(ge=0)] | None = None
@@ -68,8 +67,6 @@ class Settings:
     """All randomness derives from it."""
     workers: Annotated[int, Meta(ge=1, le=1024)] | None = None
     """Sandbox processes; one for each core if unset. The run does not depend on it."""
-    out: str | None = None
-    """A new folder for the run; one under runs/ if unset."""
     batch: Annotated[int, Meta(ge=1, le=65_536)] | None = None
     """Children proposed at a time; if unset, 32 to 256, or what a server is asked for at once."""
     siblings: Annotated[int, Meta(ge=1)] | None = None
@@ -97,7 +94,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class DiffTraining:
+class DiffTraining(Launch):
     model: str | None = None
     """The model to tune, by Hub name or folder. If unset, the runs' own, or else the default."""
     from_scratch: bool = False
@@ -108,11 +105,7 @@ class DiffTraining:
     """The share of parents whose diffs are kept for measuring the loss."""
     dtype: Literal["float32", "bfloat16"] = "float32"
     """Of frozen weights and of products. What is trained stays in float32."""
-    model_parallel: Annotated[int, Meta(ge=1)] = 1
-    """Devices that share one copy of the model. Batches are split among the copies."""
     seed: int = 0
     """All randomness derives from it."""
-    out: str | None = None
-    """A new folder for the model; one under runs/ if unset."""
     train: TrainSettings = field(default_factory=TrainSettings)
     scratch: ScratchSettings = field(default_factory=ScratchSettings)

@@ -1,60 +1,155 @@
-"""Ctrl-C and SIGTERM stop a run at once. The batch in flight is dropped, to be redone on resume."""
+"""Ctrl-C and SIGTERM stop a run at once. The batch in flight is dropped, to be redone on resume.
 
+Several hosts must stop at one place, since they save together. So there a signal is at first only
+a wish, which their next exchange turns into a stop for all.
+"""
+
+import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
 
-_inside = ContextVar("inside", default=False)
+PATIENCE_SECONDS = 10  # A host that has met no other by then stops alone.
+DEADLINE_SECONDS = 28  # Schedulers and spot VMs allow 30.
 
 
-def is_nested() -> bool:
-    """Whether a `stoppable` block is open. If so, it is the one to say how to go on."""
-    return _inside.get()
+@dataclass
+class _State:
+    raised: dict[BaseException, int] = field(default_factory=dict)
+    timers: list[threading.Timer] = field(default_factory=list)
+    wished: int = 0  # A signal that has not yet been acted on.
+    postponing: bool = False
+    needs_agreement: bool = False
+    agreed: bool = False
+
+
+_state = _State()
 
 
 @contextmanager
 def stoppable() -> Iterator[None]:
     """SIGINT raises KeyboardInterrupt, SIGTERM SystemExit(143), unless the caller handles them."""
+    global _state
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    raised: dict[BaseException, int] = {}
-    timers: list[threading.Timer] = []
-
-    def stop(number: int, frame: object) -> None:
-        error = KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
-        raised[error] = number
-        raise error
 
     def on_swallowed(event: Any) -> None:
         """Python swallows what is raised in a garbage-collector callback, and jax has one."""
-        if event.exc_value not in raised:
+        if event.exc_value not in state.raised:
             return previous_hook(event)
-        again = threading.main_thread().ident, raised[event.exc_value]
-        timers.append(threading.Timer(0.02, signal.pthread_kill, again))
-        return timers[-1].start()
+        return _repeat(state.raised[event.exc_value], 0.02)
 
     # A shell starts its background jobs with SIGINT ignored; `kill -INT` should still stop a run.
     unhandled = (signal.SIG_DFL, signal.SIG_IGN, signal.default_int_handler)
     numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) in unhandled]
+    outside, _state = _state, (state := _State())
     previous_hook, sys.unraisablehook = sys.unraisablehook, on_swallowed
-    previous = {number: signal.signal(number, stop) for number in numbers}
-    outside = _inside.set(True)
+    previous = {number: signal.signal(number, _on_signal) for number in numbers}
     try:
         yield
     except Exception:
-        if not raised:  # Else it is the stop in disguise, such as an interrupted import's error.
+        if not state.raised:  # Else it is the stop in disguise, such as an import's error.
             raise
     finally:
-        _inside.reset(outside)
-        for timer in timers:
-            timer.cancel()
+        _cancel_timers()
         for number, handler in previous.items():
             signal.signal(number, handler)
-        sys.unraisablehook = previous_hook
-    if raised:
-        raise next(iter(raised)) from None
+        sys.unraisablehook, _state = previous_hook, outside
+    if state.raised:
+        raise next(iter(state.raised)) from None
+
+
+@contextmanager
+def postponed() -> Iterator[None]:
+    """A signal waits for the end of the block."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    _state.postponing = True
+    try:
+        yield
+    finally:
+        _state.postponing = False
+    if _state.wished and _state.needs_agreement:
+        _repeat(_state.wished, PATIENCE_SECONDS)
+    elif _state.wished:
+        _stop(_state.wished)
+
+
+@contextmanager
+def by_agreement() -> Iterator[None]:
+    _state.needs_agreement, _state.agreed = True, False
+    try:
+        yield
+    finally:
+        _state.needs_agreement = False
+
+
+def wish() -> int:
+    return _state.wished
+
+
+def agree(number: int) -> NoReturn:
+    _state.agreed = True
+    _cancel_timers()
+    _stop(number)
+
+
+def was_agreed() -> bool:
+    return _state.agreed
+
+
+def keep_deadline() -> None:
+    """For a process of our own: it ends in time after SIGTERM, even inside a long compilation.
+
+    Whatever is on disk is whole at any moment, so this loses only what was not yet saved.
+    """
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
+
+    def watch() -> None:
+        while os.read(reading, 1)[0] != signal.SIGTERM:
+            continue
+        time.sleep(DEADLINE_SECONDS)
+        with suppress(OSError):
+            os.write(2, b"elmjax: no time is left after SIGTERM; the last save stands.\n")
+        os._exit(128 + signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _on_signal(number: int, frame: object) -> None:
+    if _state.agreed:  # This host's own signal, a moment after another's.
+        return
+    if _state.postponing:
+        _state.wished = number
+    elif _state.needs_agreement and not (_state.wished or _state.raised):
+        _state.wished = number
+        _repeat(number, PATIENCE_SECONDS)
+    else:
+        _stop(number)
+
+
+def _stop(number: int) -> NoReturn:
+    error = KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
+    _state.raised[error], _state.wished = number, 0
+    raise error
+
+
+def _repeat(number: int, seconds: float) -> None:
+    timer = threading.Timer(seconds, signal.pthread_kill, (threading.main_thread().ident, number))
+    timer.daemon = True
+    _state.timers.append(timer)
+    timer.start()
+
+
+def _cancel_timers() -> None:
+    while _state.timers:
+        _state.timers.pop().cancel()

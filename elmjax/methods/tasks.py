@@ -137,17 +137,3 @@ def make_task(settings: Settings, problem: Problem | None = None) -> Any:
             "give it again, as in elmjax.resume(folder, task=problem)"
         )
     return OwnTask(evaluator, settings.own, settings.map.bounds, limits, settings.workers)
-
-
-def split_problem(keywords: Layer) -> tuple[Problem | None, list[Layer]]:
-    """The `Problem` among the keywords, if there is one; and its settings, then the keywords."""
-    if not isinstance(problem := keywords.get("task"), Problem):
-        return None, [keywords]
-    if not (isinstance(problem.program, str) and callable(problem.evaluate)):
-        raise UsageError("a Problem takes the starting program's text, and then a function")
-    stated = {
-        "start": tidy(problem.program),
-        "map": {"bounds": problem.descriptors},
-        "own": {"goal": problem.goal},
-    }
-    return problem, [stated, {**keywords, "task": FUNCTION_TASK}]

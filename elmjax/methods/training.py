@@ -1,27 +1,24 @@
 """The life of a training of any kind: start it in a folder, stop it, resume it."""
 
-import json
-import logging
 import os
-import shlex
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from elmjax.core import UsageError
+from elmjax.core import UsageError, flatten
 from elmjax.methods import config as configuration
-from elmjax.methods.signals import is_nested, stoppable
+from elmjax.methods import models, workplace
+from elmjax.methods.hosts import exchange
+from elmjax.methods.keeping import Keeper
+from elmjax.methods.launch import Launch
 from elmjax.store import folder as files
-from elmjax.store.checkpoints import Checkpoints
 from elmjax.store.run import Run, open_run
 
 if TYPE_CHECKING:
     from elmjax.train.schedule import Schedule
-
-log = logging.getLogger("elmjax")
 
 PathLike = str | os.PathLike[str]
 Runs = Iterable[PathLike | Run] | PathLike | Run
@@ -33,6 +30,8 @@ KINDS = {
     "pipeline": "invention.pipeline",
     "elmer": "elmer.teaching",
 }
+STEMS = {"diff": "diff-model"}  # Of a new folder's name, where it is not the kind.
+FREE = ("mesh.model", "workers")
 
 
 def open_runs(runs: Runs) -> list[Run]:
@@ -44,57 +43,86 @@ def open_runs(runs: Runs) -> list[Run]:
     return list({run.folder.resolve(): run for run in opened}.values())
 
 
-def choose_folder(out: str | None, stem: str) -> Path:
-    folder = Path(out).expanduser() if out else files.new_folder(stem)
-    files.require_vacant(folder)
-    return folder
+class Sources(NamedTuple):
+    """What a new training takes from other folders."""
+
+    settings: Any  # With whatever those decide.
+    data: Mapping[str, Iterable[Any]] | None = None
+    run_settings: dict[str, Any] | None = None
+    source: str | None = None
 
 
 def begin(
-    folder: Path,
-    kind: str,
-    settings: Any,
-    progress: bool,
-    data: Mapping[str, Iterable[Any]] | None = None,
-    **origin: Any,
+    kind: str, settings: Any, progress: bool, gather: Callable[[], Sources] | None = None
 ) -> Path:
-    plain = configuration.to_plain(replace(settings, out=None))
-    manifest = files.Training(plain, files.current_versions(), kind=kind, **origin)
-    with files.create(folder, manifest, data):
-        return _advance(folder, manifest, progress)
+    """`gather` runs on the writing host, and only if the training is new."""
+    folder = workplace.choose_folder(settings, STEMS.get(kind, kind))
+
+    def enter(stack: ExitStack) -> files.Training:
+        if settings.resume and (folder / files.TRAINING).exists():
+            manifest, asked = _hold(folder, stack), configuration.to_stored(settings)
+            unset = [name for name, value in flatten(asked) if value is None]
+            stored, free = {"kind": manifest.kind, **manifest.settings}, [*FREE, *unset]
+            configuration.require_unchanged(stored, {"kind": kind, **asked}, free)
+            return _launched(manifest, configuration.to_plain(settings))
+        files.require_vacant(folder)
+        chosen, data, run_settings, source = gather() if gather else Sources(settings)
+        chosen = models.with_batches(chosen, models.count_copies(chosen.mesh))
+        stored, versions = configuration.to_stored(chosen), files.current_versions()
+        manifest = files.Training(
+            stored, versions, kind=kind, run_settings=run_settings, source=source
+        )
+        stack.enter_context(files.create(folder, manifest, data))
+        return _launched(manifest, configuration.to_plain(settings))
+
+    return _advance(folder, settings, enter, progress)
 
 
-def resume_training(folder: PathLike, *, progress: bool = True) -> Path:
-    """Go on with a training or a pipeline. It comes out as it would have without the stop."""
-    folder = Path(folder).expanduser()
-    files.read_manifest(folder, files.Training)
-    with files.hold(folder):
-        manifest = files.read_manifest(folder, files.Training)
-        configuration.require_one_of("kind of training", manifest.kind, KINDS)
+def resume_training(folder: PathLike, *, progress: bool = True, **settings: Any) -> Path:
+    """Go on with a training or a pipeline. It comes out as it would have without the stop.
+
+    The keywords may be `mesh`, `workers`, `mirror` and `mirror_seconds`.
+    """
+    if fixed := settings.keys() - {"mesh", "workers", "mirror", "mirror_seconds"}:
+        raise UsageError(
+            f"a training or a pipeline resumes with its own settings; leave out {min(fixed)}"
+        )
+    place, launch = Path(folder).expanduser(), configuration.merge(settings, {"resume": True})
+    return _advance(place, launch, lambda stack: _launched(_hold(place, stack), settings), progress)
+
+
+def _hold(folder: Path, stack: ExitStack) -> files.Training:
+    files.read_manifest(folder, files.Training)  # Only a training's folder gets a lock file.
+    stack.enter_context(files.hold(folder))
+    manifest = files.read_manifest(folder, files.Training)
+    configuration.require_one_of("kind of training", manifest.kind, KINDS)
+    if not (folder / files.SUMMARY).exists():
+        files.warn_of_versions(manifest.versions)
+    return manifest
+
+
+def _launched(manifest: files.Training, given: configuration.Layer) -> files.Training:
+    """With the devices and the workers of this launch."""
+    settings = dict(manifest.settings)
+    settings["mesh"] = settings["mesh"] | dict(given.get("mesh") or {})
+    if "workers" in settings and given.get("workers"):
+        settings["workers"] = given["workers"]
+    return replace(manifest, settings=settings)
+
+
+def _advance(
+    folder: Path, launch: Launch, enter: Callable[[ExitStack], files.Training], progress: bool
+) -> Path:
+    with workplace.workplace(folder, launch, enter) as (folder, manifest):
         if not (folder / files.SUMMARY).exists():
-            files.warn_of_versions(manifest.versions)
-        return _advance(folder, manifest, progress)
+            method = import_module(f"elmjax.methods.{KINDS[manifest.kind]}")
+            summary = method.advance(folder, manifest, progress and exchange.writes())
+            (folder / files.REPORT).unlink(missing_ok=True)  # It showed unfinished work.
+            files.write_json(folder / files.SUMMARY, summary)
+        if KINDS[manifest.kind].startswith("invention") and not (folder / files.REPORT).exists():
+            from elmjax.methods.invention.results import write_report
 
-
-def _advance(folder: Path, manifest: files.Training, progress: bool) -> Path:
-    try:
-        with stoppable():
-            if not (folder / files.SUMMARY).exists():
-                method = import_module(f"elmjax.methods.{KINDS[manifest.kind]}")
-                summary = method.advance(folder, manifest, progress)
-                (folder / files.REPORT).unlink(missing_ok=True)  # It showed unfinished work.
-                files.write_json(folder / files.SUMMARY, summary)
-            if (
-                KINDS[manifest.kind].startswith("invention")
-                and not (folder / files.REPORT).exists()
-            ):
-                from elmjax.methods.invention.results import write_report
-
-                write_report(folder)
-    except (KeyboardInterrupt, SystemExit):
-        if not is_nested():
-            log.warning("Stopped. To go on: elmjax resume %s", shlex.quote(str(folder)))
-        raise
+            write_report(folder)
     return folder.absolute()
 
 
@@ -102,10 +130,11 @@ def settle(folder: Path, manifest: files.Training, settings: Any, checksum: str 
     """Record the resolved settings, once nothing in them can be a mistake."""
     if manifest.model_checksum not in (None, checksum):
         raise UsageError("cannot resume: the model is not the one that training began with")
+    exchange.require_same("model", checksum)
     files.write_text(folder / files.SETTINGS, configuration.to_yaml(settings))
-    plain = configuration.to_plain(settings)
+    stored = configuration.to_stored(settings)
     files.write_json(
-        folder / files.TRAINING, replace(manifest, settings=plain, model_checksum=checksum)
+        folder / files.TRAINING, replace(manifest, settings=stored, model_checksum=checksum)
     )
 
 
@@ -116,28 +145,16 @@ def follow(
     progress: bool,
     measure: Callable[[int], Mapping[str, float]] = lambda step: {},
 ) -> None:
-    """Take the steps that are left. `measure` is called before each checkpoint."""
+    """Take the steps that are left. `measure` is called before each regular checkpoint."""
     from elmjax.report.progress import show_training
     from elmjax.store.events import Events
 
-    checkpoints = Checkpoints(folder / files.CHECKPOINTS)
-    if done := checkpoints.latest:
-        course.descent.state = checkpoints.load(course.descent.state)
-    show = show_training(course.steps, progress)
-    with closing(Events(folder / files.EVENTS, done)) as events:
-        for step, figures in enumerate(course.run(done), done + 1):
+    with Keeper(folder) as keeper, closing(Events(folder / files.EVENTS, keeper.step)) as events:
+        course.descent.state = keeper.restored(course.descent.state)
+        show = show_training(course.steps, progress)
+        for step, figures in enumerate(course.run(keeper.step), keeper.step + 1):
             events.add(figures, step)
             show(step, {"loss": figures["loss"]})
-            if step % every == 0 or step == course.steps:
+            if due := step % every == 0 or step == course.steps:
                 events.add(measure(step), step)
-                checkpoints.save(step, course.descent.state)
-
-
-def read_result(folder: Path, name: str, default: Any = None) -> Any:
-    """A JSON file that the training writes as it goes."""
-    try:
-        return json.loads((folder / name).read_bytes())
-    except FileNotFoundError:
-        return default
-    except ValueError as error:
-        raise UsageError(f"{folder / name} is damaged: {error}") from None
+            keeper.reach(step, course.descent.state, save=due)

@@ -22,7 +22,9 @@ def _environment() -> Environment:
     environment = Environment(
         loader=FileSystemLoader(HERE), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    environment.filters.update(code=_code, count="{:,}".format, number=_number, share=_share)
+    environment.filters.update(
+        code=_code, count="{:,}".format, number=_number, share=_share, printable=printable
+    )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment
 

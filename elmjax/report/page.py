@@ -18,35 +18,24 @@ if TYPE_CHECKING:
 CHAMPIONS_SHOWN, DIFFS_SHOWN, ROWS_SHOWN = 5, 100, 50
 
 
-def final_map(run: Run) -> MapElites:
-    archive = MapElites(run.settings["map"]["bounds"], run.settings["map"]["bins"])
-    _refill(archive, run)
-    return archive
-
-
-def _refill(population: Population, run: Run) -> None:
+def refill(population: Population, run: Run) -> Population:
+    """An empty population, brought to where the run stands."""
     with read_database(run.folder) as database:
         start, stop, size = 0, len(database), run.settings["batch"]
         if isinstance(population, Generations):  # Just the last, which needs no model's choices.
             start = max((stop - 2) // size * size + 1, 0)
         for candidate in database.admitted(start, stop):
             population.add(candidate)
+    return population
 
 
 def render(run: Run, population: Population, race: "Sodarace | None") -> str:
     """`population` is the run's, but empty. With a `race`, the champions are shown in motion."""
-    _refill(population, run)
+    refill(population, run)
     with read_database(run.folder) as database:
         tallies = database.tallies()
     history, score = run.history, "distance" if race else "fitness"
-    curves = {
-        "niches": "Niches",
-        "qd_score": "QD score",
-        "clusters": "Clusters",
-        "mean_fitness": f"Mean {score}",
-        "median_fitness": f"Median {score} of a generation",
-        "best_fitness": f"Best {score}",
-    }
+    curves = {name: title.format(score) for name, title in plots.CURVES.items()}
     grid = population if type(population) is MapElites else None
     drawn = grid and len(grid.bounds) in (2, 3)
     distinct = {m.program: m for m in sorted(population.members, key=lambda m: -m.id)}

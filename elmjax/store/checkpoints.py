@@ -2,6 +2,8 @@
 
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,11 @@ OURS = re.compile(r"\d+(\.orbax-checkpoint-tmp.*)?")
 
 
 class Checkpoints:
-    """Orbax writes each under another name and then renames it, so a kill leaves no half of one."""
+    """Orbax writes each under another name and then renames it, so a kill leaves no half of one.
+
+    Hosts may share no disk. So arrays that span them are gathered, and the first host writes them;
+    the others note just the number. They read only what was there when their copy was made.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.absolute()
@@ -23,27 +29,57 @@ class Checkpoints:
         return max((int(name) for name in names if name.isdecimal()), default=0)
 
     def save(self, number: int, arrays: Any) -> None:
-        from orbax.checkpoint import v1 as orbax  # It takes seconds to import.
+        import jax
+
+        from elmjax.lm.mesh import fetch
 
         self._folder.mkdir(exist_ok=True)
         self._keep_only(self.latest)
-        orbax.save(self._folder / str(number), arrays)
+        if jax.process_index():
+            for array in jax.tree.leaves(arrays):
+                fetch(array)
+            (self._folder / str(number)).mkdir()
+        else:
+            arrays = jax.tree.map(fetch, arrays) if jax.process_count() > 1 else arrays
+            with _alone() as orbax:
+                orbax.save(self._folder / str(number), arrays)
         self._keep_only(number)
 
     def load(self, like: Any) -> Any:
-        """The latest, with the shapes and on the devices of `like`."""
-        from orbax.checkpoint import v1 as orbax
+        """The latest, with the shapes and on the devices of `like`, however many wrote it."""
+        import jax
+        import numpy as np
 
-        path = self._folder / str(self.latest)
+        from elmjax.lm.mesh import place
+
+        path, spans_hosts = self._folder / str(self.latest), jax.process_count() > 1
+        wanted = jax.tree.map(lambda a: np.empty(a.shape, a.dtype), like) if spans_hosts else like
         try:
-            return orbax.load(path, like)
+            with _alone() as orbax:
+                found = orbax.load(path, wanted)
         except Exception as error:  # Orbax and TensorStore raise all kinds.
             reason = str(error).strip().partition("\n")[0][:300]
             raise UsageError(
                 f"cannot read the checkpoint {path} ({reason}); delete it to train again without it"
             ) from None
+        return (
+            jax.tree.map(lambda a, b: place(a, b.sharding), found, like) if spans_hosts else found
+        )
 
     def _keep_only(self, number: int) -> None:
         for path in self._folder.iterdir():
             if OURS.fullmatch(path.name) and path.name != str(number):
                 shutil.rmtree(path)
+
+
+@contextmanager
+def _alone() -> Iterator[Any]:
+    """Orbax, told to wait for no other host."""
+    import jax
+    from orbax.checkpoint import v1 as orbax  # It takes seconds to import.
+
+    context, host = orbax.Context(), jax.process_index()
+    context.multiprocessing.primary_host, context.multiprocessing.active_processes = host, {host}
+    context.multiprocessing.barrier_sync_key_prefix = f"host{host}"
+    with context:
+        yield orbax

@@ -39,6 +39,7 @@ CANDIDATE = f"""
     FROM candidates JOIN texts USING (id)
 """
 PAGE = 500
+Mark = tuple[int, int]  # How many candidates there are, and how many calls.
 
 
 class Database:
@@ -122,6 +123,20 @@ class Database:
             yield from map(_candidate, rows)
             start = rows[-1][0] + 1
 
+    def rows(self, programs: bool) -> Iterator[dict[str, Any]]:
+        """Flat ones. A descriptor that has a column's name gets the prefix `descriptor.`."""
+        names = ["id", "parents", "operator", "status", "fitness", "admitted", "duplicate"]
+        names += ["descriptors", "detail", *["program"] * programs]
+        sql = f"SELECT {', '.join(names)} FROM candidates JOIN texts USING (id)"
+        for start in range(0, len(self), PAGE):
+            for values in self._query(f"{sql} WHERE id >= ? AND id < ?", start, start + PAGE):
+                row = dict(zip(names, values, strict=True))
+                row |= {name: bool(row[name]) for name in ("admitted", "duplicate")}
+                row["parents"] = tuple(json.loads(row["parents"]))
+                for name, value in json.loads(row.pop("descriptors")).items():
+                    row[f"descriptor.{name}" if name in (*names, "program") else name] = value
+                yield row
+
     def admitted(self, start: int, stop: int) -> Iterator[Candidate]:
         return self.candidates(start, stop, where="admitted")
 
@@ -152,6 +167,30 @@ class Database:
         """(evaluations, metrics, seconds by phase) for each batch."""
         rows = self._query("SELECT evaluations, metrics, seconds FROM steps ORDER BY evaluations")
         return [(done, json.loads(metrics), json.loads(seconds)) for done, metrics, seconds in rows]
+
+    def mark(self) -> Mark:
+        return len(self), self._query("SELECT coalesce(max(rowid), 0) FROM calls")[0][0]
+
+    def write_part(self, path: Path, since: Mark) -> None:
+        """A new database, of the rows that came after the mark."""
+        Database(path).close()
+        self._copy(path, "main", "part", since)
+
+    def absorb(self, path: Path) -> None:
+        """Add those rows of a part that are not here yet."""
+        self._copy(path, "part", "main", (0, 0))
+
+    def _copy(self, path: Path, source: str, target: str, since: Mark) -> None:
+        newer = dict.fromkeys(("candidates", "texts", "seen"), f"id >= {since[0]}")
+        newer |= {"steps": f"evaluations >= {since[0]}", "calls": f"rowid > {since[1]}"}
+        self._query("ATTACH ? AS part", str(path))
+        with self._explained(), self._connection as connection:
+            for table, rows in newer.items():
+                connection.execute(
+                    f"INSERT OR IGNORE INTO {target}.{table} "
+                    f"SELECT * FROM {source}.{table} WHERE {rows}"
+                )
+        self._query("DETACH part")
 
     def _query(self, sql: str, *parameters: Any) -> list[Any]:
         with self._explained():

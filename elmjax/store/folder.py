@@ -28,7 +28,8 @@ TRAINING, START, HISTORY = "training.json", "start", "history.json"
 COMMITS, PROGRAMS = "commits.jsonl", "programs.jsonl"
 CHAINS, DESCRIPTIONS, CHILDREN = "chains.jsonl", "descriptions.jsonl", "children.jsonl"
 SFT, ODPO = "sft", "odpo"
-PARTIAL = ".partial"
+SWEEP, TRIALS, JOURNAL = "sweep.json", "trials", "study.log"
+PARTIAL, MIRRORED = ".partial", ".mirrored"
 PACKAGES = ("elmjax", "jax", "jaxlib", "flax", "numpy", "optax", "tokenizers")
 
 
@@ -64,8 +65,18 @@ class Training:
     task_checksum: str | None = None  # Of the data that its task reads.
 
 
+@dataclass(frozen=True)
+class SweepManifest:
+    FILE: ClassVar[str] = SWEEP
+    NOUN: ClassVar[str] = "sweep"
+
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    format_version: int = FORMAT_VERSION
+
+
 Row = TypeVar("Row")
-Kind = TypeVar("Kind", Manifest, Training)
+Kind = TypeVar("Kind", Manifest, Training, SweepManifest)
 
 
 def current_versions() -> dict[str, str]:
@@ -88,14 +99,30 @@ def read_manifest(folder: Path, kind: type[Kind]) -> Kind:
         raise UsageError(f"{folder} is not a {kind.NOUN} folder: it has no {kind.FILE}")
     try:
         content = msgspec.json.decode(path.read_bytes(), type=dict)
-        if (version := content.get("format_version")) != FORMAT_VERSION:
-            raise UsageError(
-                f"{folder} has format version {version}, and this elmjax reads {FORMAT_VERSION}; "
-                "upgrade elmjax"
-            )
+        require_format(content.get("format_version"), folder)
         return msgspec.convert(content, kind)
     except msgspec.DecodeError as error:
         raise UsageError(f"{path} is damaged: {error}") from None
+
+
+def require_format(version: Any, place: Path | str) -> None:
+    if version != FORMAT_VERSION:
+        raise UsageError(
+            f"{place} has format version {version}, and this elmjax reads {FORMAT_VERSION}; "
+            "upgrade elmjax"
+        )
+
+
+def lasting_files(folder: Path) -> Iterator[str]:
+    """Their paths within it. Locks and what is half written are left out."""
+    for path in sorted(folder.rglob("*")):
+        name = path.relative_to(folder)
+        passing = (
+            p.startswith(".") or ".orbax-checkpoint-tmp" in p or p.endswith("-journal")
+            for p in name.parts
+        )
+        if path.is_file() and not any(passing):
+            yield name.as_posix()
 
 
 def write_lines(path: Path, rows: Iterable[Any]) -> None:
@@ -107,6 +134,16 @@ def read_lines(path: Path, kind: type[Row]) -> list[Row]:
         return msgspec.json.Decoder(kind).decode_lines(path.read_bytes())
     except (OSError, msgspec.DecodeError) as error:
         raise UsageError(f"cannot read {path}: {error}") from None
+
+
+def read_result(folder: Path, name: str, default: Any = None) -> Any:
+    """A JSON file that a job writes as it goes."""
+    try:
+        return msgspec.json.decode((folder / name).read_bytes())
+    except FileNotFoundError:
+        return default
+    except msgspec.DecodeError as error:
+        raise UsageError(f"{folder / name} is damaged: {error}") from None
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -195,7 +232,7 @@ def _discard(folder: Path, existed: bool) -> None:
 
 
 def require_vacant(folder: Path) -> None:
-    for kind in (Manifest, Training):
+    for kind in (Manifest, Training, SweepManifest):
         if (folder / kind.FILE).exists():
             raise UsageError(
                 f"{folder} already holds a {kind.NOUN}; choose another --out, "

@@ -3,17 +3,18 @@
 import math
 from collections.abc import Iterable, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from flax import nnx
+from jax.sharding import NamedSharding
 
 from elmjax.core import UsageError
 from elmjax.lm import lora
 from elmjax.lm.attention import Place
-from elmjax.lm.mesh import replicated
+from elmjax.lm.mesh import moved, of_all_hosts, parameter_sharding, place, replicated
 from elmjax.lm.transformer import Transformer
 from elmjax.lm.tree import Tree
 from elmjax.train.settings import TrainSettings
@@ -39,45 +40,76 @@ class Network(nnx.Module):
         return self.transformer(tree.tokens, place, vectors=vectors, remat=remat)[0]
 
 
+class Layout(NamedTuple):
+    """All of a network but its arrays."""
+
+    structure: Any
+    names: tuple[str, ...]
+    shardings: tuple[NamedSharding, ...]
+
+
 class Learner:
-    """A network, split into the weights that learn (always in float32) and those that do not."""
+    """A network, split into the weights that learn (always in float32) and those that do not.
+
+    They lie on the devices of all hosts, so every host must make the same calls.
+    """
 
     def __init__(
         self, model: Transformer, settings: TrainSettings, seed: int, **beside: nnx.Module
     ) -> None:
+        self._home, self.mesh = model.mesh, of_all_hosts(model.mesh)
         size = sum(array.size for array in jax.tree.leaves(model))
-        self.settings = settings = settings.resolved(size, model.mesh.shape["data"])
+        self.settings = settings = settings.resolved(size, self.mesh.shape["data"])
         if settings.lora_rank:
             model = lora.with_adapters(model, settings.lora_rank, settings.lora_alpha, seed % 2**31)
-        self.mesh = model.mesh
         network = Network(model, **jax.device_put(beside, replicated(model.mesh)))
         learning = {
             _name(path)
             for path, variable in nnx.to_flat_state(nnx.state(network, nnx.Param))
             if not settings.lora_rank or path[0] in beside or isinstance(variable, nnx.LoRAParam)
         }
-        leaves, structure = jax.tree.flatten_with_path(network)
+        leaves, structure = jax.tree.flatten_with_path(moved(network, self.mesh))
         arrays = {_name(_keys(path)): array for path, array in leaves}
-        self.layout = structure, tuple(arrays)
+        shardings = {n: self._sharding(n, array, n in learning) for n, array in arrays.items()}
+        self.layout = Layout(structure, tuple(arrays), tuple(shardings.values()))
         self.frozen = {name: array for name, array in arrays.items() if name not in learning}
-        self.weights = {n: a.astype(jnp.float32) for n, a in arrays.items() if n in learning}
+        self.weights = {
+            name: jax.device_put(array, shardings[name]).astype(jnp.float32)
+            for name, array in arrays.items()
+            if name in learning
+        }
 
     def network(self) -> Network:
         return assemble(self.layout, self.weights, self.frozen)
 
     def model(self) -> Transformer:
-        """As it is now, with any adapters folded in."""
-        return lora.merged(self.network().transformer)
+        """As it is now, on this host's devices, with any adapters folded in."""
+        model = self.network().transformer
+        dtype = jnp.float32 if self.settings.lora_rank else model.shape.dtype
+        return lora.merged(self._at_home(dtype).transformer)
+
+    def prefix(self) -> Any:
+        """Likewise."""
+        return moved(self.network().prefix, self._home)
+
+    def _at_home(self, dtype: Any) -> Network:
+        whole = {
+            name: jax.device_put(array.astype(dtype), self._sharding(name, array, False))
+            for name, array in self.weights.items()
+        }
+        return moved(assemble(self.layout, whole, self.frozen), self._home)
+
+    def _sharding(self, name: str, array: jax.Array, learns: bool) -> NamedSharding:
+        return parameter_sharding(self.mesh, tuple(name.split("-")), array.shape, learns)
 
 
 class Descent:
-    """An optimiser's steps on a learner's weights."""
+    """An optimiser's steps on a learner's weights. Its state is split over devices as they are."""
 
     def __init__(self, learner: Learner) -> None:
-        self._learner, settings = learner, learner.settings
-        self._optimizer = _optimizer(settings.optimizer, settings.weight_decay, settings.clip)
+        self._learner, self._optimizer = learner, optimizer_of(learner.settings)
         self._moments = jax.tree.map(
-            lambda array: array if array.ndim else jax.device_put(array, replicated(learner.mesh)),
+            lambda array: array if array.committed else place(array, replicated(learner.mesh)),
             self._optimizer.init(learner.weights),
         )
 
@@ -99,7 +131,7 @@ class Descent:
         for part in passes:
             total = part if total is None else _add(total, part)
         assert total
-        weights, moments, norm = _update(
+        weights, moments, norm = update(
             self._learner.weights, self._moments, total[1], 1 / tokens, rate, self._optimizer
         )
         loss, norm = float(total[0]) / tokens, float(norm)
@@ -117,16 +149,24 @@ def rate_at(step: int, steps: int, settings: TrainSettings) -> float:
     return settings.learning_rate * share
 
 
-def assemble(layout: Any, weights: Arrays, frozen: Arrays) -> Network:
-    (structure, names), arrays = layout, weights | frozen
-    return jax.tree.unflatten(structure, [arrays[name] for name in names])
+def assemble(layout: Layout, weights: Arrays, frozen: Arrays) -> Network:
+    arrays = weights | frozen
+    leaves = [arrays[name] for name in layout.names]
+    if layout.shardings[0].mesh.size > 1 and any(isinstance(a, jax.core.Tracer) for a in leaves):
+        # They lie so already. This makes their gradients do so too.
+        leaves = jax.lax.with_sharding_constraint(leaves, list(layout.shardings))
+    return jax.tree.unflatten(layout.structure, leaves)
+
+
+def optimizer_of(settings: TrainSettings) -> optax.GradientTransformation:
+    return _optimizer(settings.optimizer, settings.weight_decay, settings.clip)
 
 
 _add = jax.jit(partial(jax.tree.map, jnp.add), donate_argnums=0)
 
 
 @partial(jax.jit, static_argnames="optimizer")
-def _update(
+def update(
     weights: Arrays, moments: Any, total: Arrays, scale: float, rate: float, optimizer: Any
 ) -> tuple[Arrays, Any, jax.Array]:
     gradient = optax.tree.scale(scale, total)

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from elmjax.lm.mesh import by_rows
+from elmjax.lm.mesh import by_rows, fetch, moved
 from elmjax.lm.prefill import round_up
 from elmjax.lm.tree import Tokens, Tree, grow
 from elmjax.train import losses
@@ -64,7 +64,7 @@ class Ppo:
     def __init__(
         self, policy: Learner, value: Learner, reference: Network, settings: PpoSettings
     ) -> None:
-        self._policy, self._value, self._reference = policy, value, reference
+        self._policy, self._value, self._reference = policy, value, moved(reference, policy.mesh)
         self._settings, self._descents = settings, (Descent(policy), Descent(value))
 
     @property
@@ -163,7 +163,20 @@ class Ppo:
     def _over(self, nodes: Nodes, rows: np.ndarray, read: Any, network: Network) -> np.ndarray:
         size = self._policy.settings.batch
         parts = [_read(network, batch, read) for batch in self._batches(nodes, rows)]
-        return np.concatenate([np.asarray(part)[:, :size] for part in parts], 1)[:, : len(rows)]
+        return np.concatenate([fetch(part)[:, :size] for part in parts], 1)[:, : len(rows)]
+
+
+def rehearse(policy: Learner, value: Learner, settings: PpoSettings, longest: int) -> list[Any]:
+    """The traces of both models' passes, over full rows or rows of the longest episode."""
+    own, mesh = policy.settings, policy.mesh
+    rows = (own.batch or 1) + -(own.batch or 1) % mesh.shape["data"]
+    trees = stack_trees([grow([(0,) * longest])[0]], rows, own.pack_tokens)
+    lesson = Lesson(*np.zeros((5, *trees.tokens.shape), "f4"))
+    batch = by_rows(mesh, (Nodes(trees, trees.positions), lesson))
+    return [
+        _gradient.trace(m.weights, m.frozen, batch, settings.clip, m.layout, loss, own.remat)
+        for m, loss in ((policy, _policy_loss), (value, _value_loss))
+    ]
 
 
 def _take(rows: np.ndarray, spare: int, array: np.ndarray) -> np.ndarray:

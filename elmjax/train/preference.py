@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from elmjax.lm.mesh import by_rows
+from elmjax.lm.mesh import by_rows, fetch
 from elmjax.lm.prefill import round_up
 from elmjax.lm.tree import Tokens, Tree, grow
 from elmjax.train.learner import Arrays, Learner, assemble
@@ -56,7 +56,7 @@ class Preferences(Schedule):
         packs = list(map(_pack, _fill_rows(contests, learner.settings.pack_tokens)))
         self._pairs = round_up(max(pack.sides.shape[1] for pack in packs), 32)
         for some, batch in self._batches(packs):
-            found = np.asarray(_score(learner.weights, learner.frozen, batch, learner.layout))
+            found = fetch(_score(learner.weights, learner.frozen, batch, learner.layout))
             for pack, row in zip(some, found, strict=False):
                 pack.reference[:] = row[:, : pack.sides.shape[1]]
         super().__init__(learner, packs, self._gradients_of, seed)
@@ -77,6 +77,16 @@ class Preferences(Schedule):
         for start in range(0, len(packs), rows):
             some = packs[start : start + rows]
             yield some, by_rows(mesh, _stack(some, even, settings.pack_tokens, self._pairs))
+
+
+def rehearse(learner: Learner, dpo: DpoSettings) -> Any:
+    """The trace of a pass over full rows, each of one pair."""
+    settings, slots = learner.settings, learner.settings.pack_tokens
+    packs = [_pack([Contest((0,), [((0,) * (slots // 2 - 1), (1,) * (slots // 2))])])]
+    rows = (settings.batch or 1) + -(settings.batch or 1) % learner.mesh.shape["data"]
+    batch = by_rows(learner.mesh, _stack(packs, rows, slots, 32))
+    fixed = learner.layout, settings.remat, dpo.kl
+    return _gradient.trace(learner.weights, learner.frozen, batch, dpo.beta, *fixed)
 
 
 def _sequences(contests: Iterable[Contest]) -> list[Tokens]:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from flax import nnx
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -33,19 +34,8 @@ def write_new_model(
     """`pieces` takes the place of PIECES, for texts that are not Python."""
     shape.check()
     tokenizer = _learn_tokenizer(texts, shape.vocabulary, pieces or PIECES)
-    config = {
-        "model_type": "qwen3",
-        "architectures": ["Qwen3ForCausalLM"],
-        "vocab_size": tokenizer.get_vocab_size(),
-        "hidden_size": shape.width,
-        "intermediate_size": shape.hidden or 2 * shape.width,
-        "num_hidden_layers": shape.layers,
-        "num_attention_heads": shape.heads,
-        "num_key_value_heads": shape.heads,
-        "head_dim": shape.width // shape.heads,
-        "max_position_embeddings": shape.context,
-        "tie_word_embeddings": True,
-        "eos_token_id": tokenizer.token_to_id(END),
+    config = config_for(shape, tokenizer.get_vocab_size()) | {
+        "eos_token_id": tokenizer.token_to_id(END)
     }
     model = Transformer(read_architecture(config), make_mesh(), nnx.Rngs(seed % 2**31))
     for block in model.blocks:  # Blocks that start by adding nothing learn sooner.
@@ -58,6 +48,22 @@ def write_new_model(
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": END}
     for name, content in ((CONFIG, config), ("tokenizer_config.json", settings)):
         (folder / name).write_text(json.dumps(content, indent=2) + "\n")
+
+
+def config_for(shape: ScratchSettings, vocabulary: int) -> dict[str, Any]:
+    return {
+        "model_type": "qwen3",
+        "architectures": ["Qwen3ForCausalLM"],
+        "vocab_size": vocabulary,
+        "hidden_size": shape.width,
+        "intermediate_size": shape.hidden or 2 * shape.width,
+        "num_hidden_layers": shape.layers,
+        "num_attention_heads": shape.heads,
+        "num_key_value_heads": shape.heads,
+        "head_dim": shape.width // shape.heads,
+        "max_position_embeddings": shape.context,
+        "tie_word_embeddings": True,
+    }
 
 
 def _learn_tokenizer(texts: Iterable[str], vocabulary: int, pieces: str) -> Tokenizer:

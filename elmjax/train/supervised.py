@@ -43,6 +43,14 @@ def mean_loss(learner: Learner, examples: Sequence[Example]) -> float:
     return total / _tokens(packs)
 
 
+def rehearse(learner: Learner, longest: int) -> Any:
+    """The trace of a pass over full rows, or rows of the longest example if those are longer."""
+    slots = learner.settings.pack_tokens
+    packs = pack([Example((0,) * max(slots, longest), 1)], slots)
+    batch, remat = next(batches(learner, packs, _predictions(packs))), learner.settings.remat
+    return _gradient.trace(learner.weights, learner.frozen, batch, learner.layout, remat)
+
+
 def batches(learner: Learner, packs: Sequence[Pack], predictions: int) -> Iterator[Batch]:
     rows, slots = learner.settings.batch or 1, learner.settings.pack_tokens
     even = rows + -rows % learner.mesh.shape["data"]

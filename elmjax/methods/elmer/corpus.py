@@ -8,6 +8,7 @@ from pathlib import Path
 from elmjax.core import Traced, UsageError
 from elmjax.methods import config, servers
 from elmjax.methods.elmer.settings import ElmerTraining
+from elmjax.methods.hosts.sharing import SharedWriter
 from elmjax.methods.settings import Settings
 from elmjax.mutate.elmer import Elmer
 from elmjax.mutate.elmer_prompts import Instructed
@@ -46,8 +47,10 @@ def descriptions_in(
     if remote := describer_of(settings):
         path = folder / files.DESCRIPTIONS
         told = files.read_lines(path, str) if path.exists() else []
-        with closing(servers.connect(remote)) as writer:
-            elmer = Elmer(writer, Instructed(task, writer.chats), settings.elmer, task.describe)
+        with closing(servers.connect(remote)) as server:
+            elmer = Elmer(
+                SharedWriter(server), Instructed(task, server.chats), settings.elmer, task.describe
+            )
             while rest := programs[len(told) : len(told) + AT_ONCE]:
                 told += ["" if reply.problem else reply.text for reply in elmer.translate(rest)]
                 files.write_lines(path, told)

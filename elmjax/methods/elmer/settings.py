@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from elmjax.methods.launch import Launch
 from elmjax.mutate.settings import ElmerSettings
 from elmjax.tasks.trading.settings import TradingSettings
 from elmjax.train.settings import ChainSettings, OdpoSettings, ScratchSettings, TrainSettings
@@ -13,7 +14,7 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 
 
 @dataclass(frozen=True)
-class ElmerTraining:
+class ElmerTraining(Launch):
     data: str | None = None
     """A CSV file of bars."""
     model: str | None = None
@@ -32,12 +33,8 @@ class ElmerTraining:
     """A model that writes the descriptions, in place of the rule: NAME@URL, on a server."""
     dtype: Literal["float32", "bfloat16"] = "float32"
     """Of frozen weights and of products. What is trained stays in float32."""
-    model_parallel: Annotated[int, Meta(ge=1)] = 1
-    """Devices that share one copy of the model. Batches are split among the copies."""
     seed: int = 0
     """All randomness derives from it."""
-    out: str | None = None
-    """A new folder for the model; one under runs/ if unset."""
     trading: TradingSettings = field(default_factory=TradingSettings)
     chains: ChainSettings = field(default_factory=ChainSettings)
     scratch: ScratchSettings = field(

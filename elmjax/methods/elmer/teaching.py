@@ -11,6 +11,8 @@ from elmjax.methods import built_in, models, training
 from elmjax.methods import config as configuration
 from elmjax.methods.elmer import corpus, lessons
 from elmjax.methods.elmer.settings import ElmerTraining
+from elmjax.methods.hosts import exchange
+from elmjax.methods.hosts.sharing import SharedWriter
 from elmjax.mutate.elmer import Elmer
 from elmjax.mutate.elmer_prompts import STRENGTHS, Terse
 from elmjax.store import folder as files
@@ -41,7 +43,7 @@ def train_elmer(
     beats the preset, and that the defaults.
     """
     given = choose(preset, configuration.read_config(config), settings)
-    return training.begin(training.choose_folder(given.out, "elmer"), "elmer", given, progress)
+    return training.begin("elmer", given, progress)
 
 
 def choose(preset: str | None, *layers: configuration.Layer) -> ElmerTraining:
@@ -66,6 +68,7 @@ def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str,
     task = built_in.trading_task(settings.trading, settings.data)
     if manifest.task_checksum not in (None, task.checksum):
         raise UsageError("cannot resume: the bars are not those that training began with")
+    exchange.require_same("file of bars", task.checksum)
     notes = {"output": settings.output, "trained_until": task.dates["trained_until"]}
     manifest = replace(manifest, task_checksum=task.checksum)
     return teach(folder, manifest, task, settings, notes, progress)
@@ -131,4 +134,4 @@ def operator_of(model: "Model", task: Traced, settings: ElmerTraining) -> Elmer:
     from elmjax.mutate.local import LocalWriter
 
     in_words = settings.output == "description"
-    return Elmer(LocalWriter(model), Terse(), settings.elmer, task.describe, in_words)
+    return Elmer(SharedWriter(LocalWriter(model)), Terse(), settings.elmer, task.describe, in_words)

@@ -14,7 +14,7 @@ from elmjax.lm import hub
 from elmjax.lm.model import Model
 from elmjax.lm.tensors import read_json
 from elmjax.methods import models
-from elmjax.methods.invention.settings import Stage3Settings
+from elmjax.methods.invention.settings import Stage3Training
 from elmjax.methods.invention.terrains import pictures, read_terrain, same
 from elmjax.methods.invention.writing import Sample, write
 from elmjax.store import folder as files
@@ -41,7 +41,7 @@ class Conditioned:
 
     @classmethod
     def new(
-        cls, model: Model, settings: Stage3Settings, max_tokens: int, seed: int
+        cls, model: Model, settings: Stage3Training, max_tokens: int, seed: int
     ) -> "Conditioned":
         network = None
         if settings.resnet:
@@ -55,7 +55,7 @@ class Conditioned:
         return cls(model, _ten(model, description, network), description)
 
     @classmethod
-    def load(cls, folder: Path, settings: Stage3Settings) -> "Conditioned":
+    def load(cls, folder: Path, settings: Stage3Training) -> "Conditioned":
         try:
             description = msgspec.convert(read_json(folder / DESCRIPTION), Description)
         except msgspec.ValidationError as error:
@@ -76,7 +76,7 @@ class Conditioned:
             files.write_json(stage / DESCRIPTION, asdict(self.description))
 
     def adopt(self, learner: Learner) -> None:
-        self.model.transformer, self.ten = learner.model(), learner.network().prefix
+        self.model.transformer, self.ten = learner.model(), learner.prefix()
 
     def vector(self, name: str) -> jax.Array:
         """[1, width]"""

@@ -40,7 +40,7 @@ def invent(
     from elmjax.methods.invention.terrains import read_terrain
 
     ground = read_terrain(terrain)
-    settings = config.merge_into(Stage3Training(), manifest.settings, {"model_parallel": 1})
+    settings = config.merge_into(Stage3Training(), manifest.settings, {"mesh": {"model": 1}})
     policy = Conditioned.load(stage / files.MODEL, settings)
     written = policy.write(policy.vector(terrain), [0] * samples, f"invent {seed}", temperature)
     with closing(Racecourse(manifest, None)) as racecourse:

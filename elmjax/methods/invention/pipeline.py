@@ -4,24 +4,25 @@ import shlex
 import shutil
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from elmjax.core import UsageError
+from elmjax.core import Unavailable, UsageError
 from elmjax.methods import choosing, operators, runs, tasks, training
 from elmjax.methods import config as configuration
 from elmjax.methods.diff_training import train_diff
 from elmjax.methods.invention import data, stage2, stage3
 from elmjax.methods.invention.settings import PipelineSettings, Stage1Settings
+from elmjax.methods.launch import NOT_STORED
 from elmjax.methods.settings import Settings
 from elmjax.store import folder as files
 from elmjax.train.settings import ScratchSettings
 
 PRESETS = Path(__file__).with_name("presets")
-SET_BY_THE_PIPELINE = ("task", "start", "seed", "workers", "out")
+SET_BY_THE_PIPELINE = ("task", "start", "seed", "workers", "mesh", *NOT_STORED)
 
 
 def pipeline(
@@ -36,11 +37,16 @@ def pipeline(
     The keywords beat the YAML file `config`, and both beat the preset, which is cpu if unset.
     Returns the new folder.
     """
-    layers = [configuration.read_config(config), settings, {"preset": preset} if preset else {}]
+    return training.begin(
+        "pipeline", choose(preset, configuration.read_config(config), settings), progress
+    )
+
+
+def choose(preset: str | None, *layers: configuration.Layer) -> PipelineSettings:
+    """A mistake in a later stage's settings must not wait for the earlier stages."""
+    layers = (*layers, {"preset": preset} if preset else {})
     own = configuration.merge_into(PipelineSettings(), *layers)
     given = configuration.merge_into(PipelineSettings(), _read_preset(own), *layers)
-    folder = training.choose_folder(given.out, "pipeline")
-    # A mistake in a later stage's settings must not wait for the earlier stages.
     chosen = replace(
         given,
         stage1=_resolve(given.stage1),
@@ -48,7 +54,7 @@ def pipeline(
         stage3=stage3.resolve(given.stage3),
     )
     data.included(chosen.stage1.starts, chosen.stage2.data.exclude)
-    return training.begin(folder, "pipeline", chosen, progress)
+    return chosen
 
 
 def _read_preset(own: PipelineSettings) -> configuration.Layer:
@@ -85,7 +91,8 @@ def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str,
     _fetch_models(folder, settings)
     training.settle(folder, manifest, settings, None)
     plain, seconds = manifest.settings, {}
-    common = {"seed": settings.seed, "workers": settings.workers, "progress": progress}
+    launch = {"mesh": plain["mesh"], "progress": progress}
+    common = {"seed": settings.seed, "workers": settings.workers, **launch}
 
     def timed(name: str, stage: Callable[[], Any]) -> Any:
         started, result = time.perf_counter(), stage()
@@ -95,8 +102,10 @@ def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str,
     def train(name: str, start: Callable[..., Path], source: Any, **own: Any) -> Path:
         try:
             if _has_begun(folder / name):
-                return training.resume_training(folder / name, progress=progress)
+                return training.resume_training(folder / name, workers=settings.workers, **launch)
             return start(source, out=folder / name, **own)
+        except Unavailable:
+            raise
         except UsageError as error:
             sources = shlex.join(map(str, source if isinstance(source, list) else [source]))
             raise UsageError(
@@ -109,8 +118,8 @@ def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str,
         made = _evolve(folder / first, settings, 0, progress)
         if not settings.stage1.tune:
             return made
-        own = {key: plain["stage1"]["evolve"][key] for key in ("dtype", "model_parallel", "train")}
-        tuned = train("diff-model", train_diff, made, seed=settings.seed, progress=progress, **own)
+        own = {key: plain["stage1"]["evolve"][key] for key in ("dtype", "train")}
+        tuned = train("diff-model", train_diff, made, seed=settings.seed, **launch, **own)
         return _evolve(folder / "stage1", settings, len(made), progress, model=str(tuned))
 
     made = timed("stage1", stage1)
@@ -121,9 +130,9 @@ def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str,
         "stage3", partial(train, "stage3", stage3.train_stage3, second, **plain["stage3"], **common)
     )
     return {
-        "stage1": {run.name: training.read_result(run, files.SUMMARY) for run in made},
-        "stage2": training.read_result(second, files.SUMMARY),
-        "stage3": training.read_result(third, files.SUMMARY),
+        "stage1": {run.name: files.read_result(run, files.SUMMARY) for run in made},
+        "stage2": files.read_result(second, files.SUMMARY),
+        "stage3": files.read_result(third, files.SUMMARY),
         "seconds": seconds,
     }
 
@@ -145,6 +154,7 @@ def _evolve(
     from elmjax.report.progress import say
 
     stage, made = settings.stage1, []
+    free = {"workers": settings.workers, "mesh": asdict(settings.mesh), **model}
     for number, (start, _) in enumerate(product(stage.starts, range(stage.runs))):
         name = "program" if "\n" in start else Path(start).stem
         made.append(out := folder / f"{number}-{name}")
@@ -152,16 +162,11 @@ def _evolve(
             continue
         say(f"Stage 1: {out}", progress)
         if _has_begun(out):
-            runs.resume(out, progress=progress, **model)
+            runs.resume(out, progress=progress, **free)
         else:
             seed = settings.seed * 1_000_000 + earlier + number
-            own: dict[str, Any] = {
-                "start": start,
-                "seed": seed,
-                "workers": settings.workers,
-                "out": out,
-            }
-            runs.evolve(progress=progress, **configuration.to_plain(stage.evolve) | own | model)
+            own: dict[str, Any] = {"start": start, "seed": seed, "out": out}
+            runs.evolve(progress=progress, **configuration.to_plain(stage.evolve) | own | free)
     return made
 
 

@@ -1,10 +1,14 @@
 """Judges sampled programs by the rules of the runs that the data came from."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from elmjax.core import Artifact, Outcome, Status
-from elmjax.methods import config
+from elmjax.lm.settings import MeshSettings
+from elmjax.methods import config, tasks
+from elmjax.methods.hosts.exchange import share
 from elmjax.methods.invention.writing import Sample
 from elmjax.search.map_elites import MapElites
 from elmjax.store.folder import Training
@@ -18,11 +22,12 @@ CUT_SHORT = Outcome(Status.BAD_EDIT, detail="the model had not finished at the l
 class Racecourse:
     """The map's bounds hold here too. Without them a model learns giants, which step over walls."""
 
-    def __init__(self, manifest: Training, workers: int | None) -> None:
-        from elmjax.tasks.sodarace.task import Sodarace
-
+    def __init__(
+        self, manifest: Training, workers: int | None, mesh: MeshSettings | None = None
+    ) -> None:
         settings = config.merge(manifest.run_settings or {})
-        self.task, self._map = Sodarace(settings.sodarace, settings.sandbox, workers), settings.map
+        self.task = tasks.make_task(replace(settings, workers=workers, mesh=mesh or MeshSettings()))
+        self._map = settings.map
 
     def empty_map(self) -> MapElites:
         return MapElites(self._map.bounds, self._map.bins)
@@ -30,12 +35,14 @@ class Racecourse:
     def race(self, samples: Sequence[Sample], terrains: Sequence["Terrain"]) -> list[list[Outcome]]:
         """[terrains, samples]. A program is built once, and a body raced once on each terrain."""
         programs = list(dict.fromkeys(sample.program for sample in samples if sample.whole))
-        built = dict(zip(programs, self.task.build(programs), strict=True))
+        built: dict[str, Artifact | Outcome] = dict(
+            zip(programs, share(self.task.build, programs), strict=True)
+        )
         made = [built[sample.program] if sample.whole else CUT_SHORT for sample in samples]
         bodies = {body.key: body for body in made if isinstance(body, Artifact)}
         outcomes, screen = [], self.empty_map().screen
         for terrain in terrains:
-            raced = self.task.score(list(bodies.values()), terrain)
+            raced = share(partial(self.task.score, terrain=terrain), list(bodies.values()))
             scores = dict(zip(bodies, map(screen, raced), strict=True))
             outcomes.append([scores[m.key] if isinstance(m, Artifact) else m for m in made])
         return outcomes

@@ -9,20 +9,21 @@ from statistics import fmean
 from typing import Any
 
 from elmjax.lm.model import Model
-from elmjax.methods import training
 from elmjax.methods.invention.conditioned import Conditioned
 from elmjax.methods.invention.racecourse import Racecourse
 from elmjax.methods.invention.settings import Stage3Training
 from elmjax.methods.invention.terrains import read_terrain
+from elmjax.methods.keeping import Keeper
 from elmjax.report.progress import show_training
 from elmjax.store import folder as files
-from elmjax.store.checkpoints import Checkpoints
 from elmjax.store.events import Events
 from elmjax.train.learner import Diverged, Learner, Network, rate_at
 from elmjax.train.ppo import Episode, Ppo, ValueHead
 from elmjax.train.ten import Ten
 
 log = logging.getLogger("elmjax")
+
+LOWER = "lower train.learning_rate"
 
 
 @dataclass(frozen=True)
@@ -35,46 +36,47 @@ class Reinforcement:
     progress: bool
 
     def optimise(self, reference: Model, folder: Path) -> dict[str, Any]:
-        """Take the iterations that are left. If one diverges, go back to the last checkpoint.
+        """Take the iterations that are left. If one diverges, go back to the last sound weights.
 
-        Weights are saved only once their own samples have been found sound.
+        Weights are sound, and may be saved, once their own samples have been found so.
         """
-        settings, checkpoints = self.settings, Checkpoints(folder / files.CHECKPOINTS)
         learner, ppo = self._learners(reference)
-        if done := checkpoints.latest:
-            ppo.state = checkpoints.load(ppo.state)
-        history = training.read_result(folder, files.HISTORY, [])[:done]
-        good, total, problem, kl = ppo.state, settings.iterations, None, 0.0
+        with Keeper(folder) as keeper:
+            ppo.state, problem = keeper.restored(ppo.state), None
+            try:
+                self._iterate(learner, ppo, keeper, folder)
+            except Diverged as error:
+                problem = f"PPO diverged: {error}"
+                log.warning("%s. The model is that of iteration %d.", problem, keeper.step)
+                keeper.save()
+                ppo.state = keeper.state
+        self.policy.adopt(learner)
+        return {"iterations": keeper.step, "diverged": problem}
+
+    def _iterate(self, learner: Learner, ppo: Ppo, keeper: Keeper, folder: Path) -> None:
+        settings, done, total = self.settings, keeper.step, self.settings.iterations
+        history = files.read_result(folder, files.HISTORY, [])[:done]
         show = show_training(total, self.progress)
         with closing(Events(folder / files.EVENTS, done)) as events:
-            try:
-                for step in range(done, total + 1):
-                    self.policy.adopt(learner)
-                    episodes, figures = self._explore(step)
-                    nodes, lesson, assessed = ppo.assess(episodes)
-                    if not (kl := assessed["kl"] / assessed["tokens"]) <= settings.ppo.max_kl:
-                        raise Diverged(f"the KL is {kl:.3g} nats a token, past ppo.max_kl")
-                    if step > done and (
-                        step % settings.train.checkpoint_every == 0 or step == total
-                    ):
-                        files.write_json(folder / files.HISTORY, history)
-                        checkpoints.save(step, good := ppo.state)
-                    if step < total:
-                        rate, seed = rate_at(step, total, learner.settings), self._seed(step)
+            for step in range(done, total + 1):
+                self.policy.adopt(learner)
+                episodes, figures = self._explore(step)
+                nodes, lesson, assessed = ppo.assess(episodes)
+                if not (kl := assessed["kl"] / assessed["tokens"]) <= settings.ppo.max_kl:
+                    remedy = LOWER if step else "raise it: the warm start alone went that far"
+                    raise Diverged(f"the KL is {kl:.3g} nats a token, past ppo.max_kl; {remedy}")
+                due = step % settings.train.checkpoint_every == 0 or step == total
+                keeper.reach(step, ppo.state, save=due)
+                if step < total:
+                    rate, seed = rate_at(step, total, learner.settings), self._seed(step)
+                    try:
                         figures |= assessed | ppo.learn(nodes, lesson, rate, seed)
-                        history.append({"step": step + 1, **figures})
-                        events.add(figures, step + 1)
-                        show(step + 1, {n: figures[n] for n in ("reward", "kl", "clip_share")})
-            except Diverged as error:
-                ppo.state, problem = good, f"PPO diverged after {len(history)} iterations: {error}"
-                remedy = "lower train.learning_rate"
-                if not history and not kl <= settings.ppo.max_kl:
-                    remedy = "raise ppo.max_kl: the warm start alone went that far"
-                files.write_json(folder / files.HISTORY, history)
-                kept = checkpoints.latest
-                log.warning("%s. The model is that of iteration %d; %s.", problem, kept, remedy)
-        self.policy.adopt(learner)
-        return {"iterations": checkpoints.latest, "diverged": problem}
+                    except Diverged as error:
+                        raise Diverged(f"{error}; {LOWER}") from None
+                    history.append({"step": step + 1, **figures})
+                    files.write_json(folder / files.HISTORY, history)
+                    events.add(figures, step + 1)
+                    show(step + 1, {n: figures[n] for n in ("reward", "kl", "clip_share")})
 
     def _learners(self, reference: Model) -> tuple[Learner, Ppo]:
         """The value model and its TEN start as copies of the policy's, and then learn apart."""

@@ -6,8 +6,8 @@ from typing import Any
 
 from elmjax.core import UsageError
 from elmjax.methods.invention.racecourse import Racecourse
-from elmjax.methods.training import read_result
 from elmjax.store import folder as files
+from elmjax.store.folder import read_result
 from elmjax.store.run import open_run
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from elmjax.methods.launch import Launch
 from elmjax.methods.settings import Settings
 from elmjax.train.settings import PpoSettings, ScratchSettings, TrainSettings
 
@@ -21,21 +22,17 @@ SIZES = {
 
 
 @dataclass(frozen=True)
-class Common:
+class Common(Launch):
     seed: int = 0
     """All randomness derives from it."""
     workers: Annotated[int, Meta(ge=1, le=1024)] | None = None
     """Sandbox processes; one for each core if unset."""
-    out: str | None = None
-    """A new folder; one under runs/ if unset."""
 
 
 @dataclass(frozen=True)
 class Precision:
     dtype: Literal["float32", "bfloat16"] = "float32"
     """Of frozen weights and of products. What is trained stays in float32."""
-    model_parallel: Annotated[int, Meta(ge=1)] = 1
-    """Devices that share one copy of the model. Batches are split among the copies."""
 
 
 @dataclass(frozen=True)

@@ -43,11 +43,13 @@ def train_stage2(
     The keywords are the settings, with groups as dicts, and they beat the YAML file `config`.
     """
     given = configuration.merge_into(Stage2Training(), configuration.read_config(config), settings)
-    opened, folder = training.open_runs(runs), training.choose_folder(given.out, "stage2")
     chosen = resolve(given)
-    specimens, judge = data.gather(opened, chosen.data)
-    kept = {files.PROGRAMS: specimens}
-    return training.begin(folder, "stage2", chosen, progress, kept, run_settings=judge)
+
+    def gather() -> training.Sources:
+        specimens, judge = data.gather(training.open_runs(runs), chosen.data)
+        return training.Sources(chosen, {files.PROGRAMS: specimens}, judge)
+
+    return training.begin("stage2", chosen, progress, gather)
 
 
 def resolve(settings: Any) -> Any:
@@ -93,7 +95,7 @@ def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str,
     model = models.starting_model(folder, settings, texts[0])
     examples, tests = _tokenise(model, texts, settings.max_tokens)
     learner = Learner(model.transformer, settings.train, settings.seed)
-    with closing(Racecourse(manifest, settings.workers)) as racecourse:
+    with closing(Racecourse(manifest, settings.workers, settings.mesh)) as racecourse:
         probes, usable = Probes(specimens, racecourse, settings), []
         for name, program in strangers.items():
             if not (obstacle := probes.obstacle(model, program)):
@@ -160,7 +162,7 @@ def _train(
     from elmjax.train.supervised import Course, mean_loss
 
     sets = dict(zip(LOWEST, (examples[: len(tests)], tests), strict=True))
-    history = training.read_result(folder, files.HISTORY, [])
+    history = files.read_result(folder, files.HISTORY, [])
 
     def measure(step: int) -> dict[str, float]:
         history[:] = [row for row in history if row["step"] < step]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from elmjax.core import Outcome, UsageError
 from elmjax.methods import config as configuration
 from elmjax.methods import models, training
+from elmjax.methods.hosts import exchange
 from elmjax.methods.invention.data import Specimen, operators
 from elmjax.methods.invention.inventor import find_stage
 from elmjax.methods.invention.racecourse import Racecourse
@@ -34,11 +35,14 @@ def train_stage3(
     The keywords are the settings, with groups as dicts, and they beat the YAML file `config`.
     """
     given = configuration.merge_into(Stage3Training(), configuration.read_config(config), settings)
-    source, manifest = find_stage(Path(stage2).expanduser().absolute(), "stage2")
-    folder, chosen = training.choose_folder(given.out, "stage3"), resolve(given)
-    data = {files.PROGRAMS: files.read_lines(source / files.PROGRAMS, Specimen)}
-    origin = {"run_settings": manifest.run_settings, "source": str(source)}
-    return training.begin(folder, "stage3", chosen, progress, data, **origin)
+    chosen = resolve(given)
+
+    def gather() -> training.Sources:
+        source, manifest = find_stage(Path(stage2).expanduser().absolute(), "stage2")
+        data = {files.PROGRAMS: files.read_lines(source / files.PROGRAMS, Specimen)}
+        return training.Sources(chosen, data, manifest.run_settings, str(source))
+
+    return training.begin("stage3", chosen, progress, gather)
 
 
 def resolve(settings: Any) -> Any:
@@ -67,7 +71,7 @@ def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str,
         _copy_start(Path(manifest.source or ""), folder / files.START, settings)
     reference = models.open_model(str(folder / files.START), settings)
     training.settle(folder, manifest, settings, reference.checksum)
-    with closing(Racecourse(manifest, settings.workers)) as racecourse:
+    with closing(Racecourse(manifest, settings.workers, settings.mesh)) as racecourse:
         policy = warm_start(folder, racecourse, settings, progress)
         say("Stage 3: PPO.", progress)
         ending = Reinforcement(policy, racecourse, settings, progress).optimise(reference, folder)
@@ -81,7 +85,8 @@ def _copy_start(source: Path, start: Path, settings: Stage3Training) -> None:
     """The Stage 2 model with an untrained TEN, so that the folder needs no other."""
     from elmjax.methods.invention.conditioned import Conditioned
 
-    max_tokens = files.read_manifest(source, files.Training).settings["max_tokens"]
+    earlier = exchange.from_writer(lambda: files.read_manifest(source, files.Training))
+    max_tokens = earlier.settings["max_tokens"]
     model = models.open_model(str(source / files.MODEL), settings)
     Conditioned.new(model, settings, max_tokens, settings.seed).save(start)
 
@@ -114,6 +119,7 @@ def _test(
             del cell["program"]
     return {
         "samples": count,
+        "mean_distance": fmean(matrix[name][name]["mean"] for name in settings.terrains),
         "conditioned": matrix,
         "baselines": baselines,
         "inventions": inventions,

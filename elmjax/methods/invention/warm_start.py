@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from elmjax.core import UsageError
+from elmjax.methods import workplace
 from elmjax.methods.invention.conditioned import Conditioned
 from elmjax.methods.invention.racecourse import Racecourse
 from elmjax.methods.invention.settings import Stage3Training
@@ -42,6 +43,7 @@ def warm_start(
         policy.save(places[round + 1], {ELITES: elites})
         if round:
             shutil.rmtree(places[round])
+        workplace.pause()
     return Conditioned.load(folder / WARM, settings)
 
 

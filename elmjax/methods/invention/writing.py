@@ -5,6 +5,7 @@ from random import Random
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from elmjax.core import UsageError
+from elmjax.methods.hosts.exchange import share
 from elmjax.tasks.source import tidy
 
 if TYPE_CHECKING:
@@ -43,8 +44,8 @@ def write(
     rng, context = Random(seed), model.transformer.shape.context
     rooms = (max(min(max_tokens, context - len(prompt)), 1) for prompt in prompts)
     rows = [Row(p, rng.getrandbits(64), n, is_done) for p, n in zip(prompts, rooms, strict=True)]
-    samples = []
-    outputs = sample(model.transformer, rows, Sampling(temperature), vectors)
+    samples, sampling = [], Sampling(temperature)
+    outputs = share(lambda own: sample(model.transformer, own, sampling, vectors), rows)
     for prompt, new in zip(prompts, outputs, strict=True):
         tokens, whole = (*prompt, *new), is_done(new)
         text = model.codec.continuation((), tokens[1 : -1 if whole else None])

@@ -13,14 +13,20 @@ from elmjax.sandbox.limits import Limits
 from elmjax.sandbox.pool import Returned, Sandbox
 from elmjax.tasks.sodarace.settings import SodaraceSettings
 from physics.constants import least_steps_per_second
-from physics.walkers import Walker, read_walker
+from physics.walkers import Blueprint, read_walker
 
 
 class Sodarace:
     """Fitness is the distance travelled; the descriptors are height, width and mass as drawn."""
 
-    def __init__(self, settings: SodaraceSettings, limits: Limits, workers: int | None) -> None:
-        self.settings = settings
+    def __init__(
+        self,
+        settings: SodaraceSettings,
+        limits: Limits,
+        workers: int | None,
+        devices: Sequence[Any] | None = None,
+    ) -> None:
+        self.settings, self._devices = settings, devices
         # Evolution would find the bodies that an unstable step makes rattle along for free.
         if settings.steps_per_second <= (least := least_steps_per_second(settings.constants)):
             raise UsageError(
@@ -59,20 +65,21 @@ class Sodarace:
             constants=self.settings.constants,
             starts=self.settings.starts,
             record=record,
+            devices=self._devices,
         )
 
     def close(self) -> None:
         self._sandbox.close()
 
 
-def describe(walker: Walker) -> dict[str, float]:
+def describe(walker: Blueprint) -> dict[str, float]:
     """Mass counts as in OpenELM: one for a joint, and a half for each unit of link length."""
     width, height = np.ptp(walker.joints, axis=0).tolist()
     mass = len(walker.joints) + float(walker.rest_length.sum()) / 2
     return {"height": height, "width": width, "mass": mass}
 
 
-def _outcome(walker: Walker, distance: float, fits: bool) -> Outcome:
+def _outcome(walker: Blueprint, distance: float, fits: bool) -> Outcome:
     if not fits:
         return Outcome(Status.INVALID, detail="it would start inside the terrain's ceiling")
     if not math.isfinite(distance):

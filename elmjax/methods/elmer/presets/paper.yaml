@@ -2,7 +2,7 @@
 # of futures, which are not public: give your own with --data. The sizes and rates are our guesses.
 model: Qwen/Qwen3-8B
 dtype: bfloat16
-model_parallel: 8
+mesh: {model: 4}
 trading: {market: sp500}
 chains: {count: 20000, edits: 8}
 sft: {lora_rank: 0, learning_rate: 1e-5, pack_tokens: 2048, accumulate: 16, remat: true}

@@ -1,0 +1,33 @@
+"""Show the devices, the versions, and what the sandbox enforces on this machine."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import tyro
+
+from elmjax.cli import launching
+from elmjax.cli.flags import given_flags
+from elmjax.core import printable
+from elmjax.methods.hosts.joining import Hosts
+
+
+@dataclass(frozen=True)
+class Arguments:
+    json: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    """Print one JSON object."""
+    hosts: Hosts = field(default_factory=Hosts)
+
+
+def main(arguments: list[str]) -> None:
+    launching.join(given := given_flags(arguments, "elmjax doctor", __doc__, Arguments))
+    from elmjax.methods.doctor import examine
+
+    findings = examine()
+    if given.get("json"):
+        return print(json.dumps(findings))
+    for title, rows in findings.items():
+        print(title.capitalize())
+        for name, value in rows.items():
+            print(printable(f"  {name:<34}{value}"))
+    return None

@@ -1,0 +1,103 @@
+"""What each kind of step needs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.sharding import Mesh
+
+import physics
+from elmjax.lm import rehearsal, shapes
+from elmjax.lm.draw import Sampling
+from elmjax.lm.transformer import Transformer
+from elmjax.methods.dry_run.tracing import Need, hollow_learner, size_of, training_need, work_of
+from elmjax.methods.invention.settings import Stage3Settings
+from elmjax.tasks.sodarace.settings import SodaraceSettings
+from elmjax.train import ppo, preference, resnet, supervised
+from elmjax.train.settings import DpoSettings, TrainSettings
+from elmjax.train.ten import Ten
+from physics import engines
+from physics.dynamics import Clock
+from physics.packing import Bodies
+
+JOINTS, LINKS = 32, 96  # Of each walker. Evolved ones are mostly smaller.
+
+
+def racing(step: str, settings: SodaraceSettings, walkers: int, mesh: Mesh) -> Need:
+    rows, rate = walkers * settings.starts, settings.steps_per_second
+    points, wires = jax.ShapeDtypeStruct((rows, JOINTS, 2), "f4"), (rows, LINKS)
+    mask, ends = jax.ShapeDtypeStruct((rows, JOINTS), bool), jax.ShapeDtypeStruct((*wires, 2), "i4")
+    muscles = jax.ShapeDtypeStruct(wires, "f4")
+    bodies: Any = Bodies._make([points, mask, ends, muscles, muscles, points])
+    clock, work = Clock(round(settings.seconds * rate), 1 / rate, False), 0
+    for engine in ("sparse", "dense"):
+        plan = engines.Plan(engine, clock, tuple(mesh.devices.flat))
+        traced = engines.race_block.trace(
+            bodies, physics.terrain(), settings.constants, plan, False
+        )
+        work = max(work, work_of(traced))
+    return Need(step, work=work)
+
+
+def sampling(
+    step: str, model: Transformer, rows: int, prompts: int, prompt: int, settings: Any
+) -> Need:
+    """`prompts` different ones, each of `prompt` tokens. `settings` are those of an operator."""
+    new = min(settings.max_new_tokens, model.shape.context - 1)
+    drawing = Sampling(settings.temperature, settings.top_k, settings.top_p)
+    prompt = min(prompt, max(model.shape.context - new, model.shape.context // 2))
+    caches, traces = rehearsal.rehearse(model, rows, prompts, prompt, new, drawing)
+    return Need(step, size_of(model), work=size_of(caches) + max(map(work_of, traces)))
+
+
+def supervising(
+    step: str,
+    model: Transformer,
+    settings: TrainSettings,
+    longest: int = 0,
+    beside: Callable[[], dict[str, Any]] = dict,
+) -> Need:
+    learner = hollow_learner(model, settings, beside)
+    return training_need(step, [supervised.rehearse(learner, longest)], [learner], [model])
+
+
+def preferring(step: str, model: Transformer, settings: TrainSettings, dpo: DpoSettings) -> Need:
+    learner = hollow_learner(model, settings)
+    return training_need(step, [preference.rehearse(learner, dpo)], [learner], [model])
+
+
+def reinforcing(step: str, model: Transformer, settings: Stage3Settings, longest: int) -> Need:
+    """The reference is a second model, and the last sound state is kept beside the present one."""
+    prefix = conditioning(model, settings)
+    policy = hollow_learner(model, settings.train, prefix)
+    value = hollow_learner(
+        model, policy.settings, lambda: prefix() | {"head": ppo.ValueHead(model.shape.width)}
+    )
+    passes = ppo.rehearse(policy, value, settings.ppo, longest)
+    need = training_need(step, passes, [policy, value], [model, model])
+    sound = size_of([policy.weights, value.weights]) + need.optimiser
+    return need._replace(work=need.work + sound)
+
+
+def conditioning(model: Transformer, settings: Stage3Settings) -> Callable[[], dict[str, Any]]:
+    shape = (
+        resnet.read_shape(shapes.config_of(settings.resnet)) if settings.resnet else resnet.SMALL
+    )
+    count = len(settings.terrains)
+
+    def make() -> dict[str, Any]:
+        seen = None
+        if settings.ten == "resnet":
+            pictures = np.zeros((count, shape.pixels, shape.pixels, 3), np.uint8)
+            seen = resnet.ResNet(shape, nnx.Rngs(0)), pictures
+        return {"prefix": Ten(jnp.zeros(model.shape.width), count, seen, settings.train_resnet)}
+
+    return make
+
+
+def beside(need: Need, other: Need) -> Need:
+    """A step that is taken while the state of a training stays on the devices."""
+    return need._replace(weights=other.weights, optimiser=other.optimiser)

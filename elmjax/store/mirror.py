@@ -1,0 +1,195 @@
+"""Keeps a copy of a folder on any file system that fsspec knows, and restores the folder from it.
+
+Files keep their names. An index, written last, lists those that count, so an update that is cut
+short leaves the one before it. A database only grows: its new rows go as small parts, until its run
+has ended and it goes whole.
+"""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+import fsspec
+import msgspec
+
+from elmjax.core import Unavailable, UsageError
+from elmjax.store import folder as files
+from elmjax.store.database import Database, Mark
+
+INDEX, AT_ONCE = "mirror.json", 8
+
+
+@dataclass(frozen=True)
+class Copy:
+    stamp: tuple[int, int]  # The file's size, and the time of its last change.
+    objects: list[str]  # The file's own, or a database's parts in order.
+    mark: Mark | None = None  # How much of a database they hold.
+
+
+@dataclass(frozen=True)
+class Index:
+    token: str = ""  # Names this update. The folder that made it knows it.
+    format_version: int = files.FORMAT_VERSION
+    files: dict[str, Copy] = field(default_factory=dict)
+
+
+class Mirror:
+    def __init__(self, address: str, folder: Path) -> None:
+        self._address, self._folder = address, folder.absolute()
+        try:
+            self._fs, root = fsspec.url_to_fs(address)
+        except (ImportError, ValueError) as error:
+            gcs = '; pip install ".[gcs]" brings it' if address.startswith(("gs:", "gcs:")) else ""
+            raise UsageError(f"cannot use the mirror {address}: {error}{gcs}") from None
+        self._root = root.rstrip("/")
+        here, there = self._folder.resolve(), Path(self._root or "/").resolve()
+        if "file" in self._fs.protocol and (here.is_relative_to(there) or here in there.parents):
+            raise UsageError("the mirror must lie apart from the folder")
+
+    def attach(self, restore: bool) -> None:
+        """Check that updates will work and overwrite nothing. With `restore`, fetch the copy."""
+        with self._explained():
+            index = self._read_index()
+            if not index.files:
+                self._write_index(index)
+            elif not restore:
+                raise UsageError(
+                    f"the mirror {self._address} already holds a run; choose another, "
+                    "or go on with that run: --resume"
+                )
+            elif self._folder.is_dir() and any(files.lasting_files(self._folder)):
+                self._require_ours(index)
+            else:
+                self._restore(index)
+
+    def names(self) -> set[str]:
+        with self._explained():
+            return set(self._read_index().files)
+
+    def update(self) -> None:
+        """Nothing may write to the folder meanwhile."""
+        if not (self._folder / files.SETTINGS).exists():  # It may yet be refused, and removed.
+            return
+        with self._explained(), tempfile.TemporaryDirectory() as scratch:
+            self._require_ours(old := self._read_index())
+            copies, uploads = {}, dict[str, Path]()
+            for name in files.lasting_files(self._folder):
+                copies[name] = self._plan(name, old.files.get(name), uploads, Path(scratch))
+            if copies == old.files:
+                return
+            with ThreadPoolExecutor(AT_ONCE) as pool:
+                list(pool.map(self._put, uploads.values(), uploads))
+            index = Index(os.urandom(8).hex(), files=copies)
+            files.write_text(self._folder / files.MIRRORED, f"{old.token}\n{index.token}\n")
+            self._write_index(index)
+            self._remove(_objects(old) - _objects(index))
+
+    def _plan(self, name: str, old: Copy | None, uploads: dict[str, Path], scratch: Path) -> Copy:
+        """The file's entry in the next index. What that needs is added to `uploads`."""
+        path, stamp = self._folder / name, _stamp(self._folder / name)
+        if path.name != files.DATABASE or not stamp[0]:
+            if not old or old.stamp != stamp:
+                uploads[name] = path
+            return Copy(stamp, [name])
+        report = path.with_name(files.REPORT)
+        ended = report.exists() and _stamp(report)[1] >= stamp[1]
+        with closing(Database(path)) as database:
+            mark = database.mark()
+            if old and old.mark == mark and (not ended or old.objects == [name]):
+                return old
+            if ended:
+                uploads[name] = path
+                return Copy(stamp, [name], mark)
+            since, before = (old.mark, old.objects) if old and old.mark else ((0, 0), [])
+            part = f"{name}.parts/{mark[0]}-{mark[1]}"
+            uploads[part] = scratch / f"{len(uploads)}.sqlite"
+            database.write_part(uploads[part], since)
+        return Copy(stamp, [*before, part], mark)
+
+    def _restore(self, index: Index) -> None:
+        self._folder.parent.mkdir(parents=True, exist_ok=True)
+        with files.staged(self._folder) as stage, ThreadPoolExecutor(AT_ONCE) as pool:
+            objects = list(_objects(index))
+            list(pool.map(self._get, objects, [stage / name for name in objects]))
+            for name, copy in index.files.items():
+                if parts := [stage / part for part in copy.objects if part != name]:
+                    with closing(Database(stage / name)) as database:
+                        for part in parts:
+                            database.absorb(part)
+                            part.unlink()
+                    parts[0].parent.rmdir()
+                os.utime(stage / name, ns=(copy.stamp[1],) * 2)
+            files.write_text(stage / files.MIRRORED, f"{index.token}\n")
+
+    def _require_ours(self, index: Index) -> None:
+        known = self._folder / files.MIRRORED
+        if index.files and not (known.exists() and index.token in known.read_text().split()):
+            raise UsageError(
+                f"the mirror {self._address} was last updated from another folder than "
+                f"{self._folder}. Move this folder away to restore that one, or name a new mirror"
+            )
+
+    def _read_index(self) -> Index:
+        self._fs.invalidate_cache()
+        try:
+            index = msgspec.json.decode(self._fs.cat_file(f"{self._root}/{INDEX}"), type=Index)
+        except FileNotFoundError:
+            if any(not name.endswith(files.PARTIAL) for name in self._fs.find(self._root)):
+                raise UsageError(f"{self._address} is no mirror, and is not empty") from None
+            return Index()
+        except msgspec.DecodeError as error:
+            raise UsageError(f"{self._address}/{INDEX} is damaged: {error}") from None
+        files.require_format(index.format_version, self._address)
+        for name in map(PurePosixPath, [*index.files, *_objects(index)]):
+            if name.is_absolute() or ".." in name.parts:
+                raise UsageError(f"{self._address}/{INDEX} names {name}, outside its folder")
+        return index
+
+    def _write_index(self, index: Index) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            (path := Path(scratch, INDEX)).write_bytes(msgspec.json.encode(index))
+            self._put(path, INDEX)
+
+    def _put(self, path: Path, name: str) -> None:
+        target = f"{self._root}/{name}"
+        if self._fs.async_impl:  # An object store has no folders, and shows no half of an object.
+            return self._fs.put_file(str(path), target)
+        self._fs.makedirs(target.rpartition("/")[0], exist_ok=True)
+        self._fs.put_file(str(path), target + files.PARTIAL)
+        return self._fs.mv(target + files.PARTIAL, target)
+
+    def _get(self, name: str, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._fs.get_file(f"{self._root}/{name}", str(path))
+
+    def _remove(self, names: set[str]) -> None:
+        for name in names:
+            with suppress(FileNotFoundError):
+                self._fs.rm_file(f"{self._root}/{name}")
+        folders = {parent for name in names for parent in PurePosixPath(name).parents[:-1]}
+        for folder in [] if self._fs.async_impl else sorted(folders, reverse=True):
+            with suppress(OSError):  # It still holds something.
+                self._fs.rmdir(f"{self._root}/{folder}")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except UsageError:
+            raise
+        except Exception as error:  # Each back end has errors of its own.
+            reason = str(error).strip().partition("\n")[0] or type(error).__name__
+            raise Unavailable(f"cannot use the mirror {self._address}: {reason}") from None
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def _objects(index: Index) -> set[str]:
+    return {name for copy in index.files.values() for name in copy.objects}
