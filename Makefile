@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: run test test-hub smoke lint
+.PHONY: run test test-slow test-hub smoke lint
 
 run: $(VENV)/installed
 	$(BIN)/elmjax evolve $(ARGS)
 
 test: $(VENV)/installed
-	$(BIN)/pytest -n 2 --dist loadfile -m "not hub"
+	$(BIN)/pytest -n 2 --dist loadfile -m "not hub and not slow"
+
+# Several hosts and devices, the paper presets' dry runs, and the notebooks.
+test-slow: $(VENV)/installed
+	$(BIN)/pytest -m slow
 
 # These download models.
 test-hub: $(VENV)/installed

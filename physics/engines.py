@@ -50,6 +50,7 @@ def choose(engine: str, platform: str) -> str:
     return engine if engine != "auto" else "dense" if platform == "tpu" else "sparse"
 
 
+@partial(jax.jit, static_argnames="plan")  # So that a vmap outside any jit compiles only once.
 def run_traced(bodies: Bodies, terrain: Terrain, constants: Constants, plan: Plan) -> Result:
     """Inside the caller's jit, which may be lowered for a platform other than this machine's."""
 

@@ -1,12 +1,17 @@
 """Walkers, programs and commands that several test files use."""
 
+import os
+import socket
 import subprocess
 import sys
 import textwrap
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
+import elmjax
 from elmjax.core import Candidate, Outcome, Request, Status
 from elmjax.tasks.sodarace.settings import SEEDS
 
@@ -84,3 +89,40 @@ def task_folder(folder, evaluator=NEAR_40, start=GUESS, **files):
     for name, text in {"evaluator.py": evaluator, "initial_program.py": start, **files}.items():
         (folder / name).write_text(textwrap.dedent(text))
     return folder
+
+
+def loopback():
+    """A free address for a coordinator, and an environment in which it listens only there."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"127.0.0.1:{server.getsockname()[1]}"
+    return address, os.environ | {"JAX_COORDINATOR_BIND_ADDRESS": address, "JAX_PLATFORMS": "cpu"}
+
+
+def wait_for(condition, *processes, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline and all(p.poll() is None for p in processes)
+        time.sleep(0.02)
+
+
+@contextmanager
+def compilations():
+    """A list that grows with each program that jax compiles, or fetches from its disk cache."""
+    import jax
+
+    def note(event, seconds, **details):
+        compiled.extend([details] * event.endswith("backend_compile_duration"))
+
+    compiled = []
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        yield compiled
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
+
+
+def saved(folder):
+    try:
+        return len(elmjax.open_run(folder))
+    except elmjax.UsageError:
+        return 0

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import PASSIVE, muscle, random_walker
+from helpers import PASSIVE, compilations, muscle, random_walker
 
 import physics
 from physics import Constants, engines, native, packing
@@ -104,11 +104,20 @@ def test_under_the_users_jit(engine):
     assert len(traces) == 1
 
 
-def test_constants_sweep_under_vmap_with_the_batch_closed_over():
+@pytest.mark.parametrize("engine", ["auto", "sparse"])
+def test_constants_sweep_under_vmap_without_recompiling(engine):
     batch = physics.pack(SMALL)
-    swept = jax.vmap(lambda g: physics.simulate(batch, FLAT, 2.0, constants=Constants(g)).distance)
-    expected = [distance(SMALL, constants=Constants(g)) for g in (10.0, 40.0)]
-    np.testing.assert_allclose(swept(jnp.array([10.0, 40.0])), expected, atol=1e-3)
+    swept = jax.vmap(
+        lambda c: physics.simulate(batch, FLAT, 2.0, constants=c, engine=engine).distance
+    )
+    first, second = (np.float32(np.outer(Constants(), scales)) for scales in ([1, 0.9], [0.5, 0.8]))
+    with compilations() as compiled:
+        swept(Constants(*first))
+        compiled.clear()
+        found = swept(Constants(*second))
+        assert not compiled
+    expected = [distance(SMALL, constants=Constants(*own.tolist())) for own in second.T]
+    np.testing.assert_allclose(found, expected, atol=0.01)
 
 
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])

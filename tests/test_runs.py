@@ -8,7 +8,7 @@ import time
 from contextlib import closing
 
 import pytest
-from helpers import COMMAND, DATA, SQUARE, TINY, command
+from helpers import COMMAND, DATA, SQUARE, TINY, command, saved
 
 import elmjax
 from elmjax.methods.signals import stoppable
@@ -65,13 +65,6 @@ def test_other_workers_a_messy_file_and_a_later_total_give_the_same_run(finished
     messy.unlink()
     moved = (tmp_path / "run").rename(tmp_path / "moved")
     assert list(elmjax.resume(moved, 200, workers=3)) == list(finished)
-
-
-def saved(folder):
-    try:
-        return len(elmjax.open_run(folder))
-    except elmjax.UsageError:
-        return 0
 
 
 def interrupt(arguments, when, number):

@@ -7,6 +7,7 @@ batch as rows finish.
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -94,15 +95,20 @@ class Transformer(nnx.Module):
         *,
         vectors: ArrayLike | None = None,
         remat: bool = False,
+        gather: Callable[[Any, str], Any] = lambda module, name: module,
     ) -> tuple[jax.Array, list[KV]]:
         """[batch, time] tokens to [batch, time, width] features, and the cache (consumed).
 
         The token -1 stands for the input embedding `vectors[0]`, -2 for `vectors[1]`, and so on.
         With `remat`, a gradient keeps only each block's input, and runs the block again.
+        `gather` is given each part just before its use, and gives the one to use.
         """
-        x = self.vocabulary.embed(tokens, place.positions, vectors)
-        run = jax.checkpoint(Block.__call__) if remat else Block.__call__
-        written = []
+
+        def through(block: Block, *arguments: Any) -> tuple[jax.Array, KV]:
+            return gather(block, "blocks")(*arguments)
+
+        x = gather(self.vocabulary, "vocabulary").embed(tokens, place.positions, vectors)
+        run, written = jax.checkpoint(through) if remat else through, []
         for layer, block in enumerate(self.blocks):
             x, kv = run(block, x, place, cache and cache[layer], shared and shared[layer])
             written.append(kv)

@@ -2,8 +2,6 @@
 
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -35,27 +33,34 @@ class Checkpoints:
 
         self._folder.mkdir(exist_ok=True)
         self._keep_only(self.latest)
-        if jax.process_index():
+        path = self._folder / str(number)
+        if jax.process_count() == 1:
+            from orbax.checkpoint import v1 as orbax  # It takes seconds to import.
+
+            orbax.save(path, arrays)
+        elif jax.process_index() == 0:
+            _save_alone(path, jax.tree.map(fetch, arrays))
+        else:
             for array in jax.tree.leaves(arrays):
                 fetch(array)
-            (self._folder / str(number)).mkdir()
-        else:
-            arrays = jax.tree.map(fetch, arrays) if jax.process_count() > 1 else arrays
-            with _alone() as orbax:
-                orbax.save(self._folder / str(number), arrays)
+            path.mkdir()
         self._keep_only(number)
 
     def load(self, like: Any) -> Any:
         """The latest, with the shapes and on the devices of `like`, however many wrote it."""
         import jax
         import numpy as np
+        from orbax.checkpoint import v1 as orbax
 
         from elmjax.lm.mesh import place
 
         path, spans_hosts = self._folder / str(self.latest), jax.process_count() > 1
         wanted = jax.tree.map(lambda a: np.empty(a.shape, a.dtype), like) if spans_hosts else like
+        context, host = orbax.Context(), jax.process_index()
+        context.multiprocessing.primary_host = host
+        context.multiprocessing.active_processes = {host}
         try:
-            with _alone() as orbax:
+            with context:
                 found = orbax.load(path, wanted)
         except Exception as error:  # Orbax and TensorStore raise all kinds.
             reason = str(error).strip().partition("\n")[0][:300]
@@ -72,14 +77,10 @@ class Checkpoints:
                 shutil.rmtree(path)
 
 
-@contextmanager
-def _alone() -> Iterator[Any]:
-    """Orbax, told to wait for no other host."""
-    import jax
-    from orbax.checkpoint import v1 as orbax  # It takes seconds to import.
+def _save_alone(path: Path, arrays: Any) -> None:
+    """Orbax's v1 would have every host write to one path. It reads what this older API writes."""
+    import orbax.checkpoint as orbax
 
-    context, host = orbax.Context(), jax.process_index()
-    context.multiprocessing.primary_host, context.multiprocessing.active_processes = host, {host}
-    context.multiprocessing.barrier_sync_key_prefix = f"host{host}"
-    with context:
-        yield orbax
+    alone = {"multiprocessing_options": orbax.options.MultiprocessingOptions(0, {0})}
+    with orbax.Checkpointer(orbax.PyTreeCheckpointHandler(**alone), **alone) as checkpointer:
+        checkpointer.save(path, arrays)

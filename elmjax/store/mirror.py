@@ -6,6 +6,7 @@ has ended and it goes whole.
 """
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,7 @@ from elmjax.store import folder as files
 from elmjax.store.database import Database, Mark
 
 INDEX, AT_ONCE = "mirror.json", 8
+PASSING = re.compile(r"\.sqlite\.parts/|(^|/)checkpoints/\d+/|\.partial$")
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class Mirror:
             index = Index(os.urandom(8).hex(), files=copies)
             files.write_text(self._folder / files.MIRRORED, f"{old.token}\n{index.token}\n")
             self._write_index(index)
-            self._remove(_objects(old) - _objects(index))
+            self._remove((_objects(old) | self._strays()) - _objects(index))
 
     def _plan(self, name: str, old: Copy | None, uploads: dict[str, Path], scratch: Path) -> Copy:
         """The file's entry in the next index. What that needs is added to `uploads`."""
@@ -165,6 +167,11 @@ class Mirror:
     def _get(self, name: str, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._fs.get_file(f"{self._root}/{name}", str(path))
+
+    def _strays(self) -> set[str]:
+        """What an update that was cut short may have left. Never a user's own files."""
+        names = (path.removeprefix(f"{self._root}/") for path in self._fs.find(self._root))
+        return set(filter(PASSING.search, names))
 
     def _remove(self, names: set[str]) -> None:
         for name in names:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from flax import nnx
-from jax.sharding import NamedSharding
+from jax.sharding import Mesh, NamedSharding
 
 from elmjax.core import UsageError
 from elmjax.lm import lora
@@ -32,12 +32,35 @@ class Network(nnx.Module):
     `prefix()` gives the input embeddings that negative tokens stand for; `head` reads features.
     """
 
-    def __init__(self, transformer: Transformer, prefix: Any = None, head: Any = None) -> None:
+    def __init__(
+        self,
+        transformer: Transformer,
+        prefix: Any = None,
+        head: Any = None,
+        mesh: Mesh | None = None,
+    ) -> None:
         self.transformer, self.prefix, self.head = transformer, nnx.data(prefix), nnx.data(head)
+        self.mesh = mesh
 
     def __call__(self, tree: Tree, remat: bool = False) -> jax.Array:
         place, vectors = Place(tree.positions, reach=tree.reach), self.prefix and self.prefix()
-        return self.transformer(tree.tokens, place, vectors=vectors, remat=remat)[0]
+        return self.transformer(
+            tree.tokens, place, vectors=vectors, remat=remat, gather=self._gather
+        )[0]
+
+    def logits(self, features: jax.Array) -> jax.Array:
+        return self._gather(self.transformer.vocabulary, "vocabulary").logits(features)
+
+    def _gather(self, part: Any, name: str) -> Any:
+        """Undoes the split along `data`. Left to itself, XLA would gather the batch instead."""
+
+        def whole(path: tuple[Any, ...], array: jax.Array) -> jax.Array:
+            assert self.mesh
+            sharding = parameter_sharding(self.mesh, (name, *_keys(path)), array.shape)
+            return jax.lax.with_sharding_constraint(array, sharding)
+
+        is_split = self.mesh is not None and self.mesh.shape["data"] > 1
+        return jax.tree.map_with_path(whole, part) if is_split else part
 
 
 class Layout(NamedTuple):
@@ -62,7 +85,7 @@ class Learner:
         self.settings = settings = settings.resolved(size, self.mesh.shape["data"])
         if settings.lora_rank:
             model = lora.with_adapters(model, settings.lora_rank, settings.lora_alpha, seed % 2**31)
-        network = Network(model, **jax.device_put(beside, replicated(model.mesh)))
+        network = Network(model, mesh=self.mesh, **jax.device_put(beside, replicated(model.mesh)))
         learning = {
             _name(path)
             for path, variable in nnx.to_flat_state(nnx.state(network, nnx.Param))

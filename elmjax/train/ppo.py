@@ -192,9 +192,7 @@ def _states(network: Network, nodes: Nodes, remat: bool) -> jax.Array:
 
 def _choices(network: Network, nodes: Nodes, remat: bool = False) -> list[jax.Array]:
     """Each node's log-probability, and the entropy of the draw."""
-    chances = jax.nn.log_softmax(
-        network.transformer.vocabulary.logits(_states(network, nodes, remat))
-    )
+    chances = jax.nn.log_softmax(network.logits(_states(network, nodes, remat)))
     drawn = jnp.take_along_axis(chances, nodes.tree.tokens.clip(min=0)[..., None], axis=-1)
     return [drawn[..., 0], -jnp.sum(jnp.exp(chances) * chances, axis=-1)]
 

@@ -142,7 +142,7 @@ def _log_probabilities(
     """[rows, 2, pairs], each summed over its reply."""
     network = assemble(layout, weights, frozen)
     scored = jnp.take_along_axis(network(batch.tree, remat), batch.edges[:, 0, :, None], axis=1)
-    logits = network.transformer.vocabulary.logits(scored)
+    logits = network.logits(scored)
     surprise = optax.softmax_cross_entropy_with_integer_labels(logits, batch.edges[:, 1])
     return -jnp.einsum("rspe,re->rsp", batch.sides, surprise, precision="highest")
 

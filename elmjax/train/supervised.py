@@ -62,7 +62,7 @@ def _loss(weights: Arrays, frozen: Arrays, batch: Batch, layout: Any, remat: boo
     network = assemble(layout, weights, frozen)
     # Only the tokens that carry loss meet the vocabulary, which is the model's largest matrix.
     scored = jnp.take_along_axis(network(batch.tree, remat), batch.sources[..., None], axis=1)
-    logits = network.transformer.vocabulary.logits(scored)
+    logits = network.logits(scored)
     return next_token_loss(logits, jnp.asarray(batch.targets), jnp.asarray(batch.weights))
 
 

@@ -13,7 +13,7 @@ from elmjax.lm.transformer import Transformer
 from elmjax.methods import choosing, config, operators, training
 from elmjax.methods.diff_training import starting_model
 from elmjax.methods.dry_run import steps
-from elmjax.methods.dry_run.tracing import Need, hollow_model, pretend
+from elmjax.methods.dry_run.tracing import Need, hollow_model, pretend, size_of
 from elmjax.methods.elmer.settings import ElmerTraining
 from elmjax.methods.invention.inventor import find_stage
 from elmjax.methods.invention.settings import PipelineSettings, Stage2Settings, Stage3Settings
@@ -108,7 +108,8 @@ def _elmer(settings: ElmerTraining, _: Any, mesh: Mesh) -> Iterator[Need]:
     yield steps.supervising("SFT", model, settings.sft)
     if settings.odpo.parents:
         need = steps.preferring("oDPO", model, settings.odpo, DpoSettings("reverse"))
-        yield need._replace(weights=2 * need.weights)  # With the reference, from round to round.
+        reference = need.weights - size_of(model)  # It is kept from round to round.
+        yield need._replace(weights=need.weights + reference)
     yield steps.sampling(
         "sampling", model, 3 * settings.tests, settings.tests, PROMPT, settings.elmer
     )

@@ -1,6 +1,7 @@
 """What each kind of step needs."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,7 +14,15 @@ import physics
 from elmjax.lm import rehearsal, shapes
 from elmjax.lm.draw import Sampling
 from elmjax.lm.transformer import Transformer
-from elmjax.methods.dry_run.tracing import Need, hollow_learner, size_of, training_need, work_of
+from elmjax.methods.dry_run.tracing import (
+    Need,
+    hollow_learner,
+    lower,
+    scratch_of,
+    shortened,
+    size_of,
+    training_need,
+)
 from elmjax.methods.invention.settings import Stage3Settings
 from elmjax.tasks.sodarace.settings import SodaraceSettings
 from elmjax.train import ppo, preference, resnet, supervised
@@ -38,7 +47,8 @@ def racing(step: str, settings: SodaraceSettings, walkers: int, mesh: Mesh) -> N
         traced = engines.race_block.trace(
             bodies, physics.terrain(), settings.constants, plan, False
         )
-        work = max(work, work_of(traced))
+        lower(traced)
+        work = max(work, scratch_of(traced))
     return Need(step, work=work)
 
 
@@ -49,8 +59,13 @@ def sampling(
     new = min(settings.max_new_tokens, model.shape.context - 1)
     drawing = Sampling(settings.temperature, settings.top_k, settings.top_p)
     prompt = min(prompt, max(model.shape.context - new, model.shape.context // 2))
-    caches, traces = rehearsal.rehearse(model, rows, prompts, prompt, new, drawing)
-    return Need(step, size_of(model), work=size_of(caches) + max(map(work_of, traces)))
+    sizes = rows, prompts, prompt, new, drawing
+    caches, traces = rehearsal.rehearse(model, *sizes)
+    lower(*traces)
+    scratch = map(
+        scratch_of, rehearsal.rehearse(shortened(model, 1), *sizes)[1]
+    )  # Blocks run singly.
+    return Need(step, size_of(model), work=size_of(caches) + max(scratch))
 
 
 def supervising(
@@ -60,26 +75,36 @@ def supervising(
     longest: int = 0,
     beside: Callable[[], dict[str, Any]] = dict,
 ) -> Need:
-    learner = hollow_learner(model, settings, beside)
-    return training_need(step, [supervised.rehearse(learner, longest)], [learner], [model])
+    def rehearse(model: Transformer, settings: TrainSettings) -> Any:
+        learner = hollow_learner(model, settings, beside)
+        return [learner], [supervised.rehearse(learner, longest)]
+
+    return training_need(step, model, settings, rehearse)
 
 
 def preferring(step: str, model: Transformer, settings: TrainSettings, dpo: DpoSettings) -> Need:
-    learner = hollow_learner(model, settings)
-    return training_need(step, [preference.rehearse(learner, dpo)], [learner], [model])
+    def rehearse(model: Transformer, settings: TrainSettings) -> Any:
+        learner = hollow_learner(model, settings)
+        return [learner], [preference.rehearse(learner, dpo)]
+
+    return training_need(step, model, settings, rehearse)
 
 
-def reinforcing(step: str, model: Transformer, settings: Stage3Settings, longest: int) -> Need:
+def reinforcing(step: str, model: Transformer, stage: Stage3Settings, longest: int) -> Need:
     """The reference is a second model, and the last sound state is kept beside the present one."""
-    prefix = conditioning(model, settings)
-    policy = hollow_learner(model, settings.train, prefix)
-    value = hollow_learner(
-        model, policy.settings, lambda: prefix() | {"head": ppo.ValueHead(model.shape.width)}
-    )
-    passes = ppo.rehearse(policy, value, settings.ppo, longest)
-    need = training_need(step, passes, [policy, value], [model, model])
-    sound = size_of([policy.weights, value.weights]) + need.optimiser
-    return need._replace(work=need.work + sound)
+    prefix = conditioning(model, stage)
+
+    def rehearse(model: Transformer, settings: TrainSettings) -> Any:
+        policy, head = (
+            hollow_learner(model, settings, prefix),
+            partial(ppo.ValueHead, model.shape.width),
+        )
+        value = hollow_learner(model, policy.settings, lambda: prefix() | {"head": head()})
+        return [policy, value], ppo.rehearse(policy, value, stage.ppo, longest)
+
+    need = training_need(step, model, stage.train, rehearse)
+    sound = need.weights - size_of(model) + need.optimiser
+    return need._replace(weights=need.weights + size_of(model), work=need.work + sound)
 
 
 def conditioning(model: Transformer, settings: Stage3Settings) -> Callable[[], dict[str, Any]]:

@@ -1,8 +1,9 @@
 """Models and learners made of shapes, and what their traced steps take of one device's memory."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import product
 from typing import Any, NamedTuple
 
 import jax
@@ -24,6 +25,10 @@ OPTIONS = {
     "xla_cpu_enable_concurrency_optimized_scheduler": False,  # An accelerator's saves memory too.
     "xla_backend_optimization_level": 0,  # The code will never run.
 }
+
+
+# From a model and its settings: the learners, and the traces of their passes.
+Rehearse = Callable[[Transformer, TrainSettings], tuple[list[Learner], list[Any]]]
 
 
 class Need(NamedTuple):
@@ -86,25 +91,45 @@ def moments_of(learner: Learner) -> Any:
     return jax.tree.map_with_path(sharded, jax.eval_shape(optimizer.init, learner.weights))
 
 
+def shortened(model: Transformer, layers: int) -> Transformer:
+    return hollow_model(replace(model.shape, layers=layers), model.shape.dtype, model.mesh)
+
+
 def training_need(
-    step: str, passes: Iterable[Any], learners: Sequence[Learner], models: Iterable[Transformer]
+    step: str, model: Transformer, settings: TrainSettings, rehearse: Rehearse
 ) -> Need:
-    """The learners take their steps in turn. The models stay, and lend the frozen weights."""
+    """The model stays loaded, and lends the frozen weights. Several learners step in turn.
+
+    A pass is compiled with one block, and what each further block keeps is added. XLA's plan for
+    the whole would be no guide on a CPU, where it undoes `remat`.
+    """
+    learners, passes = rehearse(model, settings)
     first, moments = learners[0], list(map(moments_of, learners))
-    optimizer, gradient = learning.optimizer_of(first.settings), size_of(first.weights)
+    settings, gradient = first.settings, size_of(first.weights)
+    optimizer = learning.optimizer_of(settings)
     update = learning.update.trace(first.weights, moments[0], first.weights, 1.0, 1.0, optimizer)
-    summed = gradient * ((first.settings.accumulate or 1) > 1)
-    work = max(summed + max(map(work_of, passes)), gradient + work_of(update))
-    weights = size_of(list(models)) + size_of([learner.weights for learner in learners])
+    lower(*passes, update)
+
+    def scratch(layers: int) -> int:
+        return max(map(scratch_of, rehearse(shortened(model, layers), settings)[1]))
+
+    rows, slots = jax.tree.leaves(passes[0].args_info[0][2])[0].shape
+    one, block_input = scratch(1), 4 * rows // model.mesh.shape["data"] * slots * model.shape.width
+    kept = block_input if settings.remat else max(scratch(2) - one, block_input)
+    passing = one + (model.shape.layers - 1) * kept + gradient * min(settings.accumulate or 1, 2)
+    work = max(passing, 2 * gradient + size_of(moments[0]))
+    weights = size_of([model, *(learner.weights for learner in learners)])
     return Need(step, weights, size_of(moments), work)
 
 
-def work_of(traced: Any) -> int:
-    """It lowers the step for each accelerator. The bytes are those of XLA's plan for a CPU."""
-    for name in PLATFORMS:
+def lower(*traces: Any) -> None:
+    for traced, name in product(traces, PLATFORMS):
         traced.lower(lowering_platforms=(name,))
-    plan = traced.lower().compile(OPTIONS).memory_analysis()
-    return plan.temp_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes
+
+
+def scratch_of(traced: Any) -> int:
+    """What the step needs beside its inputs and outputs, by XLA's plan for a CPU."""
+    return traced.lower().compile(OPTIONS).memory_analysis().temp_size_in_bytes
 
 
 def size_of(arrays: Any) -> int:

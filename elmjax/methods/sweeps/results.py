@@ -6,6 +6,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from optuna.trial import FrozenTrial
+
 from elmjax.core import UsageError, flatten
 from elmjax.methods.config import merge_into
 from elmjax.methods.frames import data_frame
@@ -36,6 +38,20 @@ class Trial:
         return f"{self.number}: " + ", ".join(f"{name} {value}" for name, value in shown.items())
 
 
+def describe(trial: FrozenTrial, folder: Path, settings: SweepSettings) -> Trial:
+    place, state = trial_folder(folder, trial.number), STATES[trial.state.name]
+    folders = (place / f"seed-{seed}" for seed in settings.run_seeds)
+    return Trial(
+        trial.number,
+        state,
+        values_of(read_space(settings.vary), trial.params),
+        trial.value if state == "complete" else None,
+        trial.user_attrs.get("values", []),
+        [folder for folder in folders if folder.exists()],
+        trial.user_attrs.get("error", ""),
+    )
+
+
 def open_sweep(folder: str | os.PathLike[str]) -> "Sweep":
     """Open a sweep's folder for reading. The sweep may still be going."""
     return Sweep(Path(folder).expanduser())
@@ -53,22 +69,7 @@ class Sweep:
 
     @property
     def trials(self) -> list[Trial]:
-        found = []
-        for trial in read_trials(self.folder):
-            place, state = trial_folder(self.folder, trial.number), STATES[trial.state.name]
-            folders = (place / f"seed-{seed}" for seed in self._settings.run_seeds)
-            found.append(
-                Trial(
-                    trial.number,
-                    state,
-                    values_of(self._space, trial.params),
-                    trial.value if state == "complete" else None,
-                    trial.user_attrs.get("values", []),
-                    [folder for folder in folders if folder.exists()],
-                    trial.user_attrs.get("error", ""),
-                )
-            )
-        return found
+        return [describe(trial, self.folder, self._settings) for trial in read_trials(self.folder)]
 
     @property
     def best(self) -> Trial | None:

@@ -20,7 +20,7 @@ from elmjax.methods.hosts.joining import place
 from elmjax.methods.launch import Launch
 from elmjax.methods.own_parts import split_own
 from elmjax.methods.sweeps.checking import checked
-from elmjax.methods.sweeps.results import Sweep
+from elmjax.methods.sweeps.results import Sweep, describe
 from elmjax.methods.sweeps.settings import SweepSettings
 from elmjax.methods.sweeps.study import Study, read_trials
 from elmjax.methods.sweeps.trials import Attempt
@@ -113,7 +113,7 @@ def _work(
                 Attempt(trial, study, folder, settings, objects).run()
             except Unavailable as error:
                 waiting[trial.number] = error
-        ended = Sweep(folder).trials[trial.number]
+        ended = describe(study.optuna.get_trials(deepcopy=False)[trial.number], folder, settings)
         result = ended.state if ended.value is None else f"{settings.metric} {ended.value:.5g}"
         if ended.error:
             log.warning("%s", printable(f"Trial {ended.label} | failed: {ended.error}"))

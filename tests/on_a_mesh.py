@@ -1,0 +1,105 @@
+"""Races, samples and trains on whatever devices and hosts there are, and saves what came out.
+
+python on_a_mesh.py FOLDER MESH_AS_JSON [COORDINATOR COUNT INDEX]
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+from helpers import DATA, random_walker
+from test_learning import ADAM, siblings
+
+import elmjax
+import physics
+from elmjax.lm import mesh as meshes
+from elmjax.store.checkpoints import Checkpoints
+from elmjax.train.learner import Learner, Network
+from elmjax.train.ppo import Episode, Ppo, ValueHead
+from elmjax.train.preference import Contest, Preferences
+from elmjax.train.settings import DpoSettings, PpoSettings, TrainSettings
+from elmjax.train.supervised import Course
+from elmjax.train.ten import Ten
+
+
+def figures_of(steps):
+    return np.array([[step["loss"], step["gradient_norm"]] for step in steps])
+
+
+def change(learner, before):
+    return np.concatenate(
+        [(meshes.fetch(learner.weights[n]) - a).ravel() for n, a in before.items()]
+    )
+
+
+def start_of(learner):
+    return {name: meshes.fetch(array) for name, array in learner.weights.items()}
+
+
+def sft(model, folder):
+    learner = Learner(model.transformer, TrainSettings(**ADAM, epochs=3, remat=True), 0)
+    before, course = start_of(learner), Course(learner, siblings(), 0)
+    steps = figures_of(course.run())
+    Checkpoints(folder / f"host-{jax.process_index()}").save(1, course.descent.state)
+    state = [course.descent.state["weights"]["blocks-0-up-weight"]]
+    state += [array for array in course.descent.state["optimizer"] if array.shape == (48, 32)]
+    model.transformer, base = learner.model(), model.transformer
+    logits, model.transformer = model.logits([[1, 2, 3]]), base
+    shards = sorted({array.addressable_shards[0].data.shape for array in state})
+    return {"sft": steps, "sft change": change(learner, before), "logits": logits, "shards": shards}
+
+
+def dpo(model):
+    learner = Learner(model.transformer, TrainSettings(**ADAM, epochs=3, lora_rank=2), 0)
+    contests = [
+        Contest(tuple(range(k, k + 20)), [((1, 2), (3,)), ((4,), (5, k))]) for k in range(6)
+    ]
+    before = start_of(learner)
+    steps = figures_of(Preferences(learner, contests, DpoSettings(), 0).run())
+    return {"dpo": steps, "dpo change": change(learner, before)}
+
+
+def ppo(model):
+    rng, settings = np.random.default_rng(0), TrainSettings(**ADAM | {"learning_rate": 1e-3})
+    ten = Ten(model.transformer.vocabulary.input.embedding[...][0], 2)
+    policy = Learner(model.transformer, settings, 0, prefix=ten)
+    value = Learner(model.transformer, settings, 0, prefix=ten, head=ValueHead(32))
+    trainer, before = (
+        Ppo(policy, value, Network(model.transformer, ten), PpoSettings()),
+        start_of(policy),
+    )
+    episodes = [Episode((~(k % 2), *rng.integers(1, 9, 12).tolist()), 9.0 * k) for k in range(16)]
+    trainer.learn(*trainer.assess(episodes)[:2], 1e-3, 0)
+    after = trainer.assess(episodes)[2]
+    return {"ppo": list(after.values()), "ppo change": change(policy, before)}
+
+
+def measure(folder, mesh):
+    model, rng = elmjax.load_model(DATA / "tiny", mesh=mesh), np.random.default_rng(0)
+    batch = physics.pack([random_walker(rng, 4 + k % 4) for k in range(21)])
+    devices = model.transformer.mesh.devices
+    return {
+        "devices": meshes.of_all_hosts(model.transformer.mesh).size,
+        "distance": physics.simulate(
+            batch, physics.terrain("bumpy"), 1.0, devices=devices
+        ).distance,
+        "text": model.generate(["def f(x):", "import", "x" * 40] * 2, 12, seed=1),
+        **{
+            f"logits of {name}": elmjax.load_model(DATA / name, mesh=mesh).logits([[1, 2, 3]])
+            for name in ("gpt2", "codegen")  # Their tensors are fused, transposed or striped.
+        },
+        **sft(model, folder),
+        **dpo(model),
+        **ppo(model),
+    }
+
+
+if __name__ == "__main__":
+    folder, mesh, *hosts = sys.argv[1:]
+    if hosts:
+        elmjax.join_hosts(hosts[0], *map(int, hosts[1:]))
+    meshes.LARGE = 1  # So that even these matrices are split along both axes.
+    found = measure(Path(folder), json.loads(mesh))
+    np.savez(Path(folder, f"found-{jax.process_index()}.npz"), **found)
