@@ -16,7 +16,7 @@ import time
 from collections import Counter
 from functools import partial
 
-ROUNDS, WALKERS = 5, {"native": 16_384, "sparse": 1024}
+ROUNDS, WALKERS = 7, {"native": 16_384, "sparse": 1024}
 SEARCHES = {"ast": (10_240, range(3)), "lm": (768, range(1))}  # Evaluations, and seeds.
 
 
@@ -52,7 +52,9 @@ def search(mutator, seed, address, count, index):
         inside.append(work)
         results = work(items)
         inside.pop()
-        seconds[getattr(work, "__name__", "mutate")] += (done := time.perf_counter()) - started
+        seconds[
+            name if (name := getattr(work, "__name__", "")) in ("build", "score") else "mutate"
+        ] += (done := time.perf_counter()) - started
         sync_global_devices("shared work")
         seconds["waiting"] += time.perf_counter() - done
         return results

@@ -11,9 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from physics import engines
+from physics.blocks import run_eagerly
 from physics.cache import keep_compiled_programs
 from physics.constants import MAX_JOINTS, NUDGE, STEPS_PER_SECOND, Constants
 from physics.dynamics import Clock, Result
+from physics.machine import cores
 from physics.packing import Batch, Bodies
 from physics.terrains import Terrain
 
@@ -59,16 +61,14 @@ def simulate(
         raise ValueError(f"there are {len(terrain.period)} terrains for {len(batch)} walkers")
     if not (isinstance(starts, Integral) and starts >= 1):
         raise ValueError(f"starts must be a whole number, 1 or more: {starts}")
-    plan = engines.Plan(
-        engine,
-        _clock(seconds, steps_per_second, record),
-        tuple(np.ravel(jax.local_devices() if devices is None else np.array(devices))),
-    )
+    chosen = tuple(np.ravel(jax.local_devices() if devices is None else np.array(devices)))
+    clock = _clock(seconds, steps_per_second, record)
+    plan = engines.Plan(engine, clock, chosen, math.ceil(cores() / len(chosen)))
     if engines.choose(engine, plan.platform) != "native":
         keep_compiled_programs()
 
     traced = _is_traced(batch, terrain, constants)
-    xp, run = (jnp, engines.run_traced) if traced else (np, engines.run_eagerly)
+    xp: ModuleType = jnp if traced else np
     frames = plan.clock.steps + 1 if record else 0
     joints = max((bodies.joint_mask.shape[1] for bodies in batch.buckets), default=0)
     empty = (
@@ -76,12 +76,17 @@ def simulate(
         xp.zeros(0, bool),
         xp.zeros((0, frames, joints, 2), "float32"),
     )
-    results = [Result(*empty)]
+    results, buckets = [Result(*empty)], []
     for bodies, members in zip(batch.buckets, batch.members(xp), strict=True):
         ground = terrain
         if len(terrain.period) > 1:
             ground = Terrain(*(xp.asarray(array)[xp.repeat(members, starts)] for array in terrain))
-        moved, fits, path = run(_restart(bodies, starts, seed, xp), ground, constants, plan)
+        buckets.append((_restart(bodies, starts, seed, xp), ground))
+    if traced:
+        raced = [engines.run_traced(*bucket, constants, plan) for bucket in buckets]
+    else:
+        raced = run_eagerly(buckets, constants, plan)
+    for moved, fits, path in raced:
         path = xp.pad(path[::starts], [(0, 0), (0, 0), (0, joints - path.shape[2]), (0, 0)])
         fits = fits.reshape(-1, starts).all(axis=1)
         results.append(Result(xp.where(fits[:, None], moved.reshape(-1, starts), 0), fits, path))

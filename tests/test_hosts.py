@@ -79,7 +79,7 @@ assert len(run) == 17
     finish(tmp_path, script, command=[sys.executable], slurm=True)
     children = elmjax.open_run(tmp_path / "host0" / "run")[1:]
     assert [c.outcome.descriptors["scorer"] for c in children] == ([0] * 4 + [1] * 4) * 2
-    assert [int(c.program[-2]) for c in children] == ([0] * 4 + [1] * 4) * 2
+    assert sorted(int(c.program[-2]) for c in children) == [0] * 8 + [1] * 8
 
 
 @slow

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
-from elmjax.core import Artifact, Mutator, Outcome, Task
-from elmjax.methods.hosts.exchange import share
+from elmjax.core import Artifact, Mutator, Outcome, Proposal, Request, Task
+from elmjax.methods.hosts.exchange import are_several, share
 from elmjax.mutate.answers import Answer, Question, Writer
 from elmjax.mutate.settings import SamplingSettings
+
+GOLDEN = 0.6180339887498949  # Its multiples spread evenly between 0 and 1.
 
 
 @dataclass(frozen=True)
@@ -38,4 +39,14 @@ class SharedWriter:
 
 
 def shared_mutator(mutate: Mutator) -> Mutator:
-    return partial(share, mutate)
+    """A parent's children mostly go to one host, batch after batch, which has it in its caches."""
+
+    def shared(requests: Sequence[Request]) -> list[Proposal]:
+        if not are_several():
+            return share(mutate, requests)
+        spread = [r.parents[0].id * GOLDEN % 1 if r.parents else 0 for r in requests]
+        order = sorted(range(len(requests)), key=spread.__getitem__)
+        proposals = dict(zip(order, share(mutate, [requests[i] for i in order]), strict=True))
+        return [proposals[i] for i in range(len(requests))]
+
+    return shared
