@@ -1,5 +1,6 @@
 """Sweeps, on a task whose best settings are known, and comparisons of runs."""
 
+import errno
 import json
 import math
 import shutil
@@ -30,7 +31,7 @@ def hill(monkeypatch):
         calls.append((gravity := sodarace["gravity"], seed))
         if gravity == 13:
             raise ZeroDivisionError("<b>unlucky</b>")
-        top = 10 - (gravity - 30) ** 2 / 10 + seed
+        top = 10 - (gravity - 30) ** 2 / 10 + seed - 20 * (gravity == 30 and seed == -13)
         for tenth in range(1, 11):
             workplace.pause(tenth / 10, {"best_fitness": top - 10 + tenth})
         out.mkdir(exist_ok=True)
@@ -130,8 +131,12 @@ def test_a_trial_waits_out_an_outage_but_not_three_deaths(hill, tmp_path, monkey
         elmjax.sweep(**settings, trials=2)
     assert [trial.state for trial in elmjax.open_sweep(tmp_path).trials] == ["open", "complete"]
     errors.clear()
+    errors[30] = OSError(errno.ENOSPC, "No space left")
+    with pytest.raises(elmjax.UsageError, match="No space left"):
+        elmjax.sweep(**settings)
     errors[30] = GeneratorExit()  # Like a kill, it gives the worker no chance to note anything.
-    for _ in range(3):
+    for death in range(6):
+        (tmp_path / "trials" / "0002" / "work").write_text("x" * min(death, 3))
         with pytest.raises(GeneratorExit):
             elmjax.sweep(**settings)
     trials = elmjax.sweep(**settings).trials
@@ -162,6 +167,10 @@ def test_a_trial_waits_out_an_outage_but_not_three_deaths(hill, tmp_path, monkey
         ("vary: {odpo.bta: [1]}\ncommand: train elmer", "odpo.beta"),
         ("vary: {train.epochs: [1]}\ncommand: train diff", "at least one run"),
         ("vary: {x: [1]}\ncommand: export", "choose from: evolve"),
+        ("vary: {map.bins: [2]}\nsettings: {mirror-seconds: 1}", "the sweep sets it"),
+        ("vary: {map.bins: [2]}\nsettings: {model: ./none}", "no model folder"),
+        ("vary: {regression.problem: [none]}\nsettings: {task: regression}", "unknown problem"),
+        ("vary: {map.bins: [2]}\nmetric: statuses.timout", "statuses.timeout"),
         ("settings: {mutator: ast}", "something to vary"),
     ],
 )
@@ -206,7 +215,7 @@ def test_evaluate_can_be_swept(tmp_path):
     assert on_ice < 0.01 and usual == elmjax.evaluate([SQUARE])[0].fitness
 
 
-def test_a_sweep_of_your_own_function(tmp_path):
+def test_a_sweep_of_your_own_function(cli, tmp_path):
     shared = {
         "task": elmjax.Problem("x = 0\n", lambda program: program.x),
         "mutator": lambda program, rng: program + "x += 1\n",
@@ -214,6 +223,50 @@ def test_a_sweep_of_your_own_function(tmp_path):
     }
     done = elmjax.sweep(settings=shared, vary={"evaluations": range(1, 3)}, out=tmp_path)
     assert [trial.value for trial in done.trials] == [1, 2]
+    assert "repeat the Python call" in cli("resume", tmp_path)[2]
+    for vary, cause in ({"mutator": ["ast"]}, "cannot also vary"), ({"batch": [max]}, "plain"):
+        with pytest.raises(elmjax.UsageError, match=cause):
+            elmjax.sweep(settings=shared, vary=vary, out=tmp_path)
+
+
+def test_a_metric_that_these_runs_lack_can_be_mended_and_an_absent_status_is_zero(tmp_path):
+    given = {"settings": {"task": "regression", "evaluations": 8}, "vary": {"batch": [4, 8]}}
+    with pytest.raises(elmjax.UsageError, match="no figure 'qd_score'"):
+        elmjax.sweep(**given, metric="qd_score", out=tmp_path)
+    done = elmjax.sweep(**given, metric="statuses.timeout", out=tmp_path)
+    assert [trial.value for trial in done.trials] == [0, 0]
+
+
+def test_a_torn_journal_is_mended_and_an_edited_config_refused(hill, tmp_path):
+    (file := tmp_path / "c.yaml").write_text("evaluations: 8\nbatch: 4")
+    given = {"settings": {"config": file}, "vary": {"sodarace.gravity": [20, 30]}}
+    folder = elmjax.sweep(**given, trials=1, out=tmp_path / "s").folder
+    with (folder / "study.log").open("a") as journal:
+        journal.write('{"op_code":4,"worker_id":"ab')
+    file.write_text("evaluations: 40\nbatch: 4")
+    with pytest.raises(elmjax.UsageError, match="config file has changed"):
+        elmjax.sweep(**given, out=folder)
+    file.write_text("batch: 4  # As it was.\nevaluations: 8")
+    assert [trial.value for trial in elmjax.sweep(**given, out=folder).trials] == [0, 10]
+
+
+def test_a_lucky_first_seed_does_not_shield_a_trial(hill, tmp_path):
+    vary = {"sodarace.gravity": [28, 29, 31, 30]}  # The last leads, but for its second seed.
+    done = elmjax.sweep(vary=vary, seeds=[0, -13, 1], pruner="median", out=tmp_path)
+    assert (done.trials[3].state, done.trials[3].values) == ("pruned", [10, -23])
+
+
+def test_labels_tell_groups_apart_and_a_repeated_seed_makes_no_band():
+    def labels(*settings):
+        records = [comparison.Record(Path(f"/r/{n}"), s, {}, []) for n, s in enumerate(settings)]
+        return [group.label for group in comparison.by_settings(records)]
+
+    one, other = dict.fromkeys("abcde", 0), dict.fromkeys("abcde", 1)
+    assert labels(one | {"z": 1}, one | {"z": 2}, other | {"z": 1}) == [
+        *("a 0, z 1", "a 0, z 2", "a 1, z 1")
+    ]
+    assert labels({"seed": 0}, {"seed": 1}) == ["all"]
+    assert labels({"seed": 0}, {"seed": 0}) == ["0", "1"]
 
 
 @pytest.mark.slow

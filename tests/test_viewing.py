@@ -13,6 +13,7 @@ from PIL import Image
 import elmjax
 import physics
 from elmjax.methods import doctor
+from elmjax.mutate.own import name_of
 from elmjax.report.plots import COLOURS
 
 COUNTING = elmjax.Problem("x = 0\n", lambda program: {"combined_score": program.x, "status": 1})
@@ -98,6 +99,13 @@ def test_an_operator_of_two_parents_in_a_mixture(tmp_path):
 def test_a_wrong_operator_is_named(mutator, cause):
     with pytest.raises(elmjax.UsageError, match=cause):
         elmjax.evolve(mutator=mutator)
+
+
+def test_an_operator_is_known_by_the_place_of_its_rng():
+    assert name_of(lambda program, other, rng=None: "") == "python-crossover"
+    assert (
+        name_of(lambda program, rng=None, rate=1: "") == name_of(lambda p, r, k=1: "") == "python"
+    )
 
 
 def test_the_doctor_tries_the_sandbox(cli):

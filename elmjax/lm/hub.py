@@ -30,7 +30,7 @@ def locate(
     name: str | os.PathLike[str], check: Callable[[dict[str, Any]], Any] = read_architecture
 ) -> Path:
     """The folder itself, or the Hub model's folder in the cache, downloaded if need be."""
-    if folder := _folder(name):
+    if folder := local_folder(name):
         return folder
     # The config comes first: an unsupported model is refused before its weights are fetched.
     check(read_config(name))
@@ -48,14 +48,14 @@ def locate(
 
 def read_config(name: str | os.PathLike[str]) -> dict[str, Any]:
     """It fetches no other file."""
-    if folder := _folder(name):
+    if folder := local_folder(name):
         return read_json(folder / CONFIG)
     with _explained(name):
         path = Path(hf_hub_download(str(name), CONFIG))
     return read_json(path)
 
 
-def _folder(name: str | os.PathLike[str]) -> Path | None:
+def local_folder(name: str | os.PathLike[str]) -> Path | None:
     """None for a name on the Hub."""
     if (folder := Path(name).expanduser()).is_dir():
         return folder

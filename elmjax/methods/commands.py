@@ -14,16 +14,19 @@ from elmjax.methods.elmer import teaching
 from elmjax.methods.evaluation import evaluate_with
 from elmjax.methods.invention import inventor, pipeline, stage2, stage3
 from elmjax.methods.invention.settings import Stage2Training, Stage3Training
+from elmjax.methods.operators import operator_weights, uses_model
 from elmjax.methods.own_parts import split_own
 from elmjax.methods.settings import DiffTraining, Settings
+from elmjax.mutate.own import NAMES
 from elmjax.store import folder as files
+from elmjax.tasks.own.settings import FUNCTION_TASK
 from elmjax.tasks.source import read_program
 
 # What a run has after each batch; and what else its summary may have.
 RUNNING = ("best_fitness", "qd_score", "niches", "clusters", "mean_fitness", "median_fitness")
 FINAL = (
     *("valid_share", "runnable_share", "duplicates", "prompt_tokens", "completion_tokens"),
-    *("test_fitness", "perturbed_fitness", "held_out_fitness", "named_fitness"),
+    *("evaluations", "test_fitness", "perturbed_fitness", "held_out_fitness"),
 )
 
 
@@ -47,11 +50,19 @@ def _settings(config: str | None = None, preset: str | None = None, **keywords: 
 
 
 def _check_evolve(**keywords: Any) -> Settings:
-    settings, _ = choosing.complete(_settings(**keywords))
-    if settings.task == "sodarace":  # Its terrain and its step are checked only by making it.
-        tasks.make_task(replace(settings, mesh=MeshSettings())).close()
+    from elmjax.lm.hub import local_folder
+
+    given, (own, _) = choosing.resolve(_settings(**keywords)), split_own(keywords)
+    lacks_operator = operator_weights(given).keys() & {*NAMES} and not own.operator
+    if lacks_operator or (given.task == FUNCTION_TASK and not own.problem):
+        raise UsageError("this needs Python objects that no folder holds; repeat the Python call")
+    settings, _ = choosing.complete(given)
     if settings.data and not Path(settings.data).exists():
         raise UsageError(f"there is no file {settings.data}")
+    if settings.task in ("sodarace", "regression", "trading"):  # They check what they are given.
+        tasks.make_task(replace(settings, mesh=MeshSettings())).close()
+    if uses_model(settings) and not settings.server:
+        local_folder(settings.model)
     return settings
 
 

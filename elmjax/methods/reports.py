@@ -59,4 +59,8 @@ def _runs_in(folder: Path) -> list[Path]:
         return [folder]
     from elmjax.methods.sweeps.results import Sweep
 
-    return [run for t in Sweep(folder).trials if t.state == "complete" for run in t.folders]
+    if (command := (sweep := Sweep(folder)).settings["command"]) in ("evaluate", "invent"):
+        raise UsageError(f"a sweep of {command} has no runs to compare; see its own report")
+    if not (runs := [run for t in sweep.trials if t.state == "complete" for run in t.folders]):
+        raise UsageError(f"the sweep {folder} has no complete trial")
+    return runs

@@ -13,15 +13,18 @@ NAMES = MUTATION, CROSSOVER = "python", "python-crossover"
 
 
 def name_of(function: Function) -> str:
-    """By the arguments that it needs."""
+    """By its arguments up to `rng`; or if none is named so, by those that it needs."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:
         parameters = {}.values()
-    needed = [p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
-    if len(needed) not in (2, 3):
+    positional = {p.name: p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD}
+    count = sum(p.default is p.empty for p in positional.values())
+    if "rng" in positional:
+        count = max(count, [*positional].index("rng") + 1)
+    if count not in (2, 3):
         raise UsageError("an operator takes (program, rng), or to cross two (program, other, rng)")
-    return NAMES[len(needed) - 2]
+    return NAMES[count - 2]
 
 
 def own_mutator(name: str, function: Function | None) -> Mutator:

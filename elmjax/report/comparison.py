@@ -1,8 +1,9 @@
 """Several runs or trainings side by side, with a band over the seeds of each setting."""
 
+import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -25,7 +26,7 @@ CURVES = {
     "test_loss": "Held-out loss, nats a token",
     "reward": "Mean reward",
 }
-POINTS, NAMES_IN_A_LABEL = 200, 4
+POINTS = 200
 
 
 class Record(NamedTuple):
@@ -55,25 +56,34 @@ def read(folder: Path) -> Record:
 
 
 def by_settings(records: Sequence[Record]) -> list[Group]:
-    """Each is labelled with the settings in which they differ."""
-    names = dict.fromkeys(name for record in records for name in record.settings)
-    differing = [
-        name
-        for name in names
-        if name not in INCIDENTAL and len({repr(r.settings.get(name)) for r in records}) > 1
-    ]
-    groups = defaultdict(list)
+    """Each is labelled with the settings that tell them apart, and noted with its folders.
+
+    Where a seed repeats, the runs differ in what no setting holds, such as a Python function.
+    """
+    names = dict.fromkeys(n for record in records for n in record.settings if n not in INCIDENTAL)
+    telling: list[str] = []
+    while len(_divide(records, telling)) < len(_divide(records, names)):
+        telling.append(max(names, key=lambda name: len(_divide(records, [*telling, name]))))
+    others = [name for name in names if name not in telling and _divide(records, [name])[1:]]
+    root = Path(os.path.commonpath([record.folder.resolve().parent for record in records]))
+    groups = []
+    for alike in _divide(records, names):
+        own = alike[0].settings
+        label, note = ([f"{n} {own[n]!s:.200}" for n in p if n in own] for p in (telling, others))
+        places = [str(record.folder.resolve().relative_to(root)) for record in alike]
+        if len(_divide(alike, ["seed"])) == len(alike):
+            groups.append(Group(", ".join(label) or "all", alike, ", ".join(note + places)))
+        else:
+            for record, place in zip(alike, places, strict=True):
+                groups.append(Group(", ".join([*label, place]), [record], ", ".join(note)))
+    return groups
+
+
+def _divide(records: Sequence[Record], names: Collection[str]) -> list[list[Record]]:
+    parts = defaultdict(list)
     for record in records:
-        own = (f"{n} {record.settings[n]!s:.200}" for n in differing if n in record.settings)
-        groups[tuple(own), repr([record.settings.get(n) for n in differing])].append(record)
-    return [
-        Group(
-            ", ".join(words[:NAMES_IN_A_LABEL]) or "all",
-            members,
-            ", ".join(words[NAMES_IN_A_LABEL:]),
-        )
-        for (words, _), members in groups.items()
-    ]
+        parts[repr([record.settings.get(name) for name in names])].append(record)
+    return list(parts.values())
 
 
 def curves_of(groups: Sequence[Group]) -> dict[str, tuple[str, list[plots.Band | None]]]:

@@ -11,7 +11,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from elmjax.core import RUNNABLE, TOKENS, Call, Candidate, Outcome, Spent, Status, Step, UsageError
+from elmjax.core import (
+    RUNNABLE,
+    TOKENS,
+    Call,
+    Candidate,
+    Outcome,
+    Spent,
+    Status,
+    Step,
+    Unavailable,
+    UsageError,
+)
 
 SCHEMA = """
 BEGIN;
@@ -204,7 +215,8 @@ class Database:
         except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
             raise
         except sqlite3.DatabaseError as error:
-            raise UsageError(f"cannot use {self._path}: {error}") from None
+            kind = Unavailable if error.sqlite_errorcode == sqlite3.SQLITE_FULL else UsageError
+            raise kind(f"cannot use {self._path}: {error}") from None
 
 
 def _outcome(status: str, fitness: float | None, descriptors: str, detail: str) -> Outcome:

@@ -72,6 +72,7 @@ class SweepManifest:
 
     settings: dict[str, Any]
     versions: dict[str, str]
+    config_checksum: str  # Of what the `config` files of its trials say.
     format_version: int = FORMAT_VERSION
 
 
@@ -239,5 +240,7 @@ def require_vacant(folder: Path) -> None:
                 f"or: elmjax resume {folder}"
             )
     ours = {folder / LOCK, *folder.glob(f".*.json*.*{PARTIAL}")}  # From a start that was killed.
+    if folder.is_file():
+        raise UsageError(f"{folder} is a file; choose another --out")
     if folder.is_dir() and set(folder.iterdir()) - ours:
         raise UsageError(f"{folder} is not empty; choose another --out")

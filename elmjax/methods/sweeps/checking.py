@@ -1,12 +1,13 @@
 """Refuses a sweep that could not work, before its first trial."""
 
 import difflib
+import re
 from dataclasses import replace
 from pathlib import Path
 from random import Random
 from typing import Any
 
-from elmjax.core import UsageError
+from elmjax.core import Status, UsageError
 from elmjax.methods.commands import COMMANDS, FINAL, RUNNING
 from elmjax.methods.config import Layer, require_one_of
 from elmjax.methods.launch import NOT_STORED
@@ -28,8 +29,11 @@ def checked(given: SweepSettings, objects: Layer) -> SweepSettings:
         command.check_inputs(inputs)
     elif inputs:
         raise UsageError(f"{given.command} takes no inputs")
-    for name in nested(given.settings, dict.fromkeys(space)).keys() & OURS.keys():
-        raise UsageError(f"a trial cannot be given {name}: {OURS[name]}")
+    for name in nested(given.settings, dict.fromkeys(space)):
+        if remedy := OURS.get(name.replace("-", "_")):
+            raise UsageError(f"a trial cannot be given {name}: {remedy}")
+    for name in nested(dict.fromkeys(space)).keys() & objects.keys():
+        raise UsageError(f"{name} is a Python object in the settings, so it cannot also vary")
     if not given.run_seeds or len(set(given.run_seeds)) < len(given.run_seeds):
         raise UsageError("seeds is a count, or a list of different seeds")
     metric = given.metric or command.metric
@@ -56,10 +60,10 @@ def _total(given: SweepSettings, space: Space) -> int:
 
 
 def _check_metric(given: SweepSettings, metric: str) -> None:
-    """That of a run. Another command's is known only from its first summary."""
-    known = [*RUNNING, *FINAL]
-    by_level = metric.partition(".")[0] in ("seconds", "statuses", "calls") and "." in metric
-    if given.command == "evolve" and metric not in known and not by_level:
+    """Whether any run could have it. Whether these do is known only from the first summary."""
+    known = [*RUNNING, *FINAL, *(f"statuses.{status}" for status in Status)]
+    of_a_family = re.match(r"(seconds|calls)\.|(seed|named|test)_", metric)
+    if given.command == "evolve" and metric not in known and not of_a_family:
         nearest = difflib.get_close_matches(metric, known, n=1)
         hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from: {', '.join(known)}"
         raise UsageError(f"unknown metric {metric!r}; {hint}")

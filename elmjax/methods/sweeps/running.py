@@ -1,5 +1,6 @@
 """The life of a sweep. The same call starts it, goes on with it, and adds a worker to it."""
 
+import hashlib
 import logging
 import os
 import subprocess
@@ -12,7 +13,7 @@ from typing import Any
 
 import filelock
 
-from elmjax.core import Unavailable, UsageError, printable
+from elmjax.core import Unavailable, UsageError, flatten, printable
 from elmjax.methods import config as configuration
 from elmjax.methods import workplace
 from elmjax.methods.config import Layer
@@ -22,6 +23,7 @@ from elmjax.methods.own_parts import split_own
 from elmjax.methods.sweeps.checking import checked
 from elmjax.methods.sweeps.results import Sweep, describe
 from elmjax.methods.sweeps.settings import SweepSettings
+from elmjax.methods.sweeps.space import read_space
 from elmjax.methods.sweeps.study import Study, read_trials
 from elmjax.methods.sweeps.trials import Attempt
 from elmjax.store import folder as files
@@ -76,7 +78,7 @@ def _settle(folder: Path, settings: SweepSettings) -> None:
         _require_vacant(folder)
         folder.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder / files.LOCK):
-        manifest = files.SweepManifest(stored, files.current_versions())
+        manifest = files.SweepManifest(stored, files.current_versions(), _configs(settings))
         if (folder / files.SWEEP).exists():
             before = files.read_manifest(folder, files.SweepManifest)
             scored = any(trial.user_attrs.get("values") for trial in read_trials(folder))
@@ -85,9 +87,16 @@ def _settle(folder: Path, settings: SweepSettings) -> None:
                 configuration.require_unchanged(one, other, free)
             if [*before.settings["vary"]] != [*stored["vary"]]:
                 raise UsageError("cannot resume with the settings of vary in another order")
-            manifest = replace(before, settings=stored)
+            manifest = replace(before, settings=stored) if scored else manifest
         files.write_json(folder / files.SWEEP, manifest)
         files.write_text(folder / files.SETTINGS, configuration.as_yaml(stored))
+
+
+def _configs(settings: SweepSettings) -> str:
+    varied = read_space(settings.vary).get("config")
+    names = varied.examples if varied is not None else [settings.settings.get("config")]
+    layers = [sorted(map(repr, flatten(configuration.read_config(name)))) for name in names]
+    return hashlib.blake2b(repr(layers).encode(), digest_size=16).hexdigest()
 
 
 def _require_vacant(folder: Path) -> None:
@@ -106,6 +115,8 @@ def _work(
 
     study, waiting = Study(folder, settings), dict[int, Unavailable]()
     while True:
+        if _configs(settings) != files.read_manifest(folder, files.SweepManifest).config_checksum:
+            raise UsageError("a config file has changed since the sweep began; put it back")
         with ExitStack() as stack:
             if not (trial := study.claim(stack, waiting)):
                 return waiting
@@ -113,6 +124,9 @@ def _work(
                 Attempt(trial, study, folder, settings, objects).run()
             except Unavailable as error:
                 waiting[trial.number] = error
+            finally:
+                ends = sum(t.state.is_finished() for t in study.optuna.get_trials(deepcopy=False))
+                workplace.note_saved(f"{ends} of {settings.trials} trials")
         ended = describe(study.optuna.get_trials(deepcopy=False)[trial.number], folder, settings)
         result = ended.state if ended.value is None else f"{settings.metric} {ended.value:.5g}"
         if ended.error:

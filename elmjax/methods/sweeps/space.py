@@ -144,7 +144,11 @@ def _leaves(vary: Layer, path: str = "") -> Iterator[tuple[str, Any]]:
 def _read(name: str, given: Any) -> Choices:
     if isinstance(given, str) or not (isinstance(given, Sequence) and given):
         raise UsageError(f"vary {name} by a list of values, or by a low and a high: {given!r:.60}")
-    if len(set(map(json.dumps, given))) < len(given):
+    try:
+        distinct = set(map(json.dumps, given))
+    except TypeError:
+        raise UsageError(f"vary {name} by plain values; an object needs its own sweep") from None
+    if len(distinct) < len(given):
         raise UsageError(f"vary gives {name} one value twice")
     return Choices(list(given))
 

@@ -4,11 +4,13 @@ A worker holds a lock on each trial that it runs. The kernel frees it however th
 open trial with a free lock is one to go on with.
 """
 
+import os
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from random import Random
+from statistics import median
 
 import filelock
 import optuna
@@ -23,9 +25,23 @@ from elmjax.store import folder as files
 
 NAME = "sweep"
 TENTHS = 10  # The steps of pruning in one run.
+
+
+class Median(optuna.pruners.BasePruner):
+    """Optuna's own compares a trial's best value so far, so a lucky first seed would shield it."""
+
+    def prune(self, study: optuna.Study, trial: FrozenTrial) -> bool:
+        step, complete = trial.last_step or 0, study.get_trials(False, [TrialState.COMPLETE])
+        others = [t.intermediate_values[step] for t in complete if step in t.intermediate_values]
+        if step < 3 or len(others) < 3:
+            return False
+        lead = trial.intermediate_values[step] - median(others)
+        return lead < 0 if study.direction.name == "MAXIMIZE" else lead > 0
+
+
 PRUNERS = {
     "none": optuna.pruners.NopPruner,
-    "median": lambda: optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=3),
+    "median": Median,
     "halving": lambda: optuna.pruners.SuccessiveHalvingPruner(min_resource=3, reduction_factor=3),
 }
 
@@ -102,9 +118,26 @@ class Study:
         return trial
 
 
+class _JournalLock:
+    """Held for each append. Optuna's own is a file, which a kill would leave behind."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock = path, filelock.FileLock(path.with_name(".journal"))
+
+    def acquire(self) -> None:
+        """A full disk or a power cut may have left half a line, which the next must not join."""
+        self._lock.acquire()
+        with self._path.open("r+b") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+            if file.read() not in (b"", b"\n"):
+                file.truncate(self._path.read_bytes().rfind(b"\n") + 1)
+
+    def release(self) -> None:
+        self._lock.release()
+
+
 def _storage(folder: Path) -> JournalStorage:
-    """Optuna's own lock is a file, which a kill would leave behind."""
-    path, lock = folder / files.JOURNAL, filelock.FileLock(folder / ".journal")
+    lock = _JournalLock(path := folder / files.JOURNAL)
     try:
         return JournalStorage(JournalFileBackend(str(path), lock))  # type: ignore[arg-type]
     except (ValueError, KeyError) as error:

@@ -1,8 +1,10 @@
 """Runs one trial: a run for each seed, in this process, so that trials share compiled code."""
 
 import difflib
+import errno
 import gc
 import math
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +13,7 @@ from statistics import fmean
 import optuna
 from optuna.trial import TrialState
 
-from elmjax.core import Unavailable, UsageError, flatten
+from elmjax.core import Status, Unavailable, UsageError, flatten
 from elmjax.methods import workplace
 from elmjax.methods.commands import COMMANDS
 from elmjax.methods.config import Layer
@@ -20,7 +22,7 @@ from elmjax.methods.sweeps.space import nested, values_of
 from elmjax.methods.sweeps.study import TENTHS, Study, trial_folder
 from elmjax.store import folder as files
 
-MAX_DEATHS = 3  # A trial under which its worker has died so often is taken for the cause.
+MAX_DEATHS = 3  # In a row, with nothing saved between. The trial is then taken for the cause.
 
 
 class UnknownMetric(UsageError):
@@ -37,10 +39,12 @@ class Attempt:
 
     def run(self) -> None:
         """Closes the trial. After a stop or an `Unavailable` it stays open, to be gone on with."""
-        trial, deaths = self.trial, self.trial.user_attrs.get("deaths", 0)
+        trial, saved = self.trial, self._saved()
+        deaths = trial.user_attrs["deaths"] if trial.user_attrs.get("saved") == saved else 0
         if deaths >= MAX_DEATHS:
             return self._fail(f"its process died {deaths} times, perhaps for lack of memory")
         trial.set_user_attr("deaths", deaths + 1)
+        trial.set_user_attr("saved", saved)
         try:
             value = self._mean()
         except workplace.Halted:
@@ -49,11 +53,19 @@ class Attempt:
             trial.set_user_attr("deaths", deaths)
             raise
         except Exception as error:  # Whatever it was, the other trials go on.
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise Unavailable(str(error)) from None
             kind = "" if isinstance(error, UsageError) else f"{type(error).__name__}: "
             return self._fail(f"{kind}{error}")
         finally:
             gc.collect()  # A model's modules refer to each other, and hold device memory.
         return self.study.close(trial, TrialState.COMPLETE, value)
+
+    def _saved(self) -> int:
+        """It changes as the trial gets on. Each attempt writes new events, so they do not count."""
+        folder = trial_folder(self.folder, self.trial.number)
+        names = (name for name in files.lasting_files(folder) if files.EVENTS not in name)
+        return zlib.crc32(repr([(n, (folder / n).stat().st_size) for n in names]).encode())
 
     def _mean(self) -> float:
         settings, trial, seeds = self.settings, self.trial, self.settings.run_seeds
@@ -89,13 +101,13 @@ class Attempt:
     def _read(self, out: Path) -> float:
         metric, summary = self.settings.metric or "", files.read_result(out, files.SUMMARY)
         figures = {n: x for n, x in flatten(summary) if isinstance(x, int | float | None)}
+        if "statuses" in summary:
+            figures = {f"statuses.{status}": 0 for status in Status} | figures
         if metric not in figures:
             nearest = difflib.get_close_matches(metric, figures, n=5, cutoff=0)
             problem = f"the summary has no figure {metric!r}; the nearest are {', '.join(nearest)}"
             proven = self.study.optuna.get_trials(False, [TrialState.COMPLETE])
-            raise (UsageError if proven or self.settings.command == "evolve" else UnknownMetric)(
-                problem
-            )
+            raise (UsageError if proven else UnknownMetric)(problem)
         if (value := figures[metric]) is None or not math.isfinite(value):
             raise UsageError(f"its {metric} is {value}")
         return value
