@@ -21,7 +21,10 @@ PARAMETERS = {  # As their publishers give them.
 }
 PAPERS = {
     "evotune-paper": (["evolve", "--preset=evotune-paper"], ["DPO", "sampling (prompt)"]),
-    "elmer": (["train", "elmer", "--preset=paper", "--mesh.data=4"], ["SFT", "oDPO", "sampling"]),
+    "elmer": (
+        ["train", "elmer", "--preset=paper", "--mesh.data=4"],
+        ["backtests", "SFT", "oDPO", "sampling"],
+    ),
     "invention": (
         ["pipeline", "--preset=paper"],
         [

@@ -30,7 +30,8 @@ def hosts(root, *arguments, slurm=False, command=COMMAND):
         flags = [f"--hosts.coordinator={address}", "--hosts.count=2", f"--hosts.index={index}"]
         own = {"TMPDIR": str(scratch)}
         if slurm:
-            step = {"JOB_ID": 1, "STEP_NODELIST": "127.0.0.1", "NTASKS": 2, "STEP_NUM_TASKS": 2}
+            step = {"JOB_ID": 1, "STEP_NUM_NODES": 2}
+            step |= {"STEP_NODELIST": "127.0.0.1", "NTASKS": 2, "STEP_NUM_TASKS": 2}
             step |= {"PROCID": index, "LOCALID": 0}
             own |= {f"SLURM_{name}": str(value) for name, value in step.items()}
             flags, own["JAX_COORDINATOR_PORT"] = [], address.partition(":")[2]
@@ -128,6 +129,62 @@ except elmjax.UsageError as error:
 """)
     said = finish(tmp_path, script, command=[sys.executable], slurm=True, code=7)
     assert "on host 1: the operator must return" in said[0]
+
+
+@slow
+def test_a_stop_inside_long_work_is_agreed_on(finished, tmp_path):
+    """Neither a step of many passes nor a host's own share may keep the hosts from saving."""
+    (script := tmp_path / "script.py").write_text(f"""
+import os, signal, sys, time, elmjax
+from elmjax.methods.hosts import exchange
+from elmjax.train.learner import Descent
+step, taken = Descent.step, []
+def slowly(passes):
+    for part in passes:
+        yield part
+        time.sleep(4)
+def stopping(self, passes, *rest):
+    taken.append(1)
+    if len(taken) == 3:
+        os.kill(os.getpid(), signal.SIGTERM)
+        passes = slowly(passes)
+        if sys.argv[1] == "share":
+            exchange.share(lambda _: time.sleep(100), [0, 1])
+    return step(self, passes, *rest)
+Descent.step = stopping
+train = dict(accumulate=6, pack_tokens=256, epochs=4)
+elmjax.train_diff({str(finished.folder)!r}, model={TINY!r}, train=train, out=sys.argv[1])
+""")
+    for work in ("passes", "share"):
+        finish(tmp_path, script, work, command=[sys.executable], slurm=True, code=143)
+        assert [p.name for p in (tmp_path / "host0" / work / "checkpoints").iterdir()] == ["2"]
+
+
+@slow
+def test_hosts_wait_for_a_slow_start_and_refuse_unequal_devices(tmp_path):
+    (script := tmp_path / "script.py").write_text("""
+import os, sys, time, elmjax
+from elmjax.store import folder
+create, host = folder.create, int(os.environ["SLURM_PROCID"])
+folder.create = lambda *given: time.sleep(33) or create(*given)
+os.environ["JAX_NUM_CPU_DEVICES"] = str(1 + host * int(sys.argv[1]))
+elmjax.evolve(mutator="ast", evaluations=4, out="run")
+""")
+    said = finish(tmp_path, script, 1, command=[sys.executable], slurm=True, code=1)
+    assert all("equal numbers of devices, not [1, 2]" in text for text in said)
+    finish(tmp_path, script, 0, command=[sys.executable], slurm=True)
+    assert saved(tmp_path / "host0" / "run") == 5
+
+
+@pytest.mark.parametrize(("nodes", "devices"), [("2", ()), ("1", None)])
+def test_a_nodes_only_task_gets_all_its_gpus(monkeypatch, nodes, devices):
+    asked = {}
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
+    monkeypatch.setenv("SLURM_STEP_NUM_NODES", nodes)
+    monkeypatch.setattr(joining, "_settled", False)
+    monkeypatch.setattr("jax.distributed.initialize", lambda *_, **given: asked.update(given))
+    elmjax.join_hosts()
+    assert asked["local_device_ids"] == devices
 
 
 def weights_of(folder):

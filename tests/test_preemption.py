@@ -82,6 +82,21 @@ def test_a_mirror_that_cannot_work_is_refused_before_the_run(tmp_path):
     assert [path.name for path in tmp_path.rglob("*")] == ["full", "thesis.tex"]
 
 
+def test_a_mirror_deletes_no_hidden_file_and_no_mirror_inside_it(tmp_path):
+    mirror, inner = tmp_path / "m", tmp_path / "m" / "retry"
+    elmjax.evolve(**SAME, evaluations=32, out=tmp_path / "a", mirror=mirror)
+    (inner / "run.sqlite.parts").mkdir(parents=True)
+    for name in ("mirror.json", "run.sqlite.parts/1-0"):
+        (inner / name).touch()
+    (tmp_path / "b" / ".git").mkdir(parents=True)
+    with pytest.raises(elmjax.UsageError, match="not empty"):
+        elmjax.resume(tmp_path / "b", mirror=mirror)
+    (tmp_path / "link").symlink_to(tmp_path / "b" / ".git")
+    assert len(elmjax.resume(tmp_path / "link", 64, mirror=mirror)) == 65
+    assert (tmp_path / "b" / ".git" / "run.json").exists()
+    assert (inner / "run.sqlite.parts" / "1-0").exists()
+
+
 def test_an_index_that_names_a_place_outside_is_refused(tmp_path):
     entry = {"stamp": [1, 1], "objects": ["../escaped"]}
     (tmp_path / "m").mkdir()

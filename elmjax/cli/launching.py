@@ -36,8 +36,11 @@ def is_dry(command: str, given: dict[str, Any], inputs: str = "") -> bool:
     folders = given.pop(inputs, None)
     settings = COMMANDS[command].check(**given)
     data, model, peak = settings.mesh.data or 1, settings.mesh.model, None
-    print(f"{'GB on each device':<28}{'weights':>9}{'optimiser':>11}{'work':>9}{'total':>9}")
     for need in needs(command, settings, folders):
+        if peak is None:
+            print(
+                f"{'GB on each device':<28}{'weights':>9}{'optimiser':>11}{'work':>9}{'total':>9}"
+            )
         sizes = zip((*need[1:], need.total), (9, 11, 9, 9), strict=True)
         print(f"{need.step:<28}" + "".join(f"{n / GB:{w}.2f}" for n, w in sizes), flush=True)
         peak = max(peak or need, need, key=lambda need: need.total)

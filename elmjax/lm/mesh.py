@@ -10,6 +10,7 @@ A model lies on its own host's rows of the mesh, and samples there. Training tak
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import jax
@@ -24,6 +25,8 @@ Tree = TypeVar("Tree")
 Index = tuple[slice, ...]
 AXES = ("data", "model")
 LARGE = 1 << 20  # Numbers. To split a smaller matrix would cost more time than it saves memory.
+# Called as the hosts begin a pass together, which is where they can agree to stop.
+before_a_pass: ContextVar[Callable[[], None]] = ContextVar("before_a_pass", default=lambda: None)
 
 
 def make_mesh(settings: MeshSettings = MeshSettings()) -> Mesh:  # noqa: B008
@@ -79,6 +82,7 @@ def by_rows(mesh: Mesh, arrays: Tree, axis: int = 0) -> Tree:
     """Puts each array on the devices, split along its batch axis. Every host gives the whole."""
     shardings = jax.tree.map(lambda array: split(mesh, np.shape(array), axis, "data"), arrays)
     if mesh.is_multi_process:
+        before_a_pass.get()()
         return jax.tree.map(place, arrays, shardings)
     return jax.device_put(arrays, shardings)
 

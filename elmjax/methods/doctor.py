@@ -5,7 +5,9 @@ import platform
 import tempfile
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 from importlib import metadata
+from itertools import starmap
 from pathlib import Path
 
 from elmjax.core import Outcome, Status
@@ -24,7 +26,8 @@ EXTRAS = {
     "trading": ("arch",),
     "brax": ("brax",),
 }
-LIMITS = Limits(seconds=0.5, steps=0, memory_mb=64, output_mb=1, processes=4)
+HARNESS = "elmjax.tasks.sodarace.harness"
+LIMITS = Limits(seconds=30, steps=0, memory_mb=64, output_mb=1, processes=4)
 # What each would do if it were let. All are harmless, and end by themselves.
 ATTEMPTS = {
     "reading your files": "open({file!r}).read()",
@@ -52,14 +55,17 @@ def try_sandbox(limits: Limits = LIMITS) -> dict[str, str]:
     try:
         with (
             tempfile.TemporaryDirectory() as folder,
-            closing(Sandbox("elmjax.tasks.sodarace.harness", limits, 1)) as sandbox,
+            closing(Sandbox(HARNESS, limits, 1)) as patient,
+            closing(Sandbox(HARNESS, replace(limits, seconds=0.5), 1)) as hasty,
         ):
             (file := Path(folder, "private")).write_text("private")
-            bodies = [
-                "pass",
-                *(a.format(file=str(file), pid=os.getpid()) for a in ATTEMPTS.values()),
-            ]
-            plain, *results = sandbox.run([f"{body}\nmake_walker = dict\n" for body in bodies])
+
+            def attempt(name: str, body: str) -> Returned | Outcome:
+                """On a busy machine, a short limit of time would stop any of them."""
+                program = body.format(file=str(file), pid=os.getpid()) + "\nmake_walker = dict\n"
+                return (hasty if "time limit" in name else patient).run([program])[0]
+
+            plain, *results = starmap(attempt, [("nothing", "pass"), *ATTEMPTS.items()])
     except RuntimeError as error:
         plain = Outcome(Status.ERROR, detail=str(error))
     finally:

@@ -1,5 +1,6 @@
 """Checkpoints a training now and then, and also when it is stopped."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,8 @@ from elmjax.methods import signals, workplace
 from elmjax.methods.hosts import exchange
 from elmjax.store import folder as files
 from elmjax.store.checkpoints import Checkpoints
+
+log = logging.getLogger("elmjax")
 
 
 class Keeper:
@@ -20,8 +23,12 @@ class Keeper:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind in (KeyboardInterrupt, SystemExit) and exchange.are_in_step():
+        if kind not in (KeyboardInterrupt, SystemExit):
+            return
+        if exchange.are_in_step():
             self.save()
+        elif self.step > (saved := self._checkpoints.latest):
+            log.warning("The hosts could not stop together. Steps after %d are not saved.", saved)
 
     @property
     def step(self) -> int:

@@ -91,6 +91,29 @@ def by_agreement() -> Iterator[None]:
         _state.needs_agreement = False
 
 
+@contextmanager
+def dropped_for_a_wish() -> Iterator[None]:
+    """For work that a host does alone. A signal ends it at once, and is then only a wish."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    try:
+        _state.needs_agreement = False
+        if _state.wished:
+            _cancel_timers()
+            _repeat(_state.wished, 0.02)
+        yield
+    except (KeyboardInterrupt, SystemExit) as error:
+        if error not in _state.raised:
+            raise
+        _state.wished = _state.raised.pop(error)
+    finally:
+        _state.needs_agreement = True
+    if _state.wished:
+        _cancel_timers()
+        _repeat(_state.wished, PATIENCE_SECONDS)
+
+
 def wish() -> int:
     return _state.wished
 

@@ -239,7 +239,8 @@ def require_vacant(folder: Path) -> None:
                 f"{folder} already holds a {kind.NOUN}; choose another --out, "
                 f"or: elmjax resume {folder}"
             )
-    ours = {folder / LOCK, *folder.glob(f".*.json*.*{PARTIAL}")}  # From a start that was killed.
+    # From a start that was killed, or after `rm *`.
+    ours = {folder / LOCK, folder / MIRRORED, *folder.glob(f".*.json*.*{PARTIAL}")}
     if folder.is_file():
         raise UsageError(f"{folder} is a file; choose another --out")
     if folder.is_dir() and set(folder.iterdir()) - ours:

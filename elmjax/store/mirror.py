@@ -41,14 +41,14 @@ class Index:
 
 class Mirror:
     def __init__(self, address: str, folder: Path) -> None:
-        self._address, self._folder = address, folder.absolute()
+        self._address, self._folder = address, folder.resolve()
         try:
             self._fs, root = fsspec.url_to_fs(address)
         except (ImportError, ValueError) as error:
             gcs = '; pip install ".[gcs]" brings it' if address.startswith(("gs:", "gcs:")) else ""
             raise UsageError(f"cannot use the mirror {address}: {error}{gcs}") from None
         self._root = root.rstrip("/")
-        here, there = self._folder.resolve(), Path(self._root or "/").resolve()
+        here, there = self._folder, Path(self._root or "/").resolve()
         if "file" in self._fs.protocol and (here.is_relative_to(there) or here in there.parents):
             raise UsageError("the mirror must lie apart from the folder")
 
@@ -66,6 +66,7 @@ class Mirror:
             elif self._folder.is_dir() and any(files.lasting_files(self._folder)):
                 self._require_ours(index)
             else:
+                files.require_vacant(self._folder)  # It may hold hidden files.
                 self._restore(index)
 
     def names(self) -> set[str]:
@@ -169,9 +170,10 @@ class Mirror:
         self._fs.get_file(f"{self._root}/{name}", str(path))
 
     def _strays(self) -> set[str]:
-        """What an update that was cut short may have left. Never a user's own files."""
-        names = (path.removeprefix(f"{self._root}/") for path in self._fs.find(self._root))
-        return set(filter(PASSING.search, names))
+        """What an update that was cut short may have left. Never a user's, or another mirror's."""
+        names = [path.removeprefix(f"{self._root}/") for path in self._fs.find(self._root)]
+        others = tuple(name.removesuffix(INDEX) for name in names if name.endswith(f"/{INDEX}"))
+        return {name for name in names if PASSING.search(name) and not name.startswith(others)}
 
     def _remove(self, names: set[str]) -> None:
         for name in names:

@@ -83,6 +83,8 @@ class Learner:
         self._home, self.mesh = model.mesh, of_all_hosts(model.mesh)
         size = sum(array.size for array in jax.tree.leaves(model))
         self.settings = settings = settings.resolved(size, self.mesh.shape["data"])
+        batch = settings.batch or 1
+        self.rows = batch + -batch % self.mesh.shape["data"]  # Of a pass, with its padding.
         if settings.lora_rank:
             model = lora.with_adapters(model, settings.lora_rank, settings.lora_alpha, seed % 2**31)
         network = Network(model, mesh=self.mesh, **jax.device_put(beside, replicated(model.mesh)))

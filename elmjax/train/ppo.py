@@ -157,7 +157,7 @@ class Ppo:
         mesh, size = self._policy.mesh, self._policy.settings.batch or 1
         for start in range(0, len(rows), size):
             chosen = rows[start : start + size]
-            spare = size + -size % mesh.shape["data"] - len(chosen)
+            spare = self._policy.rows - len(chosen)
             yield by_rows(mesh, jax.tree.map(partial(_take, chosen, spare), arrays))
 
     def _over(self, nodes: Nodes, rows: np.ndarray, read: Any, network: Network) -> np.ndarray:
@@ -169,8 +169,7 @@ class Ppo:
 def rehearse(policy: Learner, value: Learner, settings: PpoSettings, longest: int) -> list[Any]:
     """The traces of both models' passes, over full rows or rows of the longest episode."""
     own, mesh = policy.settings, policy.mesh
-    rows = (own.batch or 1) + -(own.batch or 1) % mesh.shape["data"]
-    trees = stack_trees([grow([(0,) * longest])[0]], rows, own.pack_tokens)
+    trees = stack_trees([grow([(0,) * longest])[0]], policy.rows, own.pack_tokens)
     lesson = Lesson(*np.zeros((5, *trees.tokens.shape), "f4"))
     batch = by_rows(mesh, (Nodes(trees, trees.positions), lesson))
     return [

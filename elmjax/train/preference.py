@@ -72,8 +72,7 @@ class Preferences(Schedule):
 
     def _batches(self, packs: list[Pack]) -> Iterator[tuple[list[Pack], Batch]]:
         mesh, settings = self._learner.mesh, self._learner.settings
-        rows = settings.batch or 1
-        even = rows + -rows % mesh.shape["data"]
+        rows, even = settings.batch or 1, self._learner.rows
         for start in range(0, len(packs), rows):
             some = packs[start : start + rows]
             yield some, by_rows(mesh, _stack(some, even, settings.pack_tokens, self._pairs))
@@ -83,8 +82,7 @@ def rehearse(learner: Learner, dpo: DpoSettings) -> Any:
     """The trace of a pass over full rows, each of one pair."""
     settings, slots = learner.settings, learner.settings.pack_tokens
     packs = [_pack([Contest((0,), [((0,) * (slots // 2 - 1), (1,) * (slots // 2))])])]
-    rows = (settings.batch or 1) + -(settings.batch or 1) % learner.mesh.shape["data"]
-    batch = by_rows(learner.mesh, _stack(packs, rows, slots, 32))
+    batch = by_rows(learner.mesh, _stack(packs, learner.rows, slots, 32))
     fixed = learner.layout, settings.remat, dpo.kl
     return _gradient.trace(learner.weights, learner.frozen, batch, dpo.beta, *fixed)
 

@@ -53,9 +53,9 @@ def rehearse(learner: Learner, longest: int) -> Any:
 
 def batches(learner: Learner, packs: Sequence[Pack], predictions: int) -> Iterator[Batch]:
     rows, slots = learner.settings.batch or 1, learner.settings.pack_tokens
-    even = rows + -rows % learner.mesh.shape["data"]
     for start in range(0, len(packs), rows):
-        yield by_rows(learner.mesh, stack(packs[start : start + rows], even, slots, predictions))
+        some = packs[start : start + rows]
+        yield by_rows(learner.mesh, stack(some, learner.rows, slots, predictions))
 
 
 def _loss(weights: Arrays, frozen: Arrays, batch: Batch, layout: Any, remat: bool) -> jax.Array:

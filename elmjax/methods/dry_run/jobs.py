@@ -37,6 +37,8 @@ def _evolve(settings: Settings, _: Any, mesh: Mesh, stage: str = "") -> Iterator
     assert settings.batch and settings.siblings
     if settings.task == "sodarace":
         yield steps.racing(f"{stage}races", settings.sodarace, settings.batch, mesh)
+    elif settings.task == "trading":
+        yield steps.backtesting(settings.trading, settings.data)
     if settings.server or not operators.uses_model(settings):
         return
     model = _model(settings, mesh)
@@ -105,6 +107,7 @@ def _pipeline(settings: PipelineSettings, _: Any, mesh: Mesh) -> Iterator[Need]:
 
 def _elmer(settings: ElmerTraining, _: Any, mesh: Mesh) -> Iterator[Need]:
     model = _model(settings, mesh)
+    yield steps.backtesting(settings.trading, settings.data)
     yield steps.supervising("SFT", model, settings.sft)
     if settings.odpo.parents:
         need = steps.preferring("oDPO", model, settings.odpo, DpoSettings("reverse"))

@@ -25,6 +25,8 @@ from elmjax.methods.dry_run.tracing import (
 )
 from elmjax.methods.invention.settings import Stage3Settings
 from elmjax.tasks.sodarace.settings import SodaraceSettings
+from elmjax.tasks.trading import backtest, markets
+from elmjax.tasks.trading.settings import TradingSettings
 from elmjax.train import ppo, preference, resnet, supervised
 from elmjax.train.settings import DpoSettings, TrainSettings
 from elmjax.train.ten import Ten
@@ -50,6 +52,11 @@ def racing(step: str, settings: SodaraceSettings, walkers: int, mesh: Mesh) -> N
         lower(traced)
         work = max(work, scratch_of(traced))
     return Need(step, work=work)
+
+
+def backtesting(settings: TradingSettings, data: str | None) -> Need:
+    lower(*(traces := backtest.rehearse(len(markets.load(settings, data).times))))
+    return Need("backtests", work=max(map(scratch_of, traces)))
 
 
 def sampling(

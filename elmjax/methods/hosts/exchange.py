@@ -52,9 +52,13 @@ def together() -> Iterator[None]:
     if (team := Team(*joining.place())).count == 1:
         yield
         return
-    outside = _team.set(team)
+    from elmjax.lm.mesh import before_a_pass
+
+    joining.require_alike()
+    outside, unwatched = _team.set(team), before_a_pass.set(lambda: meet("a pass"))
     try:
         with signals.by_agreement():
+            meet("the start")  # The first exchange alone has a time limit, so no work precedes it.
             yield
             meet("the end")
     except BaseException as error:
@@ -67,6 +71,7 @@ def together() -> Iterator[None]:
         raise
     finally:
         _team.reset(outside)
+        before_a_pass.reset(unwatched)
 
 
 def are_several() -> bool:
@@ -90,7 +95,8 @@ def share(
     if (team := _team.get()) is None or not items:
         return list(work(items))
     start, stop = (len(items) * host // team.count for host in (team.index, team.index + 1))
-    with _alone():
+    own: list[Result] = []
+    with signals.dropped_for_a_wish(), _alone():
         own = list(work(items[start:stop]))
     return [result for part in gather(f"a share of {len(items)}", own) for result in part]
 

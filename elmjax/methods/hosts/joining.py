@@ -49,6 +49,14 @@ def place() -> tuple[int, int]:
     return jax.process_index(), jax.process_count()
 
 
+def require_alike() -> None:
+    import jax
+
+    counts = [len(jax.local_devices(host)) for host in range(jax.process_count())]
+    if len(set(counts)) > 1:
+        raise UsageError(f"the hosts must have equal numbers of devices, not {counts}")
+
+
 def _check(hosts: Hosts) -> bool:
     """Whether any is given."""
     if hosts == Hosts() or (hosts.count == 1 and not hosts.index):
@@ -75,6 +83,12 @@ def _in_a_cluster() -> bool:
     return bool(chips) and "TPU_SKIP_MDS_QUERY" not in os.environ
 
 
+def _has_its_node() -> bool:
+    """Under Slurm, jax would give each task one GPU, even the only task of a node."""
+    nodes, tasks = (os.environ.get(f"SLURM_STEP_NUM_{name}") for name in ("NODES", "TASKS"))
+    return bool(nodes) and nodes == tasks and "JAX_LOCAL_DEVICE_IDS" not in os.environ
+
+
 def _initialise(hosts: Hosts, named: bool) -> None:
     import jax
 
@@ -86,6 +100,7 @@ def _initialise(hosts: Hosts, named: bool) -> None:
             hosts.coordinator,
             hosts.count,
             hosts.index,
+            local_device_ids=() if _has_its_node() else None,
             cluster_detection_method="deactivate" if named else None,
             heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
         )

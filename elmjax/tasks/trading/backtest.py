@@ -5,7 +5,7 @@ Orders fill at the next bar's open. A position is the whole of the account, long
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -65,11 +65,7 @@ class Backtester:
 
     def _encode(self, strategies: Sequence[Strategy]) -> tuple[Programs, int]:
         """Also the most nodes that any has."""
-        programs = Programs(
-            np.zeros((gptl.MAX_NODES, CHUNK, -(-len(self._bars.times) // 8)), np.uint8),
-            np.zeros((gptl.MAX_NODES, 3, CHUNK), np.int32),
-            *np.zeros((2, 4, CHUNK), np.int32),
-        )
+        programs = _blank(len(self._bars.times))
         for lane, strategy in enumerate(strategies):
             register = 0
             for index, signal in enumerate(strategy):
@@ -87,6 +83,20 @@ class Backtester:
                 periods = (series.period for series in gptl.series_in(signal))
                 programs.ready[index, lane] = max(periods, default=0)
         return programs, int(programs.outputs.max()) + 1
+
+
+def rehearse(bars: int) -> list[Any]:
+    """The traces of a chunk's two steps."""
+    signals, moves = np.zeros((bars, CHUNK), np.uint8), np.zeros(bars, np.float32)
+    return [_signals.trace(_blank(bars), 1, bars), _trade.trace(signals, moves, 0, 0.0, 1.0)]
+
+
+def _blank(bars: int) -> Programs:
+    return Programs(
+        np.zeros((gptl.MAX_NODES, CHUNK, -(-bars // 8)), np.uint8),
+        np.zeros((gptl.MAX_NODES, 3, CHUNK), np.int32),
+        *np.zeros((2, 4, CHUNK), np.int32),
+    )
 
 
 @partial(jax.jit, static_argnames="bars")
