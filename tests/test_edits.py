@@ -136,7 +136,11 @@ def test_replies_that_mean_the_same(reply):
         ("self.x = 1\n", block("x = 1", "x = 2"), "is not in"),
         ("    return 1 + x  # was: return 1\n", block("    return 1", "    return 2"), "is not in"),
         (PARENT, "--- /dev/null\n+++ b/test.py\n@@ -0,0 +1 @@\n+f()\n", "new file"),
-        (PARENT, "x" * 1_000_001, "limit"),
+        (PARENT, "x" * 1_000_000 + "</think>", "limit of 1,000,000"),
+        (PARENT, "x" * 200_001, "limit of 200,000"),
+        (PARENT, block("1", "1") * 201, "limit of 200 hunks"),
+        ("x\n" * 2000, block("x\n" * 999 + "x", "y"), "too many places"),
+        (" " * 9000 + "x\n", block("x", "y\n" * 1000), "indented past"),
     ],
     ids=lambda value: value[:20],
 )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from elmjax.core import EditError
-from elmjax.mutate.matching import Match, find, indentation
+from elmjax.mutate.matching import Match, find, indentation, numbered
 
 SEARCH = re.compile(r"([ \t]*)<{5,9} ?SEARCH\s*$", re.IGNORECASE)
 DIVIDER = re.compile(r"\s*={5,9}\s*$")
@@ -13,7 +13,7 @@ REPLACE = re.compile(r"\s*>{5,9} ?REPLACE\b", re.IGNORECASE)
 
 def apply_blocks(parent: str, reply: Sequence[str]) -> str:
     """If one block fails, all do."""
-    for number, (old, new) in enumerate(_read_blocks(reply), 1):
+    for number, (old, new) in numbered(_read_blocks(reply)):
         parent = _replace(parent, old, new, number)
     return parent
 

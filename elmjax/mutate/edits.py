@@ -4,14 +4,14 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from elmjax.core import EditError, Outcome, Proposal, Status, UsageError, printable
+from elmjax.core import EditError, Outcome, Proposal, Status, UsageError, parsed, printable
 from elmjax.mutate.blocks import SEARCH, apply_blocks
 from elmjax.mutate.fences import PYTHON, after_reasoning, fenced_blocks
 from elmjax.mutate.hunks import HEADER, apply_hunks, unified_diff
 from elmjax.mutate.markers import require_frozen_code, without_spacing
-from elmjax.mutate.outline import outline
+from elmjax.mutate.matching import numbered
 
-MAX_CHARACTERS = 1_000_000
+MAX_REPLY, MAX_CHARACTERS = 1_000_000, 200_000  # With reasoning; and of an answer or a parent.
 DEFINITION = re.compile(r"^(?:def|async def|class) (\w+)", re.M)
 
 
@@ -30,10 +30,6 @@ def apply_edit(parent: str, reply: str) -> str:
     """
     if not (isinstance(parent, str) and isinstance(reply, str)):
         raise UsageError("apply_edit takes the parent and the reply as two strings")
-    if max(len(parent), len(reply)) > MAX_CHARACTERS:
-        raise EditError(
-            f"the parent or the reply is past the limit of {MAX_CHARACTERS:,} characters"
-        )
     mark = "\ufeff" if parent.startswith("\ufeff") else ""
     newline = "\r\n" if 0 < parent.count("\n") == parent.count("\r\n") else "\n"
     parent = parent.removeprefix(mark).replace(newline, "\n")
@@ -51,9 +47,15 @@ def read_edit(
 
     `assemble` makes the child from the parent and the reply's blocks of code.
     """
+    if len(reply) > MAX_REPLY:
+        raise EditError(f"the reply is past the limit of {MAX_REPLY:,} characters")
     answer = after_reasoning(reply.replace("\ufeff", "").replace("\r\n", "\n"))
+    if max(len(parent), len(answer)) > MAX_CHARACTERS:
+        raise EditError(
+            f"the parent or the answer is past the limit of {MAX_CHARACTERS:,} characters"
+        )
     lines = re.sub(r"^ (?=@@)", "", answer).removesuffix("\n").split("\n")
-    blocks = fenced_blocks(lines)
+    blocks = [block for _, block in numbered(fenced_blocks(lines))]
     first = next((line for line in lines if SEARCH.match(line) or HEADER.match(line)), "")
     if SEARCH.match(first):
         return apply_blocks(parent, lines)
@@ -63,7 +65,7 @@ def read_edit(
     if first:
         return apply_hunks(parent, lines)
     codes = ["\n".join(block.lines).strip("\n") + "\n" for block in blocks if block.tag in PYTHON]
-    if not blocks and _names(parent) & _names(answer) and outline(answer + "\n"):
+    if not blocks and _names(parent) & _names(answer) and parsed(answer).body:
         codes = [answer.strip("\n") + "\n"]  # With no fence, only a program passes for one.
     child = (assemble or choose_program)(parent, codes)
     return parent if child.strip("\n") == parent.strip("\n") else child

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from elmjax.core import EditError
 
-OPENING = re.compile(r"([ \t]*)(?:[^`~]*[:.] *)?(`{3,}|~{3,})[ \t]*([\w+-]*)[^`]*$")
+OPENING = re.compile(r"([ \t]*+)(?:[^`~]*[:.] *+)?(`{3,}+|~{3,}+)[ \t]*+([\w+-]*+)[^`]*+$")
 # Between quotes, the tag is a program's string.
-END_OF_REASONING = re.compile(r"""</think(?:ing)?>(?!\S*["']\S{0,3}$|["'])""", re.MULTILINE)
+END_OF_REASONING = re.compile(r"""</think(?:ing)?>(?!\S{0,200}["']\S{0,3}$|["'])""", re.MULTILINE)
 PYTHON = ("", "py", "python", "python3", "py3")
 
 
@@ -37,7 +37,7 @@ def fenced_blocks(lines: Sequence[str]) -> list[Fenced]:
             if opening := OPENING.match(line):
                 margin, fence = opening[1], opening[2]
                 blocks.append(Fenced(opening[3].lower(), []))
-        elif re.match(rf"{indent}{fence}+(\s|$)", line.removeprefix(margin)):
+        elif re.match(rf"{indent}{fence[0]}{{{len(fence)},}}+(\s|$)", line.removeprefix(margin)):
             fence = ""
         elif line.endswith(fence) and line.count(fence[0]) == len(fence) < len(line.strip()):
             blocks[-1].lines.append(line.removeprefix(margin).removesuffix(fence))

@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from elmjax.core import EditError
-from elmjax.mutate.matching import Match, find
+from elmjax.mutate.matching import Match, find, first_missing, numbered
 
 HEADER = re.compile(
     r"(?:<DFF> ?)?@@(?: ?-(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? ?@@|[^@]*@@|\s*$)"
@@ -73,7 +73,7 @@ def apply_hunks(parent: str, reply: Sequence[str]) -> str:
     if lines and any(a == "--- /dev/null" and b.startswith("+++ ") for a, b in pairwise(reply)):
         raise EditError("the diff makes a new file, and a program has only one")
     changes: list[Change] = []
-    for number, (line, body) in enumerate(_read_hunks(reply), 1):
+    for number, (line, body) in numbered(_read_hunks(reply)):
         if unended := [a[0] for a, b in pairwise(body) if b[0] == "\\"]:
             ending = "\n" if unended == ["-"] else ""
         hunk = Hunk(line, [text for text in body if text[0] != "\\"])
@@ -133,7 +133,7 @@ def _locate(lines: Sequence[str], hunk: Hunk, number: int) -> Match:
     if hunk.line and (named := find(lines[hunk.line - 1 :][: len(old)], old)):
         return named[0]._replace(start=hunk.line - 1)
     if not (matches := find(lines, old)):
-        missing = next((line for line in old if not find(lines, [line])), None)
+        missing = first_missing(lines, old)
         why = (
             "its lines do not stand together" if missing is None else f"no line is {missing!r:.80}"
         )

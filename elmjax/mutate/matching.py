@@ -1,7 +1,14 @@
 """Finds an edit's old lines in a program, forgiving white space, and indents new lines to fit."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
+
+from elmjax.core import EditError
+
+Edit = TypeVar("Edit")
+MAX_EDITS = 200  # Hunks or blocks in one reply, since each reads the whole program.
+MAX_MATCHED = 100_000  # Lines, over all the places that one of them matches.
+MAX_INDENTATION = 1_000_000  # Characters, over all its new lines.
 
 # From strict to lenient. The first under which the lines are found at all decides.
 LIKENESSES: tuple[Callable[[str], str], ...] = (str, str.rstrip, lambda line: "".join(line.split()))
@@ -17,6 +24,8 @@ class Match(NamedTuple):
         fit = first not in self.indents and first in self.indents.values()
         if fit or all(theirs == ours for theirs, ours in self.indents.items()):
             return list(new)
+        if len(new) * max(map(len, self.indents.values())) > MAX_INDENTATION:
+            raise EditError("the new lines would be indented past the limit of a program's size")
         return [self._shift(line) if line.strip() else line for line in new]
 
     def _shift(self, line: str) -> str:
@@ -33,8 +42,10 @@ def find(lines: Sequence[str], old: Sequence[str]) -> list[Match]:
     for likeness in LIKENESSES:
         # As text, since searching that takes linear time whatever the lines are.
         text, wanted = ("\n".join(["", *map(likeness, part), ""]) for part in (lines, old))
-        matches, line, at = [], 0, 0
+        matches, line, at, matched = [], 0, 0, 0
         while (found := text.find(wanted, at)) >= 0:
+            if (matched := matched + len(old)) > MAX_MATCHED:
+                raise EditError("the old lines match too many places in the program")
             line += text.count("\n", at, found + 1)
             at = found + 1
             if likeness is not LIKENESSES[-1]:
@@ -44,6 +55,18 @@ def find(lines: Sequence[str], old: Sequence[str]) -> list[Match]:
         if matches:
             return matches
     return []
+
+
+def first_missing(lines: Sequence[str], old: Sequence[str]) -> str | None:
+    """The first of the old lines that stands nowhere at all."""
+    present = set(map(LIKENESSES[-1], lines))
+    return next((line for line in old if LIKENESSES[-1](line) not in present), None)
+
+
+def numbered(edits: Iterable[Edit]) -> list[tuple[int, Edit]]:
+    if len(listed := list(enumerate(edits, 1))) > MAX_EDITS:
+        raise EditError(f"the reply is past the limit of {MAX_EDITS} hunks or blocks")
+    return listed
 
 
 def indentation(line: str) -> str:

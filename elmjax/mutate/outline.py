@@ -5,12 +5,13 @@ diffs stay small. The program is parsed here, never run.
 """
 
 import ast
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
+
+from elmjax.core import parsed
 
 Scope = dict[str, int]  # Each local name, and the offset from which it has a value.
 
@@ -68,9 +69,8 @@ def outline(program: str) -> list[Statement]:
     """The statements in order of their start; none if the program does not parse."""
     reader = _Reader(program)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            reader.read_block(ast.parse(program).body, {}, ())
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        reader.read_block(parsed(program).body, {}, ())
+    except (ValueError, RecursionError):
         return []
     return reader.statements
 

@@ -9,6 +9,7 @@ from elmjax.mutate import markers
 from elmjax.mutate.edits import DEFINITION, Splice, choose_program, read_edit, splice
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+MAX_PIECES = 1000  # Each is compared with each.
 
 
 class Piece(NamedTuple):
@@ -95,11 +96,12 @@ def _merge(parent: str, code: str) -> str | None:
 
 
 def _pieces(program: str) -> list[Piece]:
-    """No pieces if it does not parse."""
-    if "\r" in program:  # The parser would count lines otherwise.
+    """No pieces if it does not parse, or has too many."""
+    # After a carriage return, the parser would count lines otherwise.
+    if "\r" in program or len(nodes := parsed(program).body) > MAX_PIECES:
         return []
     starts, pieces = [0, *accumulate(len(line) + 1 for line in program.split("\n"))], []
-    for node in parsed(program).body:
+    for node in nodes:
         first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
         names = [name for name in ast.walk(node) if isinstance(name, ast.Name)]
         binds = {name.id for name in names if isinstance(name.ctx, ast.Store)}

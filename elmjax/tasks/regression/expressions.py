@@ -86,6 +86,8 @@ class Expressions:
         except SyntaxError as error:
             place = f" at character {error.offset}" if error.offset else ""
             raise ValueError(f"not one expression: {error.msg}{place}") from None
+        except UnicodeError:
+            raise ValueError("not one expression: it holds half of a character") from None
         except (RecursionError, MemoryError):
             raise NotAllowed(f"it is nested past the limit of {MAX_DEPTH}") from None
         tree: list[str] = []
