@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: run test test-slow test-hub smoke lint
+.PHONY: run test test-slow test-hub test-wheel smoke lint
 
 run: $(VENV)/installed
 	$(BIN)/elmjax evolve $(ARGS)
@@ -17,6 +17,9 @@ test-slow: $(VENV)/installed
 # These download models.
 test-hub: $(VENV)/installed
 	$(BIN)/pytest -m hub
+
+test-wheel:
+	PIP_CONSTRAINT="$(CURDIR)/constraints.txt" .ci/installed $(PYTHON)
 
 smoke: $(VENV)/installed
 	out=$$(mktemp -d) && trap 'rm -rf "$$out"' EXIT && \

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import os
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,8 @@ from enum import StrEnum
 from functools import lru_cache
 from random import Random
 from typing import Any, NamedTuple, Protocol
+
+PathLike = str | os.PathLike[str]
 
 
 class UsageError(ValueError):

@@ -42,7 +42,7 @@ SMALL = {
     "dpo": {"percentile": 99},
     "sandbox": {"steps": 0},  # The model writes no loops.
 }
-PRETRAINED = config.read_yaml(choosing.PRESETS["funsearch-cpu"])
+PRETRAINED = config.read_preset("funsearch-cpu", choosing.__file__)
 TOP = 50
 
 
@@ -79,7 +79,7 @@ def compare(preset, seeds):
     if preset == "cpu":
         usual, arms = SMALL | {"model": small_model()}, SMALL_ARMS
     else:
-        usual, arms = config.read_yaml(choosing.PRESETS["evotune-paper"]), ARMS
+        usual, arms = config.read_preset("evotune-paper", choosing.__file__), ARMS
     runs = {arm: [] for arm in arms}
     for seed in range(seeds):
         for arm, changes in arms.items():

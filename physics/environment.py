@@ -24,5 +24,5 @@ def brax_env(
     except ModuleNotFoundError as error:
         if error.name != "brax":
             raise
-        raise ImportError('brax_env needs Brax; in the checkout: pip install ".[brax]"') from None
+        raise ImportError("brax_env needs Brax: pip install 'elmjax[brax]'") from None
     return WalkerEnv(walker, terrain, constants, steps_per_action, direction)

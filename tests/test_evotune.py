@@ -130,7 +130,7 @@ def test_evotune_trains_on_the_prompts_that_it_asked_and_resumes_exactly(tmp_pat
     assert elmjax.load_model(whole.folder / "model").checksum != model.checksum
 
 
-@pytest.mark.parametrize("preset", choosing.PRESETS)
+@pytest.mark.parametrize("preset", ["funsearch-cpu", "evotune-cpu", "evotune-paper"])
 def test_every_preset_is_sound(preset):
     assert choosing.resolve(choosing.choose(preset=preset)).population == "islands"
 

@@ -15,7 +15,6 @@ from elmjax.lm import hub
 from elmjax.lm.tensors import read_json
 from elmjax.methods.invention import data, terrains, warm_start
 from elmjax.methods.invention.conditioned import Conditioned
-from elmjax.methods.invention.pipeline import PRESETS
 from elmjax.methods.invention.racecourse import Racecourse
 from elmjax.methods.invention.settings import SIZES, DataSettings, Stage3Training, WarmStart
 from elmjax.methods.invention.writing import Sample, opening
@@ -243,7 +242,7 @@ def test_a_picture_shows_which_side_the_wall_is_on():
     assert (left[50, 5] < 255).all() and (left[50, -5] == 255).all() and (right[50, -5] < 255).all()
 
 
-@pytest.mark.parametrize("preset", [path.stem for path in PRESETS.iterdir()])
+@pytest.mark.parametrize("preset", ["smoke", "cpu", "paper"])
 def test_every_preset_resolves(preset, tmp_path, monkeypatch):
     monkeypatch.setattr("elmjax.methods.training.begin", lambda *arguments: arguments[1])
     assert elmjax.pipeline(preset, out=tmp_path).preset == preset

@@ -1,6 +1,5 @@
 """Finds a model's files, in a folder or on the Hugging Face Hub."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 from huggingface_hub import hf_hub_download, snapshot_download
 
-from elmjax.core import UsageError
+from elmjax.core import PathLike, UsageError
 from elmjax.lm.architecture import read_architecture
 from elmjax.lm.tensors import PYTORCH, SAFETENSORS, read_json
 
@@ -26,9 +25,7 @@ COMPANIONS = [
 ]
 
 
-def locate(
-    name: str | os.PathLike[str], check: Callable[[dict[str, Any]], Any] = read_architecture
-) -> Path:
+def locate(name: PathLike, check: Callable[[dict[str, Any]], Any] = read_architecture) -> Path:
     """The folder itself, or the Hub model's folder in the cache, downloaded if need be."""
     if folder := local_folder(name):
         return folder
@@ -46,7 +43,7 @@ def locate(
     return folder
 
 
-def read_config(name: str | os.PathLike[str]) -> dict[str, Any]:
+def read_config(name: PathLike) -> dict[str, Any]:
     """It fetches no other file."""
     if folder := local_folder(name):
         return read_json(folder / CONFIG)
@@ -55,7 +52,7 @@ def read_config(name: str | os.PathLike[str]) -> dict[str, Any]:
     return read_json(path)
 
 
-def local_folder(name: str | os.PathLike[str]) -> Path | None:
+def local_folder(name: PathLike) -> Path | None:
     """None for a name on the Hub."""
     if (folder := Path(name).expanduser()).is_dir():
         return folder
@@ -65,7 +62,7 @@ def local_folder(name: str | os.PathLike[str]) -> Path | None:
 
 
 @contextmanager
-def _explained(name: str | os.PathLike[str]) -> Iterator[None]:
+def _explained(name: PathLike) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The Hub's client raises its own errors and its transport's.

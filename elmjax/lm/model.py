@@ -1,7 +1,6 @@
 """A language model as users see it: logits from tokens, and text from prompts."""
 
 import json
-import os
 import shutil
 import zlib
 from collections.abc import Mapping, Sequence
@@ -18,7 +17,7 @@ import numpy as np
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
-from elmjax.core import UsageError
+from elmjax.core import PathLike, UsageError
 from elmjax.lm import checkpoint, hub
 from elmjax.lm.architecture import read_architecture
 from elmjax.lm.attention import Place
@@ -36,7 +35,7 @@ WRITES_DIFFS, NOTES = "writes_diffs", "elmjax"  # Keys of our own in config.json
 
 
 def load_model(
-    name_or_folder: str | os.PathLike[str],
+    name_or_folder: PathLike,
     *,
     dtype: str = "float32",
     mesh: Mapping[str, int | None] | None = None,

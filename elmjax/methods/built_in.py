@@ -36,6 +36,9 @@ class Kind(NamedTuple):
     method: str = "elm"
     defaults: Layer | None = None  # They lie beneath the user's settings.
     splits: tuple[str, ...] = ()  # Those that the search never sees.
+    reads_data: bool = False
+    trees: bool = False  # Its programs are parsed whole and never run, so no part can be frozen.
+    traced: bool = False  # It is a `core.Traced`: it has edits of its own, and suits ELMER.
 
 
 def _sodarace(settings: Settings) -> Task:
@@ -97,18 +100,24 @@ BUILT_IN = {
     },
     **{
         name: Kind(
-            *outline, _heuristics, "funsearch", HEURISTIC_DEFAULTS[name], ("perturbed", "test")
+            *(*outline, _heuristics, "funsearch", HEURISTIC_DEFAULTS[name], ("perturbed", "test")),
+            reads_data=name == "bin-packing",
         )
         for name, outline in OUTLINES.items()
     },
     "regression": Kind(
         *(regression.BRIEF, regression.SEEDS, regression.BOUNDS, _regression, "llm-gp"),
         splits=("test", "held-out"),
+        reads_data=True,
+        trees=True,
     ),
     "trading": Kind(
         *(trading.BRIEF, trading.SEEDS, trading.BOUNDS),
         lambda settings: trading_task(settings.trading, settings.data),
         "elmer",
         {"map": {"floor": -5, "bins": 8}},
+        reads_data=True,
+        trees=True,
+        traced=True,
     ),
 }

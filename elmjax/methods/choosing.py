@@ -12,12 +12,11 @@ from elmjax.core import UsageError
 from elmjax.methods import config, llm_gp, servers, tasks
 from elmjax.methods.config import Layer, require_one_of
 from elmjax.methods.models import lasting_name
-from elmjax.methods.operators import MODELLESS, operator_weights, uses_model
+from elmjax.methods.operators import groups_asked, operator_weights, uses_model
 from elmjax.methods.populations import MAPS
 from elmjax.methods.settings import Settings
 from elmjax.tasks.heuristics.settings import OUTLINES
 
-PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.yaml"))}
 METHODS: dict[str, Layer] = {
     "elm": {},
     "funsearch": {},
@@ -33,9 +32,7 @@ REPLIES = 8  # EvoTune's K.
 
 
 def choose(*layers: Layer, preset: str | None = None) -> Settings:
-    if preset is not None:
-        require_one_of("preset", preset, PRESETS)
-        layers = (config.read_yaml(PRESETS[preset]), *layers)
+    layers = (config.read_preset(preset, __file__), *layers)
     if task := TASKS.get(config.merge(*layers).method or ""):
         layers = ({"task": task}, *layers)
     given = tasks.locate(config.merge(*layers))
@@ -68,8 +65,9 @@ def resolve(settings: Settings) -> Settings:
         require_one_of("descriptor in map.bounds:", name, kind.bounds if kind else [name])
         if not (low < high and math.isfinite(high - low)):
             raise UsageError(f"map.bounds of {name} must be finite and rise, not {low} to {high}")
-    if "elmer" in weights and settings.task != "trading":
-        raise UsageError("the elmer operator needs programs that it can describe: --task trading")
+    if "elmer" in weights and settings.task not in tasks.TRACED:
+        flags = " or ".join(f"--task {name}" for name in tasks.TRACED)
+        raise UsageError(f"the elmer operator needs programs that it can describe: {flags}")
     servers.check(settings)
     siblings = settings.siblings or _usual_siblings(settings)
     _check_training(settings, siblings)
@@ -135,7 +133,7 @@ def _usual_batch(settings: Settings, siblings: int) -> int:
     if settings.server:
         return min(settings.remote.concurrency * siblings, 65_536)
     weights = operator_weights(settings)
-    if weights.keys() <= {"lm", "gp", *MODELLESS}:
+    if groups_asked(settings) <= {"lm", "gp"}:
         return 256 if settings.method == "elm" or uses_model(settings) else 64
     if "improve" in weights:
         return 64

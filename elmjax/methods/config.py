@@ -14,7 +14,7 @@ import msgspec
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
 
-from elmjax.core import UsageError, flatten
+from elmjax.core import PathLike, UsageError, flatten
 from elmjax.methods.launch import NOT_STORED
 from elmjax.methods.settings import Settings
 
@@ -30,8 +30,17 @@ class _Constructor(SafeConstructor):
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
-def read_config(path: str | os.PathLike[str] | None) -> Layer:
+def read_config(path: PathLike | None) -> Layer:
     return {} if path is None else read_yaml(Path(path).expanduser())
+
+
+def read_preset(name: str | None, beside: str) -> Layer:
+    """From the folder `presets` beside that module's file."""
+    if name is None:
+        return {}
+    presets = {path.stem: path for path in sorted(Path(beside).with_name("presets").glob("*.yaml"))}
+    require_one_of("preset", name, presets)
+    return read_yaml(presets[name])
 
 
 def read_yaml(path: Path) -> Layer:

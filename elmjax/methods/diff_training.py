@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from elmjax.core import UsageError
+from elmjax.core import PathLike, UsageError
 from elmjax.methods import config as configuration
 from elmjax.methods import models, operators, servers, tasks, training
 from elmjax.methods.examples import commits, tokenise
@@ -19,7 +19,7 @@ from elmjax.store.run import Run, read_database
 def train_diff(
     runs: training.Runs,
     *,
-    config: training.PathLike | None = None,
+    config: PathLike | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Path:

@@ -44,7 +44,9 @@ ATTEMPTS = {
 def examine() -> dict[str, dict[str, str]]:
     versions = current_versions() | {name: _version(name) or "missing" for name in OTHERS}
     extras = {
-        extra: next((f"{n} {v}" for n in names if (v := _version(n))), f'pip install ".[{extra}]"')
+        extra: next(
+            (f"{n} {v}" for n in names if (v := _version(n))), f"pip install 'elmjax[{extra}]'"
+        )
         for extra, names in EXTRAS.items()
     }
     return {"devices": _devices(), "versions": versions, "extras": extras, "sandbox": try_sandbox()}

@@ -1,11 +1,10 @@
 """Evaluating programs outside a run."""
 
-import os
 from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
-from elmjax.core import Artifact, Outcome, UsageError
+from elmjax.core import Artifact, Outcome, PathLike, UsageError
 from elmjax.methods import tasks
 from elmjax.methods.choosing import choose
 from elmjax.methods.own_parts import split_own
@@ -16,7 +15,7 @@ from elmjax.tasks.source import tidy
 
 def evaluate(
     programs: Sequence[str],
-    task: str | os.PathLike[str] | Problem = "sodarace",
+    task: PathLike | Problem = "sodarace",
     terrain: str = "flat",
     **settings: Any,
 ) -> list[Outcome]:

@@ -10,5 +10,5 @@ def data_frame(rows: Sequence[Mapping[str, Any]], index: str) -> Any:
     try:
         import pandas
     except ImportError:
-        raise UsageError('a data frame needs pandas: pip install ".[notebooks]"') from None
+        raise UsageError("a data frame needs pandas: pip install 'elmjax[notebooks]'") from None
     return pandas.DataFrame(rows, columns=None if rows else [index]).set_index(index)

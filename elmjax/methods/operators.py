@@ -1,7 +1,8 @@
 """From the `mutator` setting to operators."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from elmjax.core import Ledger, Mutator, UsageError
 from elmjax.methods import llm_gp, tasks
@@ -15,22 +16,58 @@ from elmjax.mutate.asking import Asker
 from elmjax.mutate.diff import diff_mutator
 from elmjax.mutate.lm import lm_mutator
 from elmjax.mutate.mixture import mixture
-from elmjax.mutate.prompting import prompt_mutator
+from elmjax.mutate.prompting import TWO_PARENTS, prompt_mutator
 from elmjax.mutate.tree import mutate_trees
 
-OPERATORS = (
-    "lm",
-    "ast",
-    "diff",
-    "improve",
-    "rewrite",
-    "crossover",
-    "search-replace",
-    "gp",
-    "elmer",
-    *own.NAMES,
-)
-MODELLESS = ("ast", *own.NAMES)
+
+class Parts(NamedTuple):
+    """What an operator may be made of."""
+
+    name: str
+    settings: Settings
+    writer: Any  # A `Writer`, if the run uses a model.
+    task: Any
+    ledger: Any
+    function: own.Function | None  # The user's own operator.
+
+
+class Operator(NamedTuple):
+    make: Callable[[Parts], Mutator]
+    asks: str = ""  # The group of settings with which it asks a model, if it always does.
+    parents: int = 1
+
+
+def _ast(p: Parts) -> Mutator:
+    return native_edits(p.task) if p.settings.task in tasks.TRACED else mutate_trees
+
+
+def _diff(p: Parts) -> Mutator:
+    return diff_mutator(p.writer, p.settings.diff, tasks.brief(p.settings))
+
+
+def _gp(p: Parts) -> Mutator:
+    return llm_gp.make_breeder(p.settings, p.task.language, p.writer, p.ledger)
+
+
+def _prompting(p: Parts) -> Mutator:
+    return prompting(p.name, p.settings, p.writer)
+
+
+OPERATORS = {
+    "lm": Operator(lambda p: lm_mutator(p.writer, p.settings.lm), "lm"),
+    "ast": Operator(_ast),
+    "diff": Operator(_diff, "diff"),
+    **{
+        name: Operator(_prompting, "prompt", 1 + (name in TWO_PARENTS))
+        for name in ("improve", "rewrite", "crossover", "search-replace")
+    },
+    "gp": Operator(_gp, parents=2),
+    "elmer": Operator(lambda p: make_elmer(p.task, p.writer, p.settings.elmer), "elmer"),
+    **{
+        name: Operator(lambda p: own.own_mutator(p.name, p.function), parents=parents)
+        for parents, name in enumerate(own.NAMES, 1)
+    },
+}
 
 
 def operator_weights(settings: Settings) -> dict[str, float]:
@@ -55,9 +92,21 @@ def operator_weights(settings: Settings) -> dict[str, float]:
     return weights
 
 
-def uses_model(settings: Settings) -> bool:
+def groups_asked(settings: Settings) -> set[str]:
+    """The groups of settings with which the run asks a model."""
     weights = operator_weights(settings)
-    return bool(weights.keys() - {"gp", *MODELLESS}) or llm_gp.asks_model(settings, "gp" in weights)
+    groups = {OPERATORS[name].asks for name in weights} - {""}
+    return groups | {"gp"} if llm_gp.asks_model(settings, "gp" in weights) else groups
+
+
+def uses_model(settings: Settings) -> bool:
+    return bool(groups_asked(settings))
+
+
+def count_parents(settings: Settings) -> int:
+    names = operator_weights(settings)
+    borrows = "ast" in names and settings.task in tasks.TRACED
+    return max(1 + borrows, *(OPERATORS[name].parents for name in names))
 
 
 def make_mutator(
@@ -71,26 +120,10 @@ def make_mutator(
 
     `function` is the user's own operator.
     """
-
-    def operator(name: str) -> Mutator:
-        if name == "gp":
-            assert ledger is not None
-            return llm_gp.make_breeder(settings, task.language, writer, ledger)
-        if name == "ast":
-            return native_edits(task) if settings.task == "trading" else mutate_trees
-        if name in own.NAMES:
-            return own.own_mutator(name, function)
-        assert writer
-        if name == "elmer":
-            return make_elmer(task, writer, settings.elmer)
-        if name == "lm":
-            return lm_mutator(writer, settings.lm)
-        if name == "diff":
-            return diff_mutator(writer, settings.diff, tasks.brief(settings))
-        return prompting(name, settings, writer)
-
-    weights = operator_weights(settings)
-    mutate = mixture([(weight, operator(name)) for name, weight in weights.items()])
+    weights, parts = operator_weights(settings), (settings, writer, task, ledger, function)
+    mutate = mixture(
+        [(w, OPERATORS[name].make(Parts(name, *parts))) for name, w in weights.items()]
+    )
     # Each host's journal needs all of gp's calls, so of its work just the model's is shared out.
     return mutate if "gp" in weights else shared_mutator(mutate)
 

@@ -4,11 +4,9 @@ from functools import partial
 
 from elmjax.core import Ledger, Population, Task
 from elmjax.methods import llm_gp
-from elmjax.methods.operators import MODELLESS, operator_weights
+from elmjax.methods.operators import count_parents, groups_asked, operator_weights
 from elmjax.methods.settings import Settings
-from elmjax.mutate import own
 from elmjax.mutate.answers import Writer
-from elmjax.mutate.prompting import TWO_PARENTS
 from elmjax.search.generations import Generations, elitist, tournaments
 from elmjax.search.loop import Search
 from elmjax.store.database import Database
@@ -29,7 +27,7 @@ def make_search(
         settings.batch,
         settings.siblings,
         whole_batches=not settings.server or "gp" in weights,
-        warns=bool(weights.keys() - {"gp", "elmer", *MODELLESS}),
+        warns=bool(groups_asked(settings) - {"gp", "elmer"}),
         token_budget=settings.token_budget,
     )
 
@@ -42,8 +40,7 @@ def make_population(
     from elmjax.search.islands import Islands
     from elmjax.search.map_elites import MapElites
 
-    crossing = [*TWO_PARENTS, own.CROSSOVER, "gp", *["ast"] * (settings.task == "trading")]
-    parents, map = 1 if operator_weights(settings).keys().isdisjoint(crossing) else 2, settings.map
+    parents, map = count_parents(settings), settings.map
     if settings.population == "islands":
         return Islands(settings.islands, parents, partial(family_of, settings))
     if settings.population == "generations":

@@ -5,12 +5,10 @@ from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from elmjax.core import UsageError
+from elmjax.core import PathLike, UsageError
 from elmjax.methods import config, populations, tasks
 from elmjax.store import folder as files
-from elmjax.store.run import Run, open_run
-
-PathLike = str | os.PathLike[str]
+from elmjax.store.run import Run
 
 
 def write_report(folder: PathLike) -> Path:
@@ -24,7 +22,7 @@ def write_report(folder: PathLike) -> Path:
         from elmjax.methods.invention import results
 
         return results.write_report(place)
-    run = open_run(folder)
+    run = Run(folder)
     from elmjax.report.page import render
 
     settings = config.merge(run.settings)

@@ -1,14 +1,13 @@
 """The life of a run: start it, stop it, resume it, write up its results."""
 
 import logging
-import os
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from elmjax.core import Candidate, Unavailable, UsageError
+from elmjax.core import Candidate, PathLike, Unavailable, UsageError
 from elmjax.methods import (
     choosing,
     llm_gp,
@@ -26,7 +25,7 @@ from elmjax.methods.hosts.sharing import SharedTask, SharedWriter
 from elmjax.methods.launch import Launch
 from elmjax.methods.own_parts import Own, split_own
 from elmjax.methods.reports import write_report
-from elmjax.methods.settings import Settings
+from elmjax.methods.settings import DEFAULT_MODEL, Settings
 from elmjax.methods.viewing import Run, open_run
 from elmjax.mutate.answers import Writer
 from elmjax.search.stopwatch import Stopwatch
@@ -39,7 +38,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("elmjax")
 
-PathLike = str | os.PathLike[str]
 FREE_ON_RESUME = (
     *("evaluations", "token_budget", "workers", "trading.test", "mesh.model"),
     *(f"remote.{name}" for name in ("concurrency", "retries", "seconds", "key_variable")),
@@ -65,9 +63,11 @@ def evolve(
     def enter(stack: ExitStack) -> tuple[files.Manifest, Settings]:
         chosen, program = choosing.complete(given)
         if given.resume and (folder / files.MANIFEST).exists():
-            manifest = _hold(folder, stack)
+            manifest = files.take_over(folder, files.Manifest, stack)
             batch = chosen.train.batch or manifest.settings["train"]["batch"]
             return _same_run(manifest, replace(chosen, train=replace(chosen.train, batch=batch)))
+        if not operators.uses_model(chosen) and chosen.model not in (DEFAULT_MODEL, llm_gp.MODEL):
+            log.warning("None of these operators asks a model, so %s is not used.", chosen.model)
         if chosen.retrain_every:
             chosen = models.with_batches(chosen, models.count_copies(chosen.mesh))
         manifest = files.Manifest(
@@ -100,17 +100,11 @@ def resume(
     layers = configuration.read_config(config), keywords, total
 
     def enter(stack: ExitStack) -> tuple[files.Manifest, Settings]:
-        manifest, edited = _hold(place, stack), place / files.SETTINGS
+        manifest, edited = files.take_over(place, files.Manifest, stack), place / files.SETTINGS
         stored = manifest.settings, configuration.read_config(edited if edited.exists() else None)
         return _same_run(manifest, choosing.resolve(configuration.merge(*stored, *layers)))
 
     return _advance(place, replace(configuration.merge(*layers), resume=True), enter, own, progress)
-
-
-def _hold(folder: Path, stack: ExitStack) -> files.Manifest:
-    files.read_manifest(folder, files.Manifest)  # Only a run folder gets a lock file.
-    stack.enter_context(files.hold(folder))
-    return files.read_manifest(folder, files.Manifest)
 
 
 def _advance(

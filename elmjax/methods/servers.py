@@ -66,11 +66,17 @@ def connect(settings: Settings) -> "RemoteWriter":
     return RemoteWriter(ensemble, remote.concurrency, settings.siblings or 1)
 
 
+def model_and_url(entry: str) -> tuple[str, str]:
+    """From NAME@URL, or from NAME alone."""
+    model, at, rest = entry.partition("@http")
+    return model, at and f"http{rest}"
+
+
 def _members(settings: Settings) -> list[Member]:
     members = []
     for entry, weight in (settings.remote.ensemble or {settings.model: 1.0}).items():
-        model, at, rest = entry.partition("@http")
-        url = _read_url(f"http{rest}" if at else settings.server or "")[0]
+        model, own = model_and_url(entry)
+        url = _read_url(own or settings.server or "")[0]
         if not 0 <= weight < math.inf:
             raise UsageError(f"in remote.ensemble, the weight of {model} must be 0 or more")
         members.append(Member(weight, model, url))

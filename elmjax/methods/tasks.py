@@ -14,7 +14,8 @@ from elmjax.tasks.own import folder as own_folder
 from elmjax.tasks.own.settings import FUNCTION_TASK, Problem
 from elmjax.tasks.source import read_program, tidy
 
-READ_DATA = ("bin-packing", "regression", "trading")
+READ_DATA = [name for name, kind in BUILT_IN.items() if kind.reads_data]
+TRACED = [name for name, kind in BUILT_IN.items() if kind.traced]
 OWN_LIMITS = {
     "seconds": 60,
     "steps": 0,
@@ -99,7 +100,7 @@ def find_start(settings: Settings) -> tuple[str, str]:
     else:
         raise UsageError(f"--start {start!r} is neither a file nor a seed ({', '.join(seeds)})")
     markers.require_paired(program := tidy(program))
-    if settings.task in ("regression", "trading") and markers.blocks(program):
+    if kind and kind.trees and markers.blocks(program):
         raise UsageError(f"{settings.task} edits whole trees; take out the EVOLVE-BLOCK markers")
     return start, program
 

@@ -8,19 +8,18 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from elmjax.core import UsageError, flatten
+from elmjax.core import PathLike, UsageError, flatten
 from elmjax.methods import config as configuration
 from elmjax.methods import models, workplace
 from elmjax.methods.hosts import exchange
 from elmjax.methods.keeping import Keeper
 from elmjax.methods.launch import Launch
 from elmjax.store import folder as files
-from elmjax.store.run import Run, open_run
+from elmjax.store.run import Run
 
 if TYPE_CHECKING:
     from elmjax.train.schedule import Schedule
 
-PathLike = str | os.PathLike[str]
 Runs = Iterable[PathLike | Run] | PathLike | Run
 # Each has `advance(folder, manifest, progress)`, which does what is left and returns the summary.
 KINDS = {
@@ -37,7 +36,7 @@ FREE = ("mesh.model", "workers")
 def open_runs(runs: Runs) -> list[Run]:
     """Each once."""
     listed = [runs] if isinstance(runs, str | os.PathLike | Run) else runs
-    opened = [run if isinstance(run, Run) else open_run(run) for run in listed]
+    opened = [run if isinstance(run, Run) else Run(run) for run in listed]
     if not opened:
         raise UsageError("name at least one run folder")
     return list({run.folder.resolve(): run for run in opened}.values())
@@ -92,9 +91,7 @@ def resume_training(folder: PathLike, *, progress: bool = True, **settings: Any)
 
 
 def _hold(folder: Path, stack: ExitStack) -> files.Training:
-    files.read_manifest(folder, files.Training)  # Only a training's folder gets a lock file.
-    stack.enter_context(files.hold(folder))
-    manifest = files.read_manifest(folder, files.Training)
+    manifest = files.take_over(folder, files.Training, stack)
     configuration.require_one_of("kind of training", manifest.kind, KINDS)
     if not (folder / files.SUMMARY).exists():
         files.warn_of_versions(manifest.versions)

@@ -1,13 +1,11 @@
 """Runs, maps and walkers as a notebook shows them."""
 
-import os
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import physics
-from elmjax.core import Artifact, Candidate, UsageError
+from elmjax.core import Artifact, Candidate, PathLike, UsageError
 from elmjax.methods import config, populations, tasks
 from elmjax.methods.frames import data_frame
 from elmjax.methods.settings import Settings
@@ -18,9 +16,9 @@ if TYPE_CHECKING:
     from physics.drawing import Animation
 
 
-def open_run(folder: str | os.PathLike[str]) -> "Run":
+def open_run(folder: PathLike) -> "Run":
     """Open a run folder for reading. The run may still be going."""
-    return Run(Path(folder).expanduser())
+    return Run(folder)
 
 
 def make_walker(program: str) -> "physics.Walker":

@@ -175,6 +175,13 @@ def hold(folder: Path) -> Iterator[None]:
         yield
 
 
+def take_over(folder: Path, kind: type[Kind], stack: contextlib.ExitStack) -> Kind:
+    """Hold an existing folder on the stack, and give its manifest."""
+    read_manifest(folder, kind)  # No other folder gets a lock file.
+    stack.enter_context(hold(folder))
+    return read_manifest(folder, kind)
+
+
 @contextlib.contextmanager
 def staged(folder: Path) -> Iterator[Path]:
     """A folder to fill, which takes the place of `folder` only once it is whole."""

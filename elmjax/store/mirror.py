@@ -45,7 +45,7 @@ class Mirror:
         try:
             self._fs, root = fsspec.url_to_fs(address)
         except (ImportError, ValueError) as error:
-            gcs = '; pip install ".[gcs]" brings it' if address.startswith(("gs:", "gcs:")) else ""
+            gcs = "; pip install 'elmjax[gcs]'" if address.startswith(("gs:", "gcs:")) else ""
             raise UsageError(f"cannot use the mirror {address}: {error}{gcs}") from None
         self._root = root.rstrip("/")
         here, there = self._folder, Path(self._root or "/").resolve()

@@ -1,21 +1,15 @@
 """Reading a run, finished or not."""
 
 import json
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any, overload
 
-from elmjax.core import RUNNABLE, TOKENS, Candidate, Status, UsageError
+from elmjax.core import RUNNABLE, TOKENS, Candidate, PathLike, Status, UsageError
 from elmjax.store.database import Database
 from elmjax.store.folder import DATABASE, HELD_OUT, Manifest, read_manifest
-
-
-def open_run(folder: str | os.PathLike[str]) -> "Run":
-    """Open a run folder for reading. The run may still be going."""
-    return Run(Path(folder).expanduser())
 
 
 def read_database(folder: Path) -> closing[Database]:
@@ -29,10 +23,10 @@ def read_database(folder: Path) -> closing[Database]:
 
 
 class Run:
-    """A run's candidates, by id: `run[0]` is the seed, and iterating gives them all in order."""
+    """What a folder holds. The public `Run` adds what needs the task or the population."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder.absolute()
+    def __init__(self, folder: PathLike) -> None:
+        self.folder = (folder := Path(folder).expanduser()).absolute()
         self.settings: dict[str, Any] = read_manifest(folder, Manifest).settings
 
     def __repr__(self) -> str:

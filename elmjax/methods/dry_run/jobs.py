@@ -25,7 +25,6 @@ from elmjax.train.scratch import config_for
 from elmjax.train.settings import DpoSettings
 
 PROMPT = 1024  # Tokens. Real prompts come only from a real run.
-GROUPS = {"lm": "lm", "diff": "diff", "gp": "gp", "elmer": "elmer"}  # The others' is `prompt`.
 
 
 def needs(command: str, settings: Any, inputs: Any) -> Iterator[Need]:
@@ -46,9 +45,8 @@ def _evolve(settings: Settings, _: Any, mesh: Mesh, stage: str = "") -> Iterator
         yield steps.preferring(f"{stage}DPO", model, settings.train, settings.dpo)
     elif settings.retrain_every:
         yield steps.supervising(f"{stage}retraining", model, settings.train)
-    asking = operators.operator_weights(settings).keys() - set(operators.MODELLESS)
     prompts = -(-settings.batch // settings.siblings)
-    for group in sorted({GROUPS.get(name, "prompt") for name in asking} or {"gp"}):
+    for group in sorted(operators.groups_asked(settings)):
         own = getattr(settings, group)
         need = steps.sampling(
             f"{stage}sampling ({group})", model, settings.batch, prompts, PROMPT, own

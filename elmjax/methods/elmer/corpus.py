@@ -30,10 +30,10 @@ def describer_of(settings: ElmerTraining) -> Settings | None:
     """The settings of a run that would use that model."""
     if not settings.describer:
         return None
-    model, at, rest = settings.describer.partition("@http")
-    if not (model and at):
+    model, url = servers.model_and_url(settings.describer)
+    if not (model and url):
         raise UsageError("describer is a model and its server: NAME@http://localhost:8000/v1")
-    remote = config.merge({"server": f"http{rest}", "model": model, "mutator": "elmer"})
+    remote = config.merge({"server": url, "model": model, "mutator": "elmer"})
     servers.check(remote)
     return remote
 

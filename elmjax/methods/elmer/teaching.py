@@ -6,7 +6,7 @@ from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING, Any
 
-from elmjax.core import Traced, UsageError
+from elmjax.core import PathLike, Traced, UsageError
 from elmjax.methods import built_in, models, training
 from elmjax.methods import config as configuration
 from elmjax.methods.elmer import corpus, lessons
@@ -21,7 +21,6 @@ from elmjax.train.displacement import Bins
 if TYPE_CHECKING:
     from elmjax.lm.model import Model
 
-PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.yaml"))}
 # Defaults by the kind of model.
 NEW = {
     "sft": {"learning_rate": 5e-3, "accumulate": 2, "checkpoint_every": 1000},
@@ -33,7 +32,7 @@ PRETRAINED = {"odpo": {"learning_rate": 2e-5}}
 def train_elmer(
     preset: str | None = None,
     *,
-    config: training.PathLike | None = None,
+    config: PathLike | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Path:
@@ -47,10 +46,8 @@ def train_elmer(
 
 
 def choose(preset: str | None, *layers: configuration.Layer) -> ElmerTraining:
-    if preset is not None:
-        configuration.require_one_of("preset", preset, PRESETS)
     own = configuration.merge_into(ElmerTraining(), *layers)
-    layers = (configuration.read_config(PRESETS.get(preset or "")), *layers)
+    layers = (configuration.read_preset(preset, __file__), *layers)
     pretrained = configuration.merge_into(ElmerTraining(), *layers).model
     given = configuration.merge_into(ElmerTraining(), PRETRAINED if pretrained else NEW, *layers)
     if own.data:  # It beats a preset's market.

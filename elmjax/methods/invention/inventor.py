@@ -4,8 +4,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from elmjax.core import Outcome, UsageError
-from elmjax.methods import config, training
+from elmjax.core import Outcome, PathLike, UsageError
+from elmjax.methods import config
 from elmjax.methods.invention.racecourse import Racecourse
 from elmjax.methods.invention.settings import Stage3Training
 from elmjax.store import folder as files
@@ -22,7 +22,7 @@ class Invention:
 
 
 def invent(
-    folder: training.PathLike,
+    folder: PathLike,
     terrain: str,
     samples: int = 64,
     *,

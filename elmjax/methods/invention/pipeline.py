@@ -10,7 +10,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from elmjax.core import Unavailable, UsageError
+from elmjax.core import PathLike, Unavailable, UsageError
 from elmjax.methods import choosing, operators, runs, tasks, training
 from elmjax.methods import config as configuration
 from elmjax.methods.diff_training import train_diff
@@ -21,14 +21,13 @@ from elmjax.methods.settings import Settings
 from elmjax.store import folder as files
 from elmjax.train.settings import ScratchSettings
 
-PRESETS = Path(__file__).with_name("presets")
 SET_BY_THE_PIPELINE = ("task", "start", "seed", "workers", "mesh", *NOT_STORED)
 
 
 def pipeline(
     preset: str | None = None,
     *,
-    config: training.PathLike | None = None,
+    config: PathLike | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Path:
@@ -59,7 +58,7 @@ def choose(preset: str | None, *layers: configuration.Layer) -> PipelineSettings
 
 def _read_preset(own: PipelineSettings) -> configuration.Layer:
     """Without its choice of a Stage 2 model, if the user has made one."""
-    preset, stage = configuration.read_yaml(PRESETS / f"{own.preset}.yaml"), own.stage2
+    preset, stage = configuration.read_preset(own.preset, __file__), own.stage2
     if (
         stage.model
         or stage.size

@@ -8,7 +8,7 @@ from elmjax.core import UsageError
 from elmjax.methods.invention.racecourse import Racecourse
 from elmjax.store import folder as files
 from elmjax.store.folder import read_result
-from elmjax.store.run import open_run
+from elmjax.store.run import Run
 
 
 def write_report(folder: Path) -> Path:
@@ -21,7 +21,7 @@ def write_report(folder: Path) -> Path:
     places = {name: folder / name for name in ("stage2", "stage3")}
     places = places if kind == "pipeline" else {kind: folder}
     stages = {n: _stage(place) for n, place in places.items() if (place / files.TRAINING).exists()}
-    runs = [open_run(path.parent) for path in sorted(folder.glob(f"stage1/*/{files.SUMMARY}"))]
+    runs = [Run(path.parent) for path in sorted(folder.glob(f"stage1/*/{files.SUMMARY}"))]
     files.write_text(folder / files.REPORT, render(folder.name, runs, stages))
     return folder / files.REPORT
 

@@ -7,7 +7,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from elmjax.core import UsageError
+from elmjax.core import PathLike, UsageError
 from elmjax.methods import config as configuration
 from elmjax.methods import models, training
 from elmjax.methods.invention import data
@@ -34,7 +34,7 @@ SHAPE = ("layers", "width", "heads", "hidden")
 def train_stage2(
     runs: training.Runs,
     *,
-    config: training.PathLike | None = None,
+    config: PathLike | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Path:

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from elmjax.core import Outcome, UsageError
+from elmjax.core import Outcome, PathLike, UsageError
 from elmjax.methods import config as configuration
 from elmjax.methods import models, training
 from elmjax.methods.hosts import exchange
@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 
 
 def train_stage3(
-    stage2: training.PathLike,
+    stage2: PathLike,
     *,
-    config: training.PathLike | None = None,
+    config: PathLike | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Path:

@@ -1,6 +1,5 @@
 """Reading a sweep, finished or not."""
 
-import os
 from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from optuna.trial import FrozenTrial
 
-from elmjax.core import UsageError, flatten
+from elmjax.core import PathLike, UsageError, flatten
 from elmjax.methods.config import merge_into
 from elmjax.methods.frames import data_frame
 from elmjax.methods.sweeps.settings import SweepSettings
@@ -52,7 +51,7 @@ def describe(trial: FrozenTrial, folder: Path, settings: SweepSettings) -> Trial
     )
 
 
-def open_sweep(folder: str | os.PathLike[str]) -> "Sweep":
+def open_sweep(folder: PathLike) -> "Sweep":
     """Open a sweep's folder for reading. The sweep may still be going."""
     return Sweep(Path(folder).expanduser())
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
@@ -13,7 +12,7 @@ from typing import Any
 
 import filelock
 
-from elmjax.core import Unavailable, UsageError, flatten, printable
+from elmjax.core import PathLike, Unavailable, UsageError, flatten, printable
 from elmjax.methods import config as configuration
 from elmjax.methods import workplace
 from elmjax.methods.config import Layer
@@ -29,8 +28,6 @@ from elmjax.methods.sweeps.trials import Attempt
 from elmjax.store import folder as files
 
 log = logging.getLogger("elmjax")
-
-PathLike = str | os.PathLike[str]
 
 
 def sweep(config: PathLike | None = None, *, progress: bool = True, **settings: Any) -> Sweep:

@@ -1,0 +1,56 @@
+"""What `.ci/installed` checks of a bare install. It has no pytest, and downloads a model."""
+
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import elmjax
+import physics
+
+CHECKOUT, SITE = Path(__file__).parents[1], Path(elmjax.__file__).parents[1]
+
+
+def command(*arguments):
+    subprocess.run([Path(sys.executable).with_name("elmjax"), *arguments], check=True)
+
+
+def refusal(call):
+    try:
+        call()
+    except (elmjax.UsageError, ImportError) as error:
+        return str(error)
+    raise AssertionError("it was not refused")
+
+
+assert SITE != CHECKOUT
+for package in ("elmjax", "physics"):
+    for path in (CHECKOUT / package).rglob("*"):
+        if path.is_file() and "__pycache__" not in path.parts:
+            assert (SITE / path.relative_to(CHECKOUT)).exists(), f"{path} is not installed"
+
+command("doctor")
+command("evolve", "--evaluations=64", "--batch=64", "--out=run")
+command("resume", "run", "--evaluations=128")
+run = elmjax.open_run("run")
+assert len(run) == 129 and run.summary["niches"] > 1 and (run.folder / "report.html").exists()
+
+new_model = {"from_scratch": True, "scratch": {"layers": 1, "width": 16}, "diffs": "runnable"}
+trained = elmjax.train_diff(run, **new_model, out="model")
+(trained / "summary.json").unlink()
+elmjax.resume_training(trained)  # It reads its checkpoint.
+assert elmjax.load_model(trained).generate(["def "], 4)
+for task in ("circle-packing", "bin-packing", "regression", "trading"):
+    few = {"task": task, "evaluations": 4, "mutator": "ast"}
+    assert elmjax.sweep(settings=few, vary={"batch": [4]}, progress=False).best
+
+needs = {
+    "notebooks": run.to_dataframe,
+    "brax": lambda: physics.brax_env(run.walker(), physics.terrain()),
+    "trading": lambda: elmjax.evolve(task="trading", trading={"market": "sp500"}),
+    "gcs": lambda: elmjax.evolve(mirror="gs://none/none"),
+}
+assert not find_spec("gcsfs")  # Else the last would reach the network.
+for extra, call in needs.items():
+    assert f"pip install 'elmjax[{extra}]'" in refusal(call), extra
+print("The bare install works.")
