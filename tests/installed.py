@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import elmjax
@@ -50,7 +49,7 @@ needs = {
     "trading": lambda: elmjax.evolve(task="trading", trading={"market": "sp500"}),
     "gcs": lambda: elmjax.evolve(mirror="gs://none/none"),
 }
-assert not find_spec("gcsfs")  # Else the last would reach the network.
+sys.modules["gcsfs"] = None  # Some versions of orbax bring it, and it would reach the network.
 for extra, call in needs.items():
     assert f"pip install 'elmjax[{extra}]'" in refusal(call), extra
 print("The bare install works.")
