@@ -3,21 +3,28 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+import surface
 from helpers import SQUARE, program
 
 import elmjax
-import physics
 from elmjax.cli.flags import given_flags
 from elmjax.methods import choosing, config
 from elmjax.tasks.source import tidy
 
 
-def test_public_names_exist():
-    for package in (elmjax, physics):
-        assert all(callable(getattr(package, name)) for name in package.__all__)
+def test_the_interface_only_grows_and_only_on_purpose():
+    def items(lines):
+        parts = (line.partition(":") for line in lines)
+        return {(name, word) for name, _, words in parts for word in ("", *words.split())}
+
+    promised = items((Path(__file__).parent / "data/interface.txt").read_text().splitlines())
+    offered = items(surface.lines())
+    assert not promised - offered, "released programs may use these"
+    assert not offered - promised, "to keep these for good, list them; see tests/surface.py"
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["evolve", "--help"], ["resume", "--help"]])

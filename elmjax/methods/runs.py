@@ -158,6 +158,11 @@ def _search(
         raise UsageError("cannot resume with another task: its evaluator or its data has changed")
     exchange.require_same("task or data", task_checksum)
     if not (resumed := len(database)):
+        if (folder / files.SETTINGS).exists():  # It is written after the seed's row.
+            raise UsageError(
+                f"{folder / files.DATABASE} is empty or was deleted, though the run had begun; "
+                f"restore it, or start anew: elmjax evolve --config {folder / files.SETTINGS}"
+            )
         populations.make_search(settings, SharedTask(task), database).plant(manifest.program)
     seed = next(database.candidates(0, 1)).outcome
     if resumed and settings.task == FUNCTION_TASK:  # It has no checksum, and may be noisy.

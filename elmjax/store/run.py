@@ -25,9 +25,12 @@ def read_database(folder: Path) -> closing[Database]:
 class Run:
     """What a folder holds. The public `Run` adds what needs the task or the population."""
 
+    folder: Path
+    settings: dict[str, Any]
+
     def __init__(self, folder: PathLike) -> None:
         self.folder = (folder := Path(folder).expanduser()).absolute()
-        self.settings: dict[str, Any] = read_manifest(folder, Manifest).settings
+        self.settings = read_manifest(folder, Manifest).settings
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"

@@ -57,9 +57,12 @@ def open_sweep(folder: PathLike) -> "Sweep":
 
 
 class Sweep:
+    folder: Path
+    settings: dict[str, Any]
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
-        self.settings: dict[str, Any] = files.read_manifest(folder, files.SweepManifest).settings
+        self.settings = files.read_manifest(folder, files.SweepManifest).settings
         self._settings = merge_into(SweepSettings(), self.settings)
         self._space = read_space(self._settings.vary)
 

@@ -1,0 +1,176 @@
+"""Is anything that was committed ever lost, and does each refusal name its cause?
+
+    python -m experiments.faults      # about twenty minutes; Linux, with user namespaces
+
+Three jobs are killed at random moments, run out of disk, and have their files cut short. Each must
+then end just as an unbroken one does. The full disk is a small tmpfs in a namespace of its own.
+"""
+
+import hashlib
+import json
+import shutil
+import subprocess
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from random import Random
+
+import elmjax
+from elmjax.store import folder as files
+from elmjax.store.checkpoints import Checkpoints
+from experiments.common import RUNS, save
+
+HOME, TINY = RUNS / "faults", Path(__file__).parents[1] / "tests" / "data" / "tiny"
+JOBS = {
+    "evolving": ["evolve", "--mutator", "ast", "--evaluations", "6000", "--batch", "32"],
+    "retraining": [
+        *("evolve", f"--model={TINY}", "--mutator=diff,ast:3", "--diff.max-new-tokens=8"),
+        *["--evaluations", "480", "--batch", "8", "--siblings", "4", "--retrain-every", "8", "--train.lora-rank", "1"],
+    ],
+    "training": [
+        *("train", "diff", HOME / "evolving", f"--model={TINY}", "--held-out=0"),
+        *["--train.checkpoint-every", "2", "--train.accumulate", "1", "--train.epochs", "0.5"],
+    ],
+}
+KILLS = {"evolving": 50, "retraining": 20, "training": 30}
+# In kB: the disk fills at the start, in a commit, in a checkpoint.
+DISKS = {"evolving": (4, 16, 64, 600), "retraining": (100, 200), "training": (900, 2700, 3000)}
+ON_A_SMALL_DISK = """
+size=$1 disk=$2 copy=$3; shift 3
+mount -t tmpfs -o size="$size"k none "$disk" || exit 99
+"$@"; code=$?
+cp -a "$disk"/. "$copy"; exit $code
+"""
+
+
+def line(job, folder):
+    return [sys.executable, "-m", "elmjax", *JOBS[job], f"--out={folder}", "--resume"]
+
+
+def run(arguments):
+    done = subprocess.run(arguments, capture_output=True, text=True)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done.returncode, done.stderr
+
+
+def committed(folder):
+    """Candidates, and the number of the checkpoint."""
+    try:
+        candidates = len(elmjax.open_run(folder))
+    except elmjax.UsageError as error:
+        assert "no candidates yet" in str(error) or "has no run.json" in str(error), error
+        candidates = 0
+    return candidates, Checkpoints(folder / files.CHECKPOINTS).latest
+
+
+def result(folder):
+    candidates = list(elmjax.open_run(folder)) if (folder / files.MANIFEST).exists() else []
+    weights = [*folder.glob("model.safetensors"), *folder.glob("model/model.safetensors")]
+    assert candidates or weights
+    return candidates, [path.read_bytes() for path in weights]
+
+
+def finish(job, folder):
+    code, said = run(line(job, folder))
+    assert code == 0, said
+    assert result(folder) == result(HOME / job), f"{folder} differs from the unbroken one"
+
+
+def kill(job):
+    """A fifth of the kills fall in the start, and the others within 0.6 s of new progress."""
+    rng, folder, counts = Random(job), HOME / f"killed-{job}", Counter()
+    while counts["kills"] < KILLS[job]:
+        early, before = rng.random() < 0.2, committed(folder)
+        with subprocess.Popen(line(job, folder), stderr=subprocess.DEVNULL) as process:
+            while not early and process.poll() is None and committed(folder) == before:
+                time.sleep(0.02)
+            time.sleep(rng.uniform(0, 5 if early else 0.6))
+            seen = committed(folder)
+            process.kill()
+        if process.returncode >= 0:  # It had ended.
+            assert process.returncode == 0
+            finish(job, folder)
+            shutil.rmtree(folder)
+            continue
+        counts["kills"] += 1
+        counts["before any progress"] += seen == before
+        counts["inside a transaction"] += any(folder.glob("*-journal"))
+        counts["inside a checkpoint"] += len(list(folder.glob("checkpoints/*"))) > 1
+        assert all(now >= then for now, then in zip(committed(folder), seen, strict=True))
+    finish(job, folder)
+    return counts
+
+
+def fill_the_disk(job):
+    messages = {}
+    for size in DISKS[job]:
+        (disk := HOME / f"disk-{job}-{size}").mkdir()
+        (copy := HOME / f"larger-{job}-{size}").mkdir()
+        namespace = ["unshare", "-rm", "sh", "-c", ON_A_SMALL_DISK, "sh", str(size), disk, copy]
+        code, said = run([*namespace, *line(job, disk / "job")])
+        assert code == 2 and ("No space left" in said or "disk is full" in said), said
+        messages[f"{size} kB"] = error_in(said)
+        finish(job, copy / "job")
+    return messages
+
+
+def cut_files(job):
+    """Of a job that has ended, and is made to look as if it had not."""
+    whole, folder, messages = HOME / job, HOME / f"cut-{job}", {}
+    in_checkpoint = [path for path in whole.glob("checkpoints/**/*") if path.is_file()]
+    targets = [*whole.glob("run.*"), *whole.glob("training.json"), *whole.glob("commits.jsonl")]
+    targets += [path for path in in_checkpoint if path.name == "_METADATA"]
+    targets += sorted(in_checkpoint, key=lambda path: path.stat().st_size)[-1:]
+    for name in (path.relative_to(whole) for path in dict.fromkeys(targets)):
+        for share in (0, 0.5, 0.99) if name.suffix == ".sqlite" else (0.5,):
+            shutil.rmtree(folder, ignore_errors=True)
+            shutil.copytree(whole, folder, ignore=shutil.ignore_patterns(files.SUMMARY))
+            data = (whole / name).read_bytes()
+            (folder / name).write_bytes(data[: int(share * len(data))])
+            cause = "checkpoint" if name.parts[1:] else name.name
+            messages[f"{name.parts[0]}, {len(messages)}"] = refusal(folder, cause)
+            if name.parts[1:]:  # As the message advises.
+                shutil.rmtree(folder / files.CHECKPOINTS)
+                finish(job, folder)
+    return messages
+
+
+def make_newer(job):
+    folder = shutil.copytree(HOME / job, HOME / f"newer-{job}")
+    (path,) = [*folder.glob(files.MANIFEST), *folder.glob(files.TRAINING)]
+    files.write_json(path, json.loads(path.read_text()) | {"format_version": 999})
+    return refusal(folder, "upgrade elmjax")
+
+
+def refusal(folder, cause):
+    def contents():
+        names = (n for n in files.lasting_files(folder) if not n.startswith(files.EVENTS))
+        return {name: hashlib.sha256((folder / name).read_bytes()).digest() for name in names}
+
+    before = contents()
+    code, said = run([sys.executable, "-m", "elmjax", "resume", folder])
+    assert code == 2 and cause in said, (folder, cause, said)
+    assert contents() == before, f"a refusal changed {folder}"
+    return error_in(said)
+
+
+def error_in(said):
+    return said.partition("elmjax: error: ")[2].replace(f"{HOME}/", "").splitlines()[0][:160]
+
+
+def main():
+    shutil.rmtree(HOME, ignore_errors=True)
+    for job in JOBS:
+        assert (ended := run(line(job, HOME / job)))[0] == 0, ended
+    with ThreadPoolExecutor(2) as pool:
+        parts = {
+            fault.__name__: {job: pool.submit(fault, job) for job in reversed(JOBS)}
+            for fault in (make_newer, cut_files, fill_the_disk, kill)
+        }
+    save("faults", {name: {j: f.result() for j, f in jobs.items()} for name, jobs in parts.items()})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+"""The public interface as it is today. To list a new name or flag:
+
+python tests/surface.py > tests/data/interface.txt
+"""
+
+import dataclasses
+import inspect
+import re
+from importlib import import_module
+from pathlib import Path
+from typing import get_args, get_type_hints
+
+import elmjax
+import physics
+from elmjax.cli import flags, main, train
+from elmjax.lm.model import Model
+from elmjax.methods.built_in import BUILT_IN
+from elmjax.methods.choosing import METHODS
+from elmjax.methods.operators import OPERATORS
+from elmjax.methods.sweeps.settings import SweepSettings
+from elmjax.tasks.own.folder import EXAMPLES
+from physics.engines import ENGINES
+from physics.terrains import MAKERS
+
+DOCS = "".join((Path(__file__).parents[1] / f"docs/{n}.md").read_text() for n in ("api", "physics"))
+MADE_BY_USERS = (elmjax.Problem, physics.Constants)
+
+
+def parameters(function):
+    """Each with its place, if it can be given by place, and its default."""
+    words = []
+    given = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    for place, parameter in enumerate(given):
+        word = str(parameter.replace(annotation=parameter.empty))
+        if isinstance(parameter.default, physics.Constants):
+            word = f"{parameter.name}={type(parameter.default).__name__}()"
+        by_place = parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+        words.append((f"{place}." if by_place else "") + word.replace(" ", ""))
+    return words
+
+
+def members(kind):
+    """Those that the docs describe."""
+    ours = [base for base in kind.__mro__ if base.__module__.startswith(("elmjax", "physics"))]
+    names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
+    code = set(re.findall(r"\w+", " ".join(re.findall(r"`+([^`]+)`+", DOCS))))
+    return sorted(name for name in names & code if not name.startswith("_"))
+
+
+def settings(kind, group=""):
+    """A flag is a setting's name, with hyphens. Each fixed choice follows its setting."""
+    hints = get_type_hints(kind)
+    for field in dataclasses.fields(kind):
+        if dataclasses.is_dataclass(hint := hints[field.name]):
+            yield from settings(hint, f"{group}{field.name}.")
+        else:
+            choices = (c for part in get_args(hint) for c in get_args(part) or [part])
+            yield group + field.name
+            yield from (f"{group}{field.name}={c}" for c in choices if isinstance(c, str))
+
+
+def today():
+    things = {f"{p.__name__}.{n}": getattr(p, n) for p in (elmjax, physics) for n in p.__all__}
+    for name, thing in (things | {"Model": Model}).items():
+        if inspect.isclass(thing):
+            yield name, members(thing)
+            methods = ((m, getattr(thing, m, None)) for m in members(thing))
+            yield from (
+                (f"{name}.{m}()", parameters(f)) for m, f in methods if inspect.isfunction(f)
+            )
+        if not inspect.isclass(thing) or thing in MADE_BY_USERS:
+            yield f"{name}()", parameters(thing)
+    for verb in main.VERBS:
+        module = import_module(f"elmjax.cli.{verb}")
+        if verb == "train":
+            yield from ((f"elmjax train {n}", settings(k)) for n, (k, _) in train.KINDS.items())
+        else:
+            kind = getattr(module, "Arguments", None) or getattr(module, "Flags", flags.Flags)
+            yield f"elmjax {verb}", settings(kind)
+    yield "a sweep's file", settings(SweepSettings)
+    yield "statuses", map(str, elmjax.Status)
+    for folder in sorted(Path(elmjax.__file__).parent.rglob("presets")):
+        yield f"presets of {folder.parent.name}", sorted(path.stem for path in folder.iterdir())
+    yield "engines", ENGINES
+    yield from ((f"terrain {name}", parameters(make)) for name, make in MAKERS.items())
+    yield "methods", list(METHODS)
+    yield "operators", list(OPERATORS)
+    yield "tasks", [*BUILT_IN, *EXAMPLES]
+    yield from ((f"seeds of {name}", list(kind.seeds)) for name, kind in BUILT_IN.items())
+
+
+def lines():
+    return [" ".join([f"{name}:", *words]) for name, words in today()]
+
+
+if __name__ == "__main__":
+    print("\n".join(lines()))

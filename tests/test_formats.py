@@ -1,0 +1,78 @@
+"""Folders as each released format version stored them. They must open and resume for good."""
+
+import json
+import shutil
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+from helpers import TINY
+
+import elmjax
+from elmjax.methods.keeping import Keeper
+from elmjax.store.folder import FORMAT_VERSION
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def stored(request, tmp_path, monkeypatch):
+    """What the folders held. A copy of them is the working directory."""
+    source = Path(__file__).parent / "data" / f"format-{request.param}"
+    monkeypatch.chdir(shutil.copytree(source, tmp_path / "stored"))
+    return json.loads(Path("expected.json").read_text())
+
+
+def plain(candidates):
+    return json.loads(json.dumps([vars(c) | {"outcome": vars(c.outcome)} for c in candidates]))
+
+
+def test_a_run_opens_whole_and_goes_on_from_its_checkpoint(stored):
+    run, count = elmjax.open_run("run"), len(stored["candidates"])
+    assert plain(run) == stored["candidates"]
+    assert run.summary.items() >= stored["summary"].items()
+    assert len(run.map.champions) == stored["summary"]["niches"]
+    assert elmjax.write_report("run").stat().st_size
+
+    with patch("elmjax.train.schedule.Schedule.run", side_effect=AssertionError("trained again")):
+        run = elmjax.resume("run", count + 2, model=TINY)
+    assert len(run) == count + 3 and plain(run[:count]) == stored["candidates"]
+    logits = elmjax.load_model("run/model").logits([[1, 2, 3]])[0, -1, :8]
+    assert logits.tolist() == pytest.approx(stored["logits"], abs=1e-4)
+
+
+def test_a_training_takes_only_the_steps_that_are_left(stored):
+    with patch.object(Keeper, "reach", autospec=True, side_effect=Keeper.reach) as reach:
+        folder = elmjax.resume_training("training")
+    summary, expected = json.loads((folder / "summary.json").read_text()), stored["training"]
+    assert [call.args[1] for call in reach.call_args_list] == [*range(3, expected["steps"] + 1)]
+    assert summary["held_out_loss"] == pytest.approx(expected["held_out_loss"], abs=2e-3)
+    assert expected["held_out_loss"] < expected["held_out_loss_before"] - 0.02
+
+
+def test_a_sweep_keeps_its_trial_and_takes_another(stored):
+    assert [trial.value for trial in elmjax.open_sweep("sweep").trials] == [stored["sweep"]]
+    first, second = elmjax.sweep("sweep/settings.yaml", out="sweep", trials=2).trials
+    assert first.value == stored["sweep"]
+    assert second.state == "complete" and second.settings != first.settings
+
+
+def test_a_mirror_gives_back_its_run(stored):
+    run = elmjax.resume("restored", 12, mirror="mirror")
+    assert plain(run[:9]) == stored["mirrored"] and len(run) == 13
+
+
+@pytest.mark.parametrize("manifest", ["run/run", "training/training", "sweep/sweep"])
+def test_a_newer_format_is_refused_and_left_as_it_is(stored, cli, manifest):
+    def contents():
+        return {p: p.read_bytes() for p in path.parent.rglob("*") if p.is_file()}
+
+    path = Path(f"{manifest}.json")
+    path.write_text(json.dumps({"format_version": FORMAT_VERSION + 1, "settings": "reshaped"}))
+    before = contents()
+    code, _, said = cli("resume", path.parent)
+    assert code == 2 and "upgrade elmjax" in said and contents() == before
+
+
+def test_a_run_whose_database_was_emptied_does_not_start_again(stored):
+    Path("run/run.sqlite").write_bytes(b"")
+    with pytest.raises(elmjax.UsageError, match=r"run\.sqlite is empty"):
+        elmjax.resume("run", model=TINY)
