@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from elmjax.core import Candidate, EditError, Outcome, Status, UsageError
+    from elmjax.core import Candidate, EditError, Outcome, Status, Unavailable, UsageError
     from elmjax.lm.model import load_model
     from elmjax.methods.diff_training import train_diff
     from elmjax.methods.elmer.teaching import train_elmer
@@ -40,6 +40,7 @@ __all__ = [
     "Status",
     "Sweep",
     "Trial",
+    "Unavailable",
     "UsageError",
     "apply_edit",
     "compare",
@@ -73,6 +74,7 @@ _HOMES = {
     "Status": "core",
     "Sweep": "methods.sweeps.results",
     "Trial": "methods.sweeps.results",
+    "Unavailable": "core",
     "UsageError": "core",
     "apply_edit": "mutate.edits",
     "compare": "methods.reports",

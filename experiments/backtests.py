@@ -22,7 +22,7 @@ BARS, STRATEGIES, SEEDS = (5000, 25_000, 100_000), 4096, range(3)
 def measure(bars):
     rates = []
     for seed in SEEDS:
-        task, rng = trading_task(TradingSettings(bars=bars, market_seed=seed), None), Random(seed)
+        task, rng = trading_task(TradingSettings(bars=bars, data_seed=seed), None), Random(seed)
         task.score(task.build([task.example]))
         programs = [task.invent(rng) for _ in range(STRATEGIES)]
         started = time.perf_counter()

@@ -41,7 +41,7 @@ TRAININGS = {
 }
 # Each one's folder within the trainings', and how it is asked.
 ARMS = {
-    "untrained": ("grounded/start", {"prompts": "trained", "max_new_tokens": 128}),
+    "untrained": ("grounded/start", {"style": "trained", "max_new_tokens": 128}),
     "SFT, no strength": ("ungrounded", {"strengths": [0, 0, 0]}),
     "prompt only": ("ungrounded", {}),
     "grounded SFT": ("grounded/sft", {}),

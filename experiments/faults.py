@@ -24,15 +24,11 @@ from experiments.common import RUNS, save
 
 HOME, TINY = RUNS / "faults", Path(__file__).parents[1] / "tests" / "data" / "tiny"
 JOBS = {
-    "evolving": ["evolve", "--mutator", "ast", "--evaluations", "6000", "--batch", "32"],
-    "retraining": [
-        *("evolve", f"--model={TINY}", "--mutator=diff,ast:3", "--diff.max-new-tokens=8"),
-        *["--evaluations", "480", "--batch", "8", "--siblings", "4", "--retrain-every", "8", "--train.lora-rank", "1"],
-    ],
-    "training": [
-        *("train", "diff", HOME / "evolving", f"--model={TINY}", "--held-out=0"),
-        *["--train.checkpoint-every", "2", "--train.accumulate", "1", "--train.epochs", "0.5"],
-    ],
+    "evolving": "evolve --mutator ast --evaluations 6000 --batch 32",
+    "retraining": "evolve --model {tiny} --mutator diff,ast:3 --diff.max-new-tokens 8 --batch 8 "
+    "--evaluations 480 --siblings 4 --retrain-every 8 --train.lora-rank 1",
+    "training": "train diff {home}/evolving --model {tiny} --held-out 0 --train.epochs 0.5 "
+    "--train.checkpoint-every 2 --train.accumulate 1",
 }
 KILLS = {"evolving": 50, "retraining": 20, "training": 30}
 # In kB: the disk fills at the start, in a commit, in a checkpoint.
@@ -46,7 +42,8 @@ cp -a "$disk"/. "$copy"; exit $code
 
 
 def line(job, folder):
-    return [sys.executable, "-m", "elmjax", *JOBS[job], f"--out={folder}", "--resume"]
+    words = [word.format(home=HOME, tiny=TINY) for word in JOBS[job].split()]
+    return [sys.executable, "-m", "elmjax", *words, f"--out={folder}", "--resume"]
 
 
 def run(arguments):

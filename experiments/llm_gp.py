@@ -42,7 +42,7 @@ def run_of(variant, seed, model, constrained=True):
         f"{name}/{variant}{'' if constrained else '-free'}-{seed}",
         method="llm-gp",
         gp=gp,
-        regression={"shuffle": seed},
+        regression={"data_seed": seed},
         batch=10,
         evaluations=300 if constrained else 50,
         seed=seed,

@@ -15,8 +15,9 @@ import physics
 from elmjax.cli import flags, main, train
 from elmjax.lm.model import Model
 from elmjax.methods.built_in import BUILT_IN
-from elmjax.methods.choosing import METHODS
 from elmjax.methods.operators import OPERATORS
+from elmjax.methods.populations import POPULATIONS
+from elmjax.methods.recipes import METHODS
 from elmjax.methods.sweeps.settings import SweepSettings
 from elmjax.tasks.own.folder import EXAMPLES
 from physics.engines import ENGINES
@@ -84,6 +85,7 @@ def today():
     yield "engines", ENGINES
     yield from ((f"terrain {name}", parameters(make)) for name, make in MAKERS.items())
     yield "methods", list(METHODS)
+    yield "populations", list(POPULATIONS)
     yield "operators", list(OPERATORS)
     yield "tasks", [*BUILT_IN, *EXAMPLES]
     yield from ((f"seeds of {name}", list(kind.seeds)) for name, kind in BUILT_IN.items())

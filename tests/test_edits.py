@@ -198,3 +198,7 @@ def test_the_evolving_block_may_change_under_any_operator():
     assert apply_edit(FROZEN, block("b = 2", "b = 5")) == FROZEN.replace("2", "5")
     assert propose("ast", FROZEN, FROZEN.replace("2", "5")).failure is None
     assert propose("ast", FROZEN, FROZEN.replace("1", "5")).failure.status == "bad_edit"
+
+
+def test_a_hunk_is_found_in_a_file_far_shorter_than_its_numbers():
+    assert apply_edit("x = 1\n", "@@ -9,7 +9,7 @@\n-x = 1\n+x = 2\n") == "x = 2\n"

@@ -25,6 +25,10 @@ def plain(candidates):
     return json.loads(json.dumps([vars(c) | {"outcome": vars(c.outcome)} for c in candidates]))
 
 
+def logits(folder):
+    return elmjax.load_model(folder).logits([[1, 2, 3]])[0, -1, :8].tolist()
+
+
 def test_a_run_opens_whole_and_goes_on_from_its_checkpoint(stored):
     run, count = elmjax.open_run("run"), len(stored["candidates"])
     assert plain(run) == stored["candidates"]
@@ -35,17 +39,15 @@ def test_a_run_opens_whole_and_goes_on_from_its_checkpoint(stored):
     with patch("elmjax.train.schedule.Schedule.run", side_effect=AssertionError("trained again")):
         run = elmjax.resume("run", count + 2, model=TINY)
     assert len(run) == count + 3 and plain(run[:count]) == stored["candidates"]
-    logits = elmjax.load_model("run/model").logits([[1, 2, 3]])[0, -1, :8]
-    assert logits.tolist() == pytest.approx(stored["logits"], abs=1e-4)
+    assert logits("run/model") == pytest.approx(stored["run_logits"], abs=1e-4) != logits(TINY)
 
 
 def test_a_training_takes_only_the_steps_that_are_left(stored):
     with patch.object(Keeper, "reach", autospec=True, side_effect=Keeper.reach) as reach:
         folder = elmjax.resume_training("training")
-    summary, expected = json.loads((folder / "summary.json").read_text()), stored["training"]
-    assert [call.args[1] for call in reach.call_args_list] == [*range(3, expected["steps"] + 1)]
-    assert summary["held_out_loss"] == pytest.approx(expected["held_out_loss"], abs=2e-3)
-    assert expected["held_out_loss"] < expected["held_out_loss_before"] - 0.02
+    assert [call.args[1] for call in reach.call_args_list] == [3, 4, 5]
+    expected = pytest.approx(stored["training_logits"], abs=1e-3)
+    assert logits(folder) == expected != logits("training/start")
 
 
 def test_a_sweep_keeps_its_trial_and_takes_another(stored):
@@ -76,3 +78,22 @@ def test_a_run_whose_database_was_emptied_does_not_start_again(stored):
     Path("run/run.sqlite").write_bytes(b"")
     with pytest.raises(elmjax.UsageError, match=r"run\.sqlite is empty"):
         elmjax.resume("run", model=TINY)
+
+
+def test_a_setting_that_is_newer_than_a_folder_takes_its_default(stored):
+    for manifest, name in [("run/run", "dpo"), ("sweep/sweep", "pruner")]:
+        drop_setting(manifest, name)
+    drop_setting("training/training", "dtype")
+    assert len(elmjax.resume("run", model=TINY)) == len(stored["candidates"])
+    assert elmjax.sweep("sweep/settings.yaml", out="sweep").best.value == stored["sweep"]
+    with patch("elmjax.methods.diff_training.advance", return_value={"went": "on"}):
+        folder = elmjax.train_diff(
+            "run", config="training/settings.yaml", out="training", resume=True
+        )
+    assert json.loads((folder / "summary.json").read_text()) == {"went": "on"}
+
+
+def drop_setting(manifest, name):
+    content = json.loads((path := Path(f"{manifest}.json")).read_text())
+    del content["settings"][name]
+    path.write_text(json.dumps(content))

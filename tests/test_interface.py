@@ -86,6 +86,7 @@ def test_numpy_numbers_are_numbers():
         ("seed: [", "not valid YAML"),
         ("- seed", "name: value"),
         ("seed: !!python/object:os.system x", "not valid YAML"),
+        ("population: herd", "choose from: map-elites"),
         ("task: chess", "choose from: sodarace"),
         ("mutator: lm:x", "weight"),
         ("mutator: ast:0", "no operator"),
@@ -145,6 +146,15 @@ def test_tabs_inside_strings_are_kept():
         tidy('if x:\n\ty = """a\n\tb"""\n\tz = "\t"')
         == 'if x:\n    y = """a\n\tb"""\n    z = "\t"\n'
     )
+
+
+def test_a_terrain_is_spelt_as_for_invent_and_only_sodarace_has_one():
+    (spelt,) = elmjax.evaluate([SQUARE], terrain="right-wall:distance=9")
+    wall = {"terrain": "right-wall", "dimensions": {"distance": 9}}
+    assert [spelt] == elmjax.evaluate([SQUARE], sodarace=wall)
+    assert elmjax.evaluate([SQUARE], terrain="tunnel:opening=4")[0].status == "invalid"
+    with pytest.raises(elmjax.UsageError, match="only sodarace"):
+        elmjax.evaluate([SQUARE], "parity", "moon")
 
 
 def test_evaluate_takes_a_list():

@@ -13,7 +13,7 @@ from helpers import DATA, SQUARE, TINY
 import elmjax
 from elmjax.lm import hub
 from elmjax.lm.tensors import read_json
-from elmjax.methods.invention import data, terrains, warm_start
+from elmjax.methods.invention import data, pipeline, terrains, warm_start
 from elmjax.methods.invention.conditioned import Conditioned
 from elmjax.methods.invention.racecourse import Racecourse
 from elmjax.methods.invention.settings import SIZES, DataSettings, Stage3Training, WarmStart
@@ -30,7 +30,7 @@ STAGE3 = {
     "warm_start": {
         "rounds": 2,
         "samples": 8,
-        "keep": 2,
+        "elites": 2,
         "train": {"epochs": 1, "pack_tokens": 256},
     },
     "train": {"checkpoint_every": 1, "pack_tokens": 256},
@@ -269,7 +269,7 @@ def test_every_preset_resolves(preset, tmp_path, monkeypatch):
         ("pipeline --stage2.data.exclude cppn-fixd", "no run began"),
         ("pipeline --stage2.model ./absent", "no model folder"),
         ("pipeline --stage2.scratch.width 100", "multiple of twice"),
-        ("pipeline --stage1.evolve.seed 1", "leave it out"),
+        ("pipeline --stage1.evolve.seed 1", "--stage1.evolve.seed"),
         (
             "pipeline --stage3.warm-start.train.epochs 0",
             "cannot set stage3.warm_start.train.epochs",
@@ -318,3 +318,8 @@ def test_a_walker_too_long_to_complete_is_refused_before_training(whole, tmp_pat
     with pytest.raises(elmjax.UsageError, match="fills the model's context"):
         elmjax.train_stage2(whole / "stage1/0-cppn-fixed", complete=[long], out=tmp_path / "new")
     assert not (tmp_path / "new").exists()
+
+
+def test_a_pipelines_runs_get_the_defaults_of_their_method():
+    own = {"stage1": {"evolve": {"method": "evotune", "mutator": "improve"}}}
+    assert pipeline.choose("smoke", own).stage1.evolve.retrain_every == 512

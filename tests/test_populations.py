@@ -10,7 +10,7 @@ import pytest
 import elmjax
 from elmjax.core import Candidate, Outcome, Status
 from elmjax.methods import config
-from elmjax.methods.populations import make_population
+from elmjax.methods.populations import POPULATIONS, make_population
 from elmjax.search.cvt import CvtMapElites
 from elmjax.search.ga import Ga
 from elmjax.search.islands import Islands
@@ -111,3 +111,22 @@ def test_any_population_improves_any_task_and_resumes_exactly(tmp_path, task, po
         lines = [(child.id, child.parents[0]) for child in whole[1:] if child.parents[0]]
         assert lines and all(homes[child] == homes[parent] for child, parent in lines)
         assert len(set(homes.values())) == 3
+
+
+@pytest.mark.parametrize("population", POPULATIONS)
+def test_no_failure_outranks_a_negative_score(tmp_path, population):
+    bodies = ["return float('nan')", "return float('inf')", "while True: pass"]
+    children = iter(f"def f():\n    {body}\n" for body in bodies)
+
+    run = elmjax.evolve(
+        task=elmjax.Problem("def f():\n    return -5\n", lambda program: program.f()),
+        mutator=lambda parent, rng: next(children),
+        population=population,
+        es={"mu": 1},
+        batch=3,
+        evaluations=3,
+        sandbox={"steps": 10_000, "seconds": 2},
+        out=tmp_path,
+    )
+    assert run.summary["statuses"] == {"invalid": 2, "timeout": 1}
+    assert run.best.id == 0 and run.summary["best_fitness"] == -5

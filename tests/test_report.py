@@ -68,3 +68,10 @@ def test_progress_is_redrawn_in_place_on_a_terminal(finished, monkeypatch, capsy
         pass
     shown = capsys.readouterr().err
     assert "200/400 evaluations" in shown and "\x1b[2K" in shown
+
+
+def test_programs_outside_the_map_are_counted_and_shown(tmp_path):
+    narrow = {"bounds": {"height": [9.9, 10.1]}}
+    run = elmjax.evolve(mutator="ast", evaluations=40, batch=40, map=narrow, out=tmp_path)
+    outside = sum(candidate.outcome.status == "out_of_range" for candidate in run)
+    assert outside > 1 and f" {outside} programs fell outside" in Page(run).text

@@ -146,6 +146,7 @@ def test_a_folder_in_use_is_refused_and_untouched(copy, cli):
         code, _, said = cli("evolve", *FLAGS, "--out", folder)
         assert code == 2 and cause in said
     with hold(copy):
+        assert cli("evolve", *FLAGS, "--out", copy)[0] == 2
         code, _, said = cli("resume", copy)
     assert code == 2 and "in progress" in said and snapshot(copy) == before
 

@@ -9,6 +9,7 @@ import time
 import uuid
 from contextlib import closing
 
+import jax
 import pytest
 from helpers import SQUARE, processes_mentioning, program
 
@@ -70,7 +71,7 @@ def between_good_ones(sandbox, body):
 def test_a_failure_is_one_failure(sandbox, body, status, detail):
     outcome = between_good_ones(sandbox, body)
     assert (outcome.status, outcome.fitness) == (status, None)
-    assert detail in outcome.detail
+    assert detail in outcome.detail and len(outcome.detail) < 5000
 
 
 def test_state_does_not_leak(sandbox):
@@ -173,7 +174,10 @@ def test_the_users_files_are_out_of_reach(sandbox, tmp_path, action):
 
 def test_the_environment_is_not_passed_on_and_jax_is_not_loaded(monkeypatch):
     monkeypatch.setenv("MY_API_KEY", "hush")
+    jax.devices()  # So that this process has chosen its own.
+    monkeypatch.setenv("JAX_PLATFORMS", "tpu")
     body = "import os, sys; assert 'hush' not in str(os.environ) and 'jax' not in sys.modules"
+    body += "; assert os.environ['JAX_PLATFORMS'] == 'cpu'"
     assert elmjax.evaluate([program(body)])[0].status == "ok"
 
 
@@ -266,7 +270,7 @@ def test_missing_protection_is_said_once(monkeypatch, caplog):
 def test_a_script_with_no_main_guard_that_has_started_jax(tmp_path):
     (tmp_path / "script.py").write_text(
         "import jax, elmjax\njax.jit(lambda x: x + 1)(1)\n"
-        f"print(*(o.status for o in elmjax.evaluate([{SQUARE!r}] * 4)))"
+        f"print(*(o.status for o in elmjax.evaluate([{SQUARE!r}] * 4, workers=2)))"
     )
     done = subprocess.run(
         [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True

@@ -41,7 +41,7 @@ def test_fitness_wins_then_shortness_then_the_incumbent():
     assert archive.metrics() == {"best_fitness": -1, "niches": 1, "qd_score": -1}
 
 
-@pytest.mark.parametrize("bad", [math.nan, math.inf])
+@pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf])
 def test_what_is_not_finite_never_enters(bad):
     archive = MapElites({"x": (0, 1)}, 4)
     for offer in (candidate(bad), candidate(0.5, bad)):

@@ -136,11 +136,13 @@ def test_retry_after_is_obeyed(mock, evolve):
         evolve(evaluations=1)
 
 
-def test_a_401_is_never_retried_and_its_echo_of_the_key_is_hidden(mock, evolve):
+def test_a_401_is_never_retried_and_its_echo_of_the_key_is_hidden(mock, evolve, caplog, capfd):
+    caplog.set_level("DEBUG", "elmjax")
     mock.answer = lambda _: failure(401, f"bad key {KEY}\x1b[2J")
     with pytest.raises(elmjax.UsageError, match="check the API key") as caught:
         evolve(evaluations=1)
     assert len(mock.seen) == 1 and KEY not in str(caught.value) and "\x1b" not in str(caught.value)
+    assert KEY not in caplog.text + "".join(capfd.readouterr())
 
 
 def test_a_server_that_is_gone_is_named(mock, evolve):

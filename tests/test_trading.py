@@ -289,10 +289,10 @@ def test_feedback_tells_only_of_training_and_missing_volume_is_refused(tmp_path)
 
 def test_the_test_can_be_put_off(tmp_path):
     run = elmjax.evolve(
-        task="trading", trading={"bars": 300, "test": False}, evaluations=0, out=tmp_path
+        task="trading", trading={"bars": 300, "final_test": False}, evaluations=0, out=tmp_path
     )
     assert "test_fitness" not in run.summary
-    assert elmjax.resume(tmp_path, 40, trading={"test": True}).summary["tested_after"] == 40
+    assert elmjax.resume(tmp_path, 40, trading={"final_test": True}).summary["tested_after"] == 40
 
 
 def test_real_bars():

@@ -125,7 +125,9 @@ def _bars(settings: dict[str, Any]) -> str:
     """The flags that give a run the training's bars and periods."""
     usual = asdict(ElmerTraining().trading)
     own = {
-        f"trading.{n}": v for n, v in settings["trading"].items() if v != usual[n] and n != "test"
+        f"trading.{n}": v
+        for n, v in settings["trading"].items()
+        if v != usual[n] and n != "final_test"
     }
     flags = {"data": settings["data"], **own}
     return "".join(

@@ -6,26 +6,17 @@ From the bottom, the layers are: the defaults, the task's, the method's, a prese
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from elmjax.core import UsageError
 from elmjax.methods import config, llm_gp, servers, tasks
 from elmjax.methods.config import Layer, require_one_of
 from elmjax.methods.models import lasting_name
 from elmjax.methods.operators import groups_asked, operator_weights, uses_model
-from elmjax.methods.populations import MAPS
+from elmjax.methods.populations import MAPS, POPULATIONS
+from elmjax.methods.recipes import METHODS
 from elmjax.methods.settings import Settings
 from elmjax.tasks.heuristics.settings import OUTLINES
 
-METHODS: dict[str, Layer] = {
-    "elm": {},
-    "funsearch": {},
-    "evotune": {"retrain_every": 512, "train": {"lora_rank": 16, "learning_rate": 2e-4}},
-    "llm-gp": {},
-    "elmer": {"evaluations": 1000, "batch": 40},
-}
-POPULATIONS: dict[str, Any] = {"elm": "map-elites", "elmer": "map-elites", "llm-gp": "generations"}
-TASKS = {"llm-gp": "regression", "elmer": "trading"}  # Of the methods that have one of their own.
 ON_A_SERVER = {group: {"max_new_tokens": 4096} for group in ("prompt", "gp", "elmer")}
 SMALL_MODEL_BYTES = 120_000_000
 REPLIES = 8  # EvoTune's K.
@@ -33,14 +24,15 @@ REPLIES = 8  # EvoTune's K.
 
 def choose(*layers: Layer, preset: str | None = None) -> Settings:
     layers = (config.read_preset(preset, __file__), *layers)
-    if task := TASKS.get(config.merge(*layers).method or ""):
-        layers = ({"task": task}, *layers)
+    if (named := METHODS.get(config.merge(*layers).method or "")) and named.task:
+        layers = ({"task": named.task}, *layers)
     given = tasks.locate(config.merge(*layers))
     require_one_of("method", method := given.method or tasks.usual_method(given), METHODS)
     names_model = any("model" in layer for layer in layers)
     if given.server and not (given.remote.ensemble or names_model):
         raise UsageError("name the server's model: --server URL --model NAME")
-    below = [*tasks.defaults(given), METHODS[method], ON_A_SERVER if given.server else {}]
+    below = [*tasks.defaults(given), METHODS[method].settings or {}]
+    below += [ON_A_SERVER] if given.server else []
     if method == "llm-gp":
         below.append(llm_gp.defaults(given, bool(given.method or given.server or names_model)))
     if method == "elmer" and not (given.server or names_model):
@@ -58,7 +50,8 @@ def resolve(settings: Settings) -> Settings:
     """Check the names, and fill in each default that depends on another setting."""
     settings = tasks.locate(settings)
     require_one_of("method", method := settings.method or tasks.usual_method(settings), METHODS)
-    population = settings.population or POPULATIONS.get(method, "islands")
+    population = settings.population or METHODS[method].population
+    require_one_of("population", population, POPULATIONS)
     settings = replace(settings, method=method, population=population)
     kind, weights = tasks.BUILT_IN.get(settings.task), operator_weights(settings)
     for name, (low, high) in settings.map.bounds.items():

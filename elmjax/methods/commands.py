@@ -67,7 +67,7 @@ def _check_evolve(**keywords: Any) -> Settings:
 
 
 def _check_invent(**keywords: Any) -> None:
-    from elmjax.methods.invention.terrains import read_terrain
+    from elmjax.tasks.sodarace.terrains import read_terrain
 
     read_terrain(merge_into(InventSettings(), keywords).terrain)
 

@@ -83,6 +83,11 @@ def to_stored(settings: Any) -> dict[str, Any]:
     return plain
 
 
+def completed(stored: Layer, kind: type) -> dict[str, Any]:
+    """With the defaults of any settings that are newer than the folder."""
+    return to_stored(merge_into(kind(), stored))
+
+
 def to_plain(settings: Any) -> dict[str, Any]:
     # JSON has no infinity, which an open ceiling needs; `merge` reads the word back as a number.
     return json.loads(json.dumps(dataclasses.asdict(settings)), parse_constant=str)

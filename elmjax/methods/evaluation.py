@@ -33,6 +33,8 @@ def evaluate_with(
     texts = [] if isinstance(programs, str) else list(programs)
     if isinstance(programs, str) or not all(isinstance(text, str) for text in texts):
         raise UsageError("evaluate takes a list of programs, each as a string")
+    if settings.task != "sodarace" and settings.sodarace.terrain != "flat":
+        raise UsageError(f"only sodarace has a terrain, and the task is {settings.task}")
     with closing(tasks.make_task(settings, problem)) as task:
         built = task.build([tidy(text) for text in texts])
         artifacts = {made.key: made for made in built if isinstance(made, Artifact)}

@@ -1,7 +1,7 @@
 """The training of EvoTune (Surina et al. 2025). Without it, the search is FunSearch.
 
 Each phase starts again from the base model, with new adapters, and learns from the pairs of the
-whole run so far. So the last phase's weights and the journal are all that an exact resume needs.
+whole run so far.
 """
 
 import logging
@@ -17,6 +17,7 @@ from elmjax.core import Candidate, Request
 from elmjax.lm.model import Model
 from elmjax.lm.tree import Tokens
 from elmjax.methods import operators
+from elmjax.methods.learning import Learning
 from elmjax.methods.pairs import pair_up
 from elmjax.methods.populations import family_of
 from elmjax.methods.settings import Settings
@@ -24,8 +25,6 @@ from elmjax.mutate.answers import Question
 from elmjax.mutate.asking import CUT_SHORT, bare
 from elmjax.mutate.local import LocalWriter
 from elmjax.search.setbacks import failures_before, setback
-from elmjax.store import folder as files
-from elmjax.store.checkpoints import Checkpoints
 from elmjax.store.database import Database
 from elmjax.train.learner import Diverged, Learner
 from elmjax.train.preference import Contest, Preferences
@@ -33,21 +32,17 @@ from elmjax.train.preference import Contest, Preferences
 log = logging.getLogger("elmjax")
 
 
-class Tuning:
+class Tuning(Learning):
     def __init__(self, model: Model, settings: Settings, database: Database, folder: Path) -> None:
-        self._model, self._base, self._settings = model, model.transformer, settings
-        self._database, self._folder = database, folder
+        super().__init__(model, settings, database, folder)
+        self._base = model.transformer
         self._asker = operators.prompting("improve", settings, LocalWriter(model))
         self._failures = lru_cache(1)(self._failures_afresh)
-        self._checkpoints = Checkpoints(folder / files.CHECKPOINTS)
-        self._taught = self._checkpoints.latest  # The evaluations that the model has learned from.
         if self._taught:
-            learner = self._new_learner(self._taught)
-            learner.weights = self._checkpoints.load({"weights": learner.weights})["weights"]
-            model.transformer = learner.model()
+            self._restore(self._new_learner(self._taught))
 
     def __call__(self, done: int) -> None:
-        """Take the latest phase that is due before the batch that follows `done` evaluations."""
+        """Of the phases that are due, only the latest."""
         if (until := done - done % self._settings.retrain_every) <= self._taught:
             return
         learner, seed = self._new_learner(until), self._settings.seed + until
@@ -59,14 +54,7 @@ class Tuning:
         except Diverged:  # To stop would leave a run that could never be resumed.
             log.warning("Training diverged after %d evaluations; the base model goes on.", until)
             learner = self._new_learner(until)
-        self._checkpoints.save(until, {"weights": learner.weights})
-        self._model.transformer, self._taught = learner.model(), until
-
-    def finish(self) -> None:
-        """Write out the model of the last phase."""
-        if self._taught:
-            with files.staged(self._folder / files.MODEL) as stage:
-                self._model.export(stage)
+        self._adopt(learner, until)
 
     def contests(self, until: int) -> Iterator[Contest]:
         """Of the children up to this id, with the pairs whose winner reaches the threshold."""

@@ -37,7 +37,7 @@ def _test_once(run: Run, settings: Settings) -> None:
     from elmjax.tasks.trading.task import try_winner
 
     unfinished = len(run) <= settings.evaluations  # Its token budget is spent.
-    if unfinished or not settings.trading.test or (run.folder / files.HELD_OUT).exists():
+    if unfinished or not settings.trading.final_test or (run.folder / files.HELD_OUT).exists():
         return
     winner, bars = run.best, load(settings.trading, settings.data)
     if bars.checksum != files.read_manifest(run.folder, files.Manifest).task_checksum:

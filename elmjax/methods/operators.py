@@ -9,6 +9,7 @@ from elmjax.methods import llm_gp, tasks
 from elmjax.methods.config import require_one_of
 from elmjax.methods.elmer.operator import make_elmer, native_edits
 from elmjax.methods.hosts.sharing import shared_mutator
+from elmjax.methods.recipes import METHODS
 from elmjax.methods.settings import Settings
 from elmjax.mutate import own
 from elmjax.mutate.answers import Writer
@@ -72,13 +73,15 @@ OPERATORS = {
 
 def operator_weights(settings: Settings) -> dict[str, float]:
     """Reads `lm`, `lm,ast` or `lm:1,ast:3`. Operators of weight 0 are left out."""
-    usual = "improve" if settings.server or settings.method not in (None, "elm") else "lm"
-    usual = {"llm-gp": "gp", "elmer": "elmer"}.get(settings.method or "", usual)
+    usual = METHODS[settings.method or "elm"].mutator
+    if usual == "lm" and settings.server:  # Most servers chat, and cannot continue a text.
+        usual = "improve"
     mutator = usual if settings.mutator is None else settings.mutator
     weights: dict[str, float] = {}
     for part in mutator.split(","):
         name, colon, number = (piece.strip() for piece in part.partition(":"))
-        require_one_of("mutator", name, OPERATORS)
+        if name not in own.NAMES:  # A user's function is given, and not named.
+            require_one_of("mutator", name, [n for n in OPERATORS if n not in own.NAMES])
         try:
             weight = float(number) if colon else 1.0
         except ValueError:

@@ -1,17 +1,58 @@
 """From the settings to a population, and to the search around it."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from elmjax.core import Ledger, Population, Task
 from elmjax.methods import llm_gp
 from elmjax.methods.operators import count_parents, groups_asked, operator_weights
 from elmjax.methods.settings import Settings
 from elmjax.mutate.answers import Writer
+from elmjax.search.ga import Ga
 from elmjax.search.generations import Generations, elitist, tournaments
+from elmjax.search.islands import Islands
 from elmjax.search.loop import Search
+from elmjax.search.map_elites import MapElites
 from elmjax.store.database import Database
 
-MAPS = ("map-elites", "cvt")
+
+class Parts(NamedTuple):
+    """What a population may be made of."""
+
+    settings: Settings
+    parents: int  # That it gives for each child.
+    writer: Writer | None
+    ledger: Ledger | None
+
+
+def _grid(p: Parts) -> Population:
+    map = p.settings.map
+    return MapElites(map.bounds, map.bins, p.parents, map.floor)
+
+
+def _cvt(p: Parts) -> Population:
+    from elmjax.search.cvt import CvtMapElites
+
+    map = p.settings.map
+    return CvtMapElites(map.bounds, map.centroids, p.parents, map.floor)
+
+
+def _strategy(p: Parts, plus: bool) -> Population:
+    mu, size = p.settings.es.mu, p.settings.batch or 1
+    survive = elitist(mu if plus else 0, mu)
+    return Generations(size, p.parents, tournaments(1, p.settings.seed), survive, fresh=False)
+
+
+MAPS = {"map-elites": _grid, "cvt": _cvt}
+POPULATIONS: dict[str, Callable[[Parts], Population]] = {
+    **MAPS,
+    "islands": lambda p: Islands(p.settings.islands, p.parents, partial(family_of, p.settings)),
+    "ga": lambda p: Ga(p.settings.ga, p.parents),
+    "generations": lambda p: llm_gp.make_generations(*p),
+    "es-comma": partial(_strategy, plus=False),
+    "es-plus": partial(_strategy, plus=True),
+}
 
 
 def make_search(
@@ -36,26 +77,10 @@ def make_population(
     settings: Settings, ledger: Ledger | None = None, writer: Writer | None = None
 ) -> Population:
     """The ledger and the writer are for a model's choices, which reading a run never needs."""
-    from elmjax.search.ga import Ga
-    from elmjax.search.islands import Islands
-    from elmjax.search.map_elites import MapElites
-
-    parents, map = count_parents(settings), settings.map
-    if settings.population == "islands":
-        return Islands(settings.islands, parents, partial(family_of, settings))
-    if settings.population == "generations":
-        return llm_gp.make_generations(settings, parents, writer, ledger)
-    if settings.population in ("es-comma", "es-plus"):
-        mu, size = settings.es.mu, settings.batch or 1
-        survive = elitist(mu if settings.population == "es-plus" else 0, mu)
-        return Generations(size, parents, tournaments(1, settings.seed), survive, fresh=False)
-    if settings.population == "ga":
-        return Ga(settings.ga, parents)
-    if settings.population == "cvt":
-        from elmjax.search.cvt import CvtMapElites
-
-        return CvtMapElites(map.bounds, map.centroids, parents, map.floor)
-    return MapElites(map.bounds, map.bins, parents, map.floor)
+    assert settings.population, "resolve the settings first"
+    return POPULATIONS[settings.population](
+        Parts(settings, count_parents(settings), writer, ledger)
+    )
 
 
 def family_of(settings: Settings, child: int) -> str:

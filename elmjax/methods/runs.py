@@ -35,11 +35,12 @@ from elmjax.tasks.own.settings import FUNCTION_TASK
 
 if TYPE_CHECKING:
     from elmjax.lm.model import Model
+    from elmjax.methods.learning import Learning
 
 log = logging.getLogger("elmjax")
 
 FREE_ON_RESUME = (
-    *("evaluations", "token_budget", "workers", "trading.test", "mesh.model"),
+    *("evaluations", "token_budget", "workers", "trading.final_test", "mesh.model"),
     *(f"remote.{name}" for name in ("concurrency", "retries", "seconds", "key_variable")),
 )
 
@@ -221,7 +222,9 @@ def _writer(settings: Settings, model: "Model | None", stack: ExitStack) -> Writ
     return SharedWriter(LocalWriter(model))
 
 
-def _learning(settings: Settings, model: "Model | None", database: Database, folder: Path) -> Any:
+def _learning(
+    settings: Settings, model: "Model | None", database: Database, folder: Path
+) -> "Learning | None":
     if not (model and settings.retrain_every):
         return None
     from elmjax.methods.evotune import Tuning
@@ -244,7 +247,7 @@ def _same_run(manifest: files.Manifest, settings: Settings) -> tuple[files.Manif
     free += ["server"] if manifest.settings.get("server") and settings.server else []
     free += ["data"] if manifest.task_checksum else []
     free += ["task"] if manifest.task_checksum and settings.task not in tasks.BUILT_IN else []
-    before = configuration.to_stored(configuration.merge(manifest.settings))
+    before = configuration.completed(manifest.settings, Settings)
     configuration.require_unchanged(before, configuration.to_stored(settings), free)
     files.warn_of_versions(manifest.versions)
     return manifest, settings

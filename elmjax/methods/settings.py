@@ -31,7 +31,9 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 
 
 @dataclass(frozen=True)
-class Settings(Launch):
+class Subject(Launch):
+    """What a pipeline decides for each of its runs."""
+
     task: str = "sodarace"
     """sodarace, regression, trading, bin-packing, tsp, flatpack, parity, quadratic,
     circle-packing, or a folder."""
@@ -43,12 +45,20 @@ class Settings(Launch):
     """The part of the task's data that is used."""
     start: str | None = None
     """The first program: a file, or a seed such as square, radial, cppn-fixed or cppn-mutable."""
+    seed: int = 0
+    """All randomness derives from it."""
+    workers: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    """Sandbox processes; one for each core if unset. The run does not depend on it."""
+
+
+@dataclass(frozen=True)
+class Evolution:
+    """The search. A pipeline offers these too."""
+
     method: str | None = None
     """elm, funsearch, evotune, llm-gp or elmer. If unset, the task's usual one."""
-    population: (
-        Literal["map-elites", "cvt", "islands", "ga", "generations", "es-comma", "es-plus"] | None
-    ) = None
-    """If unset, map-elites for elm and elmer, generations for llm-gp, and else islands."""
+    population: str | None = None
+    """map-elites, cvt, islands, ga, generations, es-comma or es-plus. If unset, the method's."""
     mutator: str | None = None
     """lm, ast, diff, improve, rewrite, crossover, search-replace, gp, elmer; or lm:1,ast:3."""
     model: str = DEFAULT_MODEL
@@ -63,10 +73,6 @@ class Settings(Launch):
     """End the run after the batch that brings the tokens read and written to this."""
     retrain_every: Annotated[int, Meta(ge=0)] = 0
     """Tune the model after each so many evaluations; 0 for never. For evotune, 512 if unset."""
-    seed: int = 0
-    """All randomness derives from it."""
-    workers: Annotated[int, Meta(ge=1, le=1024)] | None = None
-    """Sandbox processes; one for each core if unset. The run does not depend on it."""
     batch: Annotated[int, Meta(ge=1, le=65_536)] | None = None
     """Children proposed at a time; if unset, 32 to 256, or what a server is asked for at once."""
     siblings: Annotated[int, Meta(ge=1)] | None = None
@@ -79,18 +85,22 @@ class Settings(Launch):
     lm: LmSettings = field(default_factory=LmSettings)
     diff: DiffSettings = field(default_factory=DiffSettings)
     prompt: PromptSettings = field(default_factory=PromptSettings)
-    elmer: ElmerSettings = field(default_factory=ElmerSettings)
-    gp: GpSettings = field(default_factory=GpSettings)
     train: TrainSettings = field(default_factory=TrainSettings)
     dpo: DpoSettings = field(default_factory=DpoSettings)
     sandbox: Limits = field(default_factory=Limits)
+    sodarace: SodaraceSettings = field(default_factory=SodaraceSettings)
+
+
+@dataclass(frozen=True)
+class Settings(Evolution, Subject):
+    elmer: ElmerSettings = field(default_factory=ElmerSettings)
+    gp: GpSettings = field(default_factory=GpSettings)
     own: OwnSettings = field(default_factory=OwnSettings)
     bin_packing: BinPackingSettings = field(default_factory=BinPackingSettings)
     tsp: TspSettings = field(default_factory=TspSettings)
     flatpack: FlatPackSettings = field(default_factory=FlatPackSettings)
     regression: RegressionSettings = field(default_factory=RegressionSettings)
     trading: TradingSettings = field(default_factory=TradingSettings)
-    sodarace: SodaraceSettings = field(default_factory=SodaraceSettings)
 
 
 @dataclass(frozen=True)

@@ -61,8 +61,9 @@ def begin(
         if settings.resume and (folder / files.TRAINING).exists():
             manifest, asked = _hold(folder, stack), configuration.to_stored(settings)
             unset = [name for name, value in flatten(asked) if value is None]
-            stored, free = {"kind": manifest.kind, **manifest.settings}, [*FREE, *unset]
-            configuration.require_unchanged(stored, {"kind": kind, **asked}, free)
+            configuration.require_unchanged({"kind": manifest.kind}, {"kind": kind}, ())
+            stored = configuration.completed(manifest.settings, type(settings))
+            configuration.require_unchanged(stored, asked, [*FREE, *unset])
             return _launched(manifest, configuration.to_plain(settings))
         files.require_vacant(folder)
         chosen, data, run_settings, source = gather() if gather else Sources(settings)

@@ -9,7 +9,7 @@ from elmjax.mutate.edits import bad_edit, propose
 
 # (program, rng) or (program, other, rng) to the child's text.
 Function = Callable[..., str]
-NAMES = MUTATION, CROSSOVER = "python", "python-crossover"
+NAMES = "python", "python-crossover"  # With one parent, and with two.
 
 
 def name_of(function: Function) -> str:
@@ -34,7 +34,7 @@ def own_mutator(name: str, function: Function | None) -> Mutator:
             f"the operator {name} is a Python function, which no run folder holds; "
             "give it again, as in elmjax.resume(folder, mutator=function)"
         )
-    places = (0, -1) if name == CROSSOVER else (0,)
+    places = (0, -1)[: 1 + NAMES.index(name)]
 
     def child(request: Request) -> Proposal:
         programs = [request.parents[place].program for place in places]

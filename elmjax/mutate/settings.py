@@ -101,8 +101,8 @@ class ElmerSettings(SamplingSettings):
 
     strengths: tuple[Weight, Weight, Weight] = (1.0, 1.0, 1.0)
     """How often low, medium and high are asked for. With 0 0 0, no strength is named."""
-    prompts: Literal["auto", "trained", "instructed"] = "auto"
-    """Auto gives instructions, unless the model is a local one from `train elmer`."""
+    style: Literal["auto", "trained", "instructed"] = "auto"
+    """The kind of prompt. Auto gives instructions, but not to a local model from `train elmer`."""
     output: Literal["description", "code"] | None = None
     """What the model mutates. If unset, what it was trained for, or else a description."""
     translate: bool = False

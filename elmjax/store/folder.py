@@ -57,9 +57,9 @@ class Training:
 
     settings: dict[str, Any]
     versions: dict[str, str]
+    kind: str
     model_checksum: str | None = None
     format_version: int = FORMAT_VERSION
-    kind: str = "diff"
     run_settings: dict[str, Any] | None = None  # Of the run whose race and map judge its walkers.
     source: str | None = None  # The training that it goes on from.
     task_checksum: str | None = None  # Of the data that its task reads.
@@ -76,6 +76,7 @@ class SweepManifest:
     format_version: int = FORMAT_VERSION
 
 
+KINDS = (Manifest, Training, SweepManifest)
 Row = TypeVar("Row")
 Kind = TypeVar("Kind", Manifest, Training, SweepManifest)
 
@@ -97,6 +98,9 @@ def warn_of_versions(before: Mapping[str, str]) -> None:
 def read_manifest(folder: Path, kind: type[Kind]) -> Kind:
     path = folder / kind.FILE
     if not path.is_file():
+        for other in KINDS:
+            if (folder / other.FILE).is_file():
+                raise UsageError(f"{folder} holds a {other.NOUN}, not a {kind.NOUN}")
         raise UsageError(f"{folder} is not a {kind.NOUN} folder: it has no {kind.FILE}")
     try:
         content = msgspec.json.decode(path.read_bytes(), type=dict)
@@ -242,7 +246,7 @@ def _discard(folder: Path, existed: bool) -> None:
 
 
 def require_vacant(folder: Path) -> None:
-    for kind in (Manifest, Training, SweepManifest):
+    for kind in KINDS:
         if (folder / kind.FILE).exists():
             raise UsageError(
                 f"{folder} already holds a {kind.NOUN}; choose another --out, "

@@ -20,7 +20,7 @@ from elmjax.store.folder import FORMAT_VERSION
 HERE = Path(__file__).absolute().parent
 RUN = {"mutator": "diff,ast:3", "batch": 8, "siblings": 4, "retrain_every": 8}
 RUN |= {"diff": {"max_new_tokens": 8}, "train": {"lora_rank": 1}, "model": "tiny"}
-TRAINING = {"from_scratch": True, "diffs": "runnable", "held_out": 0.3, "train": {"epochs": 4}}
+TRAINING = {"from_scratch": True, "diffs": "runnable", "train": {"epochs": 4}}
 TRAINING["scratch"] = {"layers": 1, "width": 8, "heads": 1, "vocabulary": 300}
 SWEEP = {"settings": {"task": "regression", "evaluations": 8}, "vary": {"batch": [4, 8]}}
 
@@ -33,6 +33,10 @@ def stop_at_step_2(self, step, state, save, reach=Keeper.reach):
 
 def plain(run):
     return [vars(candidate) | {"outcome": vars(candidate.outcome)} for candidate in run]
+
+
+def logits(folder):
+    return elmjax.load_model(folder).logits([[1, 2, 3]])[0, -1, :8].tolist()
 
 
 def main():
@@ -56,8 +60,8 @@ def main():
         expected = {
             "candidates": plain(run),
             "summary": run.summary,
-            "logits": elmjax.load_model("run/model").logits([[1, 2, 3]])[0, -1, :8].tolist(),
-            "training": json.loads((trained / "summary.json").read_text()),
+            "run_logits": logits("run/model"),
+            "training_logits": logits(trained),
             "sweep": elmjax.open_sweep("sweep").trials[0].value,
             "mirrored": plain(elmjax.open_run("lost")),
         }

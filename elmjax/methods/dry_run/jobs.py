@@ -91,7 +91,7 @@ def _inventing(
 
 def _pipeline(settings: PipelineSettings, _: Any, mesh: Mesh) -> Iterator[Need]:
     evolve, second, third = (
-        choosing.resolve(settings.stage1.evolve),
+        choosing.resolve(config.merge(config.to_plain(settings.stage1.evolve))),
         settings.stage2,
         settings.stage3,
     )

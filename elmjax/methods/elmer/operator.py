@@ -18,7 +18,7 @@ log = logging.getLogger("elmjax")
 def make_elmer(task: Any, writer: Writer, settings: ElmerSettings) -> Elmer:
     """A model that was trained here says how in its notes."""
     notes = writer.notes.get("elmer", {})
-    trained = bool(notes) if settings.prompts == "auto" else settings.prompts == "trained"
+    trained = bool(notes) if settings.style == "auto" else settings.style == "trained"
     if (until := notes.get("trained_until", "")) and until >= task.dates["validated_from"]:
         doubt = "The model learned from bars up to %s, and this validation period begins on %s."
         log.warning(doubt, until, task.dates["validated_from"])

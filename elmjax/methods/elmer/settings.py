@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from elmjax.methods.launch import Launch
-from elmjax.mutate.settings import ElmerSettings
+from elmjax.mutate.settings import ElmerSettings, SamplingSettings
 from elmjax.tasks.trading.settings import TradingSettings
 from elmjax.train.settings import ChainSettings, OdpoSettings, ScratchSettings, TrainSettings
 
@@ -42,4 +42,9 @@ class ElmerTraining(Launch):
     )
     sft: TrainSettings = field(default_factory=TrainSettings)
     odpo: OdpoSettings = field(default_factory=OdpoSettings)
-    elmer: ElmerSettings = field(default_factory=ElmerSettings)
+    sampling: SamplingSettings = field(default_factory=lambda: SamplingSettings(temperature=0.8))
+    """Of the model's own children, in oDPO and in the tests."""
+
+    @property
+    def elmer(self) -> ElmerSettings:
+        return ElmerSettings(**vars(self.sampling))

@@ -37,7 +37,7 @@ def invent(
         raise UsageError(f"samples must be from 1 to {MAX_SAMPLES:,}, not {samples}")
     stage, manifest = find_stage(Path(folder).expanduser(), "stage3")
     from elmjax.methods.invention.conditioned import Conditioned
-    from elmjax.methods.invention.terrains import read_terrain
+    from elmjax.tasks.sodarace.terrains import read_terrain
 
     ground = read_terrain(terrain)
     settings = config.merge_into(Stage3Training(), manifest.settings, {"mesh": {"model": 1}})

@@ -3,7 +3,7 @@
 import shlex
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import product
@@ -16,12 +16,8 @@ from elmjax.methods import config as configuration
 from elmjax.methods.diff_training import train_diff
 from elmjax.methods.invention import data, stage2, stage3
 from elmjax.methods.invention.settings import PipelineSettings, Stage1Settings
-from elmjax.methods.launch import NOT_STORED
-from elmjax.methods.settings import Settings
 from elmjax.store import folder as files
 from elmjax.train.settings import ScratchSettings
-
-SET_BY_THE_PIPELINE = ("task", "start", "seed", "workers", "mesh", *NOT_STORED)
 
 
 def pipeline(
@@ -45,10 +41,11 @@ def choose(preset: str | None, *layers: configuration.Layer) -> PipelineSettings
     """A mistake in a later stage's settings must not wait for the earlier stages."""
     layers = (*layers, {"preset": preset} if preset else {})
     own = configuration.merge_into(PipelineSettings(), *layers)
-    given = configuration.merge_into(PipelineSettings(), _read_preset(own), *layers)
+    layers = (_read_preset(own), *layers)
+    given = configuration.merge_into(PipelineSettings(), *layers)
     chosen = replace(
         given,
-        stage1=_resolve(given.stage1),
+        stage1=_resolve(given.stage1, layers),
         stage2=stage2.resolve(given.stage2),
         stage3=stage3.resolve(given.stage3),
     )
@@ -72,17 +69,17 @@ def _read_preset(own: PipelineSettings) -> configuration.Layer:
     return preset
 
 
-def _resolve(stage: Stage1Settings) -> Stage1Settings:
-    for name in SET_BY_THE_PIPELINE:
-        if getattr(stage.evolve, name) != getattr(Settings(), name):
-            raise UsageError(f"the pipeline sets stage1.evolve.{name} for each run; leave it out")
+def _resolve(stage: Stage1Settings, layers: Sequence[configuration.Layer]) -> Stage1Settings:
     if not stage.starts:
         raise UsageError("stage1.starts must name at least one seed program")
-    evolve = choosing.resolve(stage.evolve)
+    own = ((layer.get("stage1") or {}).get("evolve") or {} for layer in layers)
+    evolve = choosing.resolve(given := choosing.choose({"task": "sodarace"}, *own))
     if stage.tune and "diff" not in operators.operator_weights(evolve):
         raise UsageError("stage1.tune teaches the model diffs, so the mutator must include diff")
     starts = tuple(tasks.find_start(replace(evolve, start=start))[0] for start in stage.starts)
-    return replace(stage, starts=starts, evolve=replace(stage.evolve, model=evolve.model))
+    kept: dict[str, Any] = {name: getattr(given, name) for name in vars(stage.evolve)}
+    kept["model"] = evolve.model
+    return replace(stage, starts=starts, evolve=replace(stage.evolve, **kept))
 
 
 def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str, Any]:

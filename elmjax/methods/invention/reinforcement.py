@@ -12,11 +12,11 @@ from elmjax.lm.model import Model
 from elmjax.methods.invention.conditioned import Conditioned
 from elmjax.methods.invention.racecourse import Racecourse
 from elmjax.methods.invention.settings import Stage3Training
-from elmjax.methods.invention.terrains import read_terrain
 from elmjax.methods.keeping import Keeper
 from elmjax.report.progress import show_training
 from elmjax.store import folder as files
 from elmjax.store.events import Events
+from elmjax.tasks.sodarace.terrains import read_terrain
 from elmjax.train.learner import Diverged, Learner, Network, rate_at
 from elmjax.train.ppo import Episode, Ppo, ValueHead
 from elmjax.train.ten import Ten

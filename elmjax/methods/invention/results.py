@@ -27,8 +27,8 @@ def write_report(folder: Path) -> Path:
 
 
 def _stage(folder: Path) -> dict[str, Any]:
-    from elmjax.methods.invention.terrains import read_terrain
     from elmjax.report.replay import record
+    from elmjax.tasks.sodarace.terrains import read_terrain
 
     manifest, summary = (
         files.read_manifest(folder, files.Training),

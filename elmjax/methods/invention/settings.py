@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from elmjax.methods.launch import Launch
-from elmjax.methods.settings import Settings
+from elmjax.methods.settings import Evolution
 from elmjax.train.settings import PpoSettings, ScratchSettings, TrainSettings
 
 Samples = Annotated[int, Meta(ge=1, le=2**20)]
@@ -80,7 +80,7 @@ class WarmStart:
     """In each round."""
     temperature: Annotated[float, Meta(gt=0, le=100)] = 1.2
     """Of the samples. At 1 they soon grow alike, and stop improving."""
-    keep: Samples = 48
+    elites: Samples = 48
     """Distinct walkers for each terrain: the best of all the rounds so far."""
     train: TrainSettings = field(
         default_factory=lambda: TrainSettings(optimizer="adamw", learning_rate=1.5e-3, epochs=6.0)
@@ -142,7 +142,7 @@ class Stage1Settings:
     """From each."""
     tune: bool = False
     """Tune the model on the accepted diffs, and take the data from a second set of runs with it."""
-    evolve: Settings = field(default_factory=Settings)
+    evolve: Evolution = field(default_factory=Evolution)
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,8 @@ def train_stage3(
 
 
 def resolve(settings: Any) -> Any:
-    from elmjax.methods.invention.terrains import read_terrain, same
+    from elmjax.methods.invention.terrains import same
+    from elmjax.tasks.sodarace.terrains import read_terrain
 
     named = [(name, read_terrain(name)) for name in (*settings.terrains, *settings.unseen)]
     for (name, one), (other_name, other) in combinations(named, 2):
@@ -100,7 +101,7 @@ def _test(
 ) -> dict[str, Any]:
     """Equally many samples for each terrain and of each baseline, all raced on every terrain."""
     from elmjax.methods.invention.probes import draws
-    from elmjax.methods.invention.terrains import read_terrain
+    from elmjax.tasks.sodarace.terrains import read_terrain
 
     names, count = (*settings.terrains, *settings.unseen), settings.samples
     terrains, seed = list(map(read_terrain, names)), f"test {settings.seed}"

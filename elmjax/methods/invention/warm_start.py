@@ -9,9 +9,9 @@ from elmjax.methods import workplace
 from elmjax.methods.invention.conditioned import Conditioned
 from elmjax.methods.invention.racecourse import Racecourse
 from elmjax.methods.invention.settings import Stage3Training
-from elmjax.methods.invention.terrains import read_terrain
 from elmjax.report.progress import say
 from elmjax.store import folder as files
+from elmjax.tasks.sodarace.terrains import read_terrain
 from elmjax.train.learner import Diverged, Learner
 from elmjax.train.packing import Example
 from elmjax.train.supervised import Course
@@ -52,7 +52,7 @@ def best(found: list[Elite], settings: Stage3Training) -> list[Elite]:
     kept = []
     for terrain in range(len(settings.terrains)):
         own = {elite.distance: elite for elite in reversed(found) if elite.terrain == terrain}
-        kept += [own[far] for far in sorted(own, reverse=True)[: settings.warm_start.keep]]
+        kept += [own[far] for far in sorted(own, reverse=True)[: settings.warm_start.elites]]
     return kept
 
 

@@ -80,7 +80,9 @@ def _settle(folder: Path, settings: SweepSettings) -> None:
             before = files.read_manifest(folder, files.SweepManifest)
             scored = any(trial.user_attrs.get("values") for trial in read_trials(folder))
             free = ["trials", *["metric"] * (not scored)]
-            for one, other in ((before.settings, stored), (stored, stored | before.settings)):
+            known = configuration.completed(before.settings, SweepSettings)
+            del known["jobs"]
+            for one, other in ((known, stored), (stored, known)):
                 configuration.require_unchanged(one, other, free)
             if [*before.settings["vary"]] != [*stored["vary"]]:
                 raise UsageError("cannot resume with the settings of vary in another order")

@@ -45,7 +45,7 @@ def load(
     if path:
         data = _read(Path(path), target, settings.inputs)
     else:
-        inputs = problem.inputs(Random(f"points {settings.shuffle}"))
+        inputs = problem.inputs(Random(f"points {settings.data_seed}"))
         names = [f"x{n}" for n in range(inputs.shape[1])]
         data = Data(names, inputs, problem.truth(*inputs.T), np.arange(len(inputs)))
     return data, Expressions(data.variables, settings.functions or functions, constants)
@@ -54,7 +54,7 @@ def load(
 def part(data: Data, settings: RegressionSettings, split: str) -> Data:
     """A row stays with its repeats, so none is both searched on and tested."""
     order = list(range(data.groups.max() + 1))
-    Random(f"split {settings.shuffle}").shuffle(order)
+    Random(f"split {settings.data_seed}").shuffle(order)
     held = max(round(settings.held_out * len(order)), 1)
     tested = held + max(round(settings.test * (len(order) - held)), 1)
     if tested >= len(order):

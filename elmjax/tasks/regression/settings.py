@@ -36,5 +36,5 @@ class RegressionSettings:
     """The share of rows that is held out."""
     test: Share = 0.3
     """The share of the other rows that is for testing."""
-    shuffle: Annotated[int, Meta(ge=0)] = 0
+    data_seed: Annotated[int, Meta(ge=0)] = 0
     """The seed that divides the rows, and draws a problem's points."""

@@ -35,9 +35,9 @@ class SodaraceSettings:
     """The race."""
 
     terrain: str = "flat"
-    """flat, left-wall, right-wall, bumpy, tunnel, or custom."""
+    """flat, left-wall, right-wall, bumpy, tunnel, or custom; or as in tunnel:headroom=8."""
     dimensions: dict[str, float] = field(default_factory=dict)
-    """Of a named terrain, as in `headroom 4`."""
+    """Of a named terrain, as in `headroom 4`, so that a sweep can vary one."""
     floor: tuple[tuple[float, float], ...] = ()
     """Of the custom terrain: (x, y) points from left to right."""
     ceiling: tuple[tuple[float, float], ...] = ()

@@ -12,6 +12,7 @@ from elmjax.core import Artifact, Outcome, Status, UsageError, printable
 from elmjax.sandbox.limits import Limits
 from elmjax.sandbox.pool import Returned, Sandbox
 from elmjax.tasks.sodarace.settings import SodaraceSettings
+from elmjax.tasks.sodarace.terrains import read_terrain
 from physics.constants import least_steps_per_second
 from physics.walkers import Blueprint, read_walker
 
@@ -33,10 +34,7 @@ class Sodarace:
                 f"these springs need sodarace.steps_per_second of at least {int(least) + 1}"
             )
         profiles = {name: p for name in ("floor", "ceiling") if (p := getattr(settings, name))}
-        try:
-            self.terrain = physics.terrain(settings.terrain, **settings.dimensions | profiles)
-        except ValueError as error:
-            raise UsageError(str(error)) from None
+        self.terrain = read_terrain(settings.terrain, **settings.dimensions | profiles)
         self._sandbox = Sandbox("elmjax.tasks.sodarace.harness", limits, workers)
 
     def build(self, programs: Sequence[str]) -> list[Artifact | Outcome]:

@@ -17,7 +17,7 @@ def load(settings: TradingSettings, path: str | None) -> Bars:
     if path:
         return read_bars(Path(path), settings.dates)
     if settings.market in (None, "synthetic"):
-        return synthetic(settings.bars, settings.market_seed)
+        return synthetic(settings.bars, settings.data_seed)
     if not ((package := find_spec("arch")) and package.origin):
         raise UsageError(f"the {settings.market} bars need: pip install 'elmjax[trading]'")
     folder = Path(package.origin).parent / "data" / str(settings.market)

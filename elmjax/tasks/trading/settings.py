@@ -33,7 +33,7 @@ class TradingSettings:
     """The last two are real, and need the extra `trading`. If unset, synthetic."""
     bars: Annotated[int, Meta(ge=100, le=1_000_000)] = 5000
     """Of the synthetic market."""
-    market_seed: Annotated[int, Meta(ge=0)] = 0
+    data_seed: Annotated[int, Meta(ge=0)] = 0
     """Likewise."""
     dates: Literal["auto", "day-first", "month-first", "year-first"] = "auto"
     """How --data's 03/04/2020 is read. Auto refuses a file that could be either."""
@@ -47,5 +47,5 @@ class TradingSettings:
     """Of each order, as a share of its value."""
     slippage: Cost = 0.0001
     """Likewise."""
-    test: bool = True
+    final_test: bool = True
     """Test the winner when the run ends. A run is tested only once; put it off to extend one."""

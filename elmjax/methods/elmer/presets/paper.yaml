@@ -8,4 +8,4 @@ chains: {count: 20000, edits: 8}
 sft: {lora_rank: 0, learning_rate: 1e-5, pack_tokens: 2048, accumulate: 16, remat: true}
 odpo:
   {parents: 20000, samples: 0, lora_rank: 0, learning_rate: 5e-7, pack_tokens: 2048, accumulate: 16, remat: true}
-elmer: {max_new_tokens: 512}
+sampling: {max_new_tokens: 512}

@@ -4,5 +4,5 @@ chains: {count: 24, edits: 4}
 scratch: {layers: 2, width: 32, heads: 2, vocabulary: 512}
 sft: {checkpoint_every: 8}
 odpo: {parents: 12}
-elmer: {max_new_tokens: 16}
+sampling: {max_new_tokens: 16}
 tests: 4

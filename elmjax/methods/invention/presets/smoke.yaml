@@ -11,4 +11,4 @@ stage3:
   iterations: 4
   episodes: 64
   samples: 64
-  warm_start: {rounds: 1, samples: 256, keep: 16, temperature: 1.0, train: {learning_rate: 3.0e-3, epochs: 20}}
+  warm_start: {rounds: 1, samples: 256, elites: 16, temperature: 1.0, train: {learning_rate: 3.0e-3, epochs: 20}}

@@ -5,17 +5,17 @@ data:
 target:
 split: search
 start: square
+seed: 0
+workers:
 method: elm
 population: map-elites
 mutator: diff,ast:3.0
-model: /tmp/tmp5ckfkywu/tiny
+model: /tmp/tmpk_08risd/tiny
 server:
 dtype: float32
 evaluations: 12
 token_budget:
 retrain_every: 8
-seed: 0
-workers:
 batch: 8
 siblings: 4
 map:
@@ -71,40 +71,6 @@ prompt:
   max_new_tokens: 512
   style: auto
   feedback: 2000
-elmer:
-  temperature: 0.8
-  top_k: 40
-  top_p: 1.0
-  max_new_tokens: 256
-  strengths:
-  - 1.0
-  - 1.0
-  - 1.0
-  prompts: auto
-  output:
-  translate: false
-gp:
-  temperature: 0.8
-  top_k: 40
-  top_p: 1.0
-  max_new_tokens: 256
-  variant:
-  initialisation:
-  crossover:
-  mutation:
-  selection:
-  replacement:
-  best:
-  crossover_rate: 0.8
-  mutation_rate: 0.2
-  node_rate: 0.1
-  tournament: 2
-  elites: 1
-  depth: 5
-  examples: 2
-  prompts: {}
-  constrained: true
-  terms: 16
 train:
   lora_rank: 1
   lora_alpha: 32.0
@@ -136,6 +102,53 @@ sandbox:
   environment: []
   tools: false
   network: false
+sodarace:
+  terrain: flat
+  dimensions: {}
+  floor: []
+  ceiling: []
+  starts: 1
+  seconds: 20.0
+  steps_per_second: 120
+  gravity: 25.0
+  friction: 0.5
+  spring_frequency: 3.0
+  damping_ratio: 0.5
+  muscle_period: 0.75
+elmer:
+  temperature: 0.8
+  top_k: 40
+  top_p: 1.0
+  max_new_tokens: 256
+  strengths:
+  - 1.0
+  - 1.0
+  - 1.0
+  style: auto
+  output:
+  translate: false
+gp:
+  temperature: 0.8
+  top_k: 40
+  top_p: 1.0
+  max_new_tokens: 256
+  variant:
+  initialisation:
+  crossover:
+  mutation:
+  selection:
+  replacement:
+  best:
+  crossover_rate: 0.8
+  mutation_rate: 0.2
+  node_rate: 0.1
+  tournament: 2
+  elites: 1
+  depth: 5
+  examples: 2
+  prompts: {}
+  constrained: true
+  terms: 16
 own:
   goal: Improve this program so that it gets a higher score.
   function:
@@ -171,28 +184,15 @@ regression:
   constants:
   held_out: 0.2
   test: 0.3
-  shuffle: 0
+  data_seed: 0
 trading:
   market:
   bars: 5000
-  market_seed: 0
+  data_seed: 0
   dates: auto
   train: 0.7
   validation: 0.15
   embargo: 10
   commission: 5e-05
   slippage: 0.0001
-  test: true
-sodarace:
-  terrain: flat
-  dimensions: {}
-  floor: []
-  ceiling: []
-  starts: 1
-  seconds: 20.0
-  steps_per_second: 120
-  gravity: 25.0
-  friction: 0.5
-  spring_frequency: 3.0
-  damping_ratio: 0.5
-  muscle_period: 0.75
+  final_test: true

@@ -3,7 +3,7 @@ mesh:
 model:
 from_scratch: true
 diffs: runnable
-held_out: 0.3
+held_out: 0.05
 dtype: float32
 seed: 0
 train:
