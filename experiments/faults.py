@@ -142,8 +142,9 @@ def make_newer(job):
 
 
 def refusal(folder, cause):
+    names = [n for n in files.lasting_files(folder) if (folder / n).stat().st_size]
+
     def contents():
-        names = (n for n in files.lasting_files(folder) if not n.startswith(files.EVENTS))
         return {name: hashlib.sha256((folder / name).read_bytes()).digest() for name in names}
 
     before = contents()

@@ -1,6 +1,6 @@
 """Does a run of the paper's 1,024,000 evaluations stay fast and small, and is it easy to reopen?
 
-    python -m experiments.long_run      # under an hour, on an idle machine; Linux
+    python -m experiments.long_run      # under an hour, on an idle machine; Linux. The run is kept
 
 One `elmjax evolve --mutator ast` from Square. Time and memory are given for each tenth of it,
 beside the size of its children, since larger programs cost more whatever the run's age.
@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import numpy as np
 import psutil
@@ -17,7 +18,7 @@ import tyro
 
 import elmjax
 from elmjax.store.run import read_database
-from experiments.common import RUNS, save, spread
+from experiments.common import RUNS, remembered, save, spread
 
 FOLDER = RUNS / "long"
 
@@ -34,19 +35,24 @@ def evaluations_in(folder):
 
 
 def evolve(evaluations):
-    """Rows of: evaluations so far, MB of the main process, MB of its workers."""
+    """A sample is: evaluations so far, MB of the main process, MB of its workers."""
     shutil.rmtree(FOLDER, ignore_errors=True)
+    started = time.perf_counter()
     run = start("evolve", "--mutator=ast", f"--evaluations={evaluations}", f"--out={FOLDER}")
     process, samples = psutil.Process(run.pid), []
     while run.poll() is None:
         if 0 < (done := evaluations_in(FOLDER)) < evaluations:
-            resident = [
-                member.memory_info().rss / 2**20 for member in (process, *process.children())
-            ]
-            samples.append((done, resident[0], sum(resident[1:])))
+            with suppress(psutil.NoSuchProcess):  # A worker may be replaced at any time.
+                members = process, *process.children()
+                resident = [member.memory_info().rss / 2**20 for member in members]
+                samples.append((done, resident[0], sum(resident[1:])))
         time.sleep(2)
     assert run.returncode == 0
-    return np.array(samples)
+    return {
+        "wall_seconds": time.perf_counter() - started,
+        "summary": elmjax.open_run(FOLDER).summary,
+        "tenths": list(tenths(np.array(samples), evaluations)),
+    }
 
 
 def tenths(samples, evaluations):
@@ -86,11 +92,8 @@ def seconds_to_report():
 
 
 def main(evaluations: int = 1_024_000):
-    started, samples = time.perf_counter(), evolve(evaluations)
     results = {
-        "wall_seconds": time.perf_counter() - started,
-        "summary": elmjax.open_run(FOLDER).summary,
-        "tenths": list(tenths(samples, evaluations)),
+        **remembered(f"long-{evaluations}", lambda: evolve(evaluations)),
         "report_seconds": spread(seconds_to_report() for _ in range(3)),
         "report_mb": (FOLDER / "report.html").stat().st_size / 1e6,
         "database_mb": (FOLDER / "run.sqlite").stat().st_size / 1e6,

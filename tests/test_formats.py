@@ -97,3 +97,16 @@ def drop_setting(manifest, name):
     content = json.loads((path := Path(f"{manifest}.json")).read_text())
     del content["settings"][name]
     path.write_text(json.dumps(content))
+
+
+def test_a_full_disk_leaves_the_last_checkpoint(stored, cli):
+    def fill(path, arrays):
+        path.with_suffix(".orbax-checkpoint-tmp").mkdir()
+        raise ValueError(
+            "RESOURCE_EXHAUSTED: file 23: No space left on device [os_error_code='28']"
+        )
+
+    with patch("orbax.checkpoint.v1.save", fill):
+        code, _, said = cli("resume", "training")
+    assert code == 2 and "No space left" in said and "To go on" in said
+    assert [path.name for path in Path("training/checkpoints").iterdir()] == ["2"]

@@ -157,7 +157,7 @@ def test_prompts_can_be_replaced(evolve):
         ({"gp": {"variant": "random", "mutation": "model"}}, "never take that step"),
         ({"task": "sodarace"}, "breeds expressions"),
         ({"target": "y", "gp": {"variant": "tutorial"}}, "give --data"),
-        ({"split": "perturbed"}, "only in: bin-packing"),
+        ({"split": "perturbed"}, "have one: bin-packing"),
     ],
 )
 def test_mistakes_are_refused(tmp_path, settings, message):

@@ -1,4 +1,4 @@
-"""Evolve programs from a seed, into a new run folder."""
+"""Evolve programs from a seed, into a new run folder. Prints that folder."""
 
 import sys
 from typing import Any
@@ -45,6 +45,7 @@ def announce(run: "elmjax.Run") -> None:
         lines.append(f"The model read {read:,} tokens and wrote {written:,}.")
     lines.append(f"Open the report: {(run.folder / 'report.html').as_uri()}")
     print("\n".join(lines), file=sys.stderr)
+    print(run.folder)
 
 
 def _of_trading(run: "elmjax.Run", summary: dict[str, Any]) -> list[str]:

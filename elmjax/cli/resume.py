@@ -1,4 +1,8 @@
-"""Go on with a run, a training, a pipeline or a sweep. It ends as if it had not stopped."""
+"""Go on with a run, a training, a pipeline or a sweep. It ends as if it had not stopped.
+
+A run also takes evolve's --token-budget, --trading.final-test, --server and --remote.*, and its
+--model, --task or --data if that has moved.
+"""
 
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -44,7 +44,9 @@ def locate(settings: Settings) -> Settings:
         raise UsageError("trading has no other --split: only a run's winner is tested, at its end")
     having = [name for name, kind in BUILT_IN.items() if settings.split in kind.splits]
     if settings.split != "search" and task not in having:
-        raise UsageError(f"a {settings.split} split is only in: {', '.join(having)}")
+        raise UsageError(
+            f"{task} has no {settings.split} split; these tasks have one: {', '.join(having)}"
+        )
     read, write = (
         tuple(map(_absolute, p)) for p in (settings.sandbox.read, settings.sandbox.write)
     )

@@ -1,11 +1,12 @@
 """Numbered Orbax checkpoints in a folder. Only the latest is kept."""
 
+import logging
 import re
 import shutil
 from pathlib import Path
 from typing import Any
 
-from elmjax.core import UsageError
+from elmjax.core import Unavailable, UsageError
 
 OURS = re.compile(r"\d+(\.orbax-checkpoint-tmp.*)?")
 
@@ -27,23 +28,19 @@ class Checkpoints:
         return max((int(name) for name in names if name.isdecimal()), default=0)
 
     def save(self, number: int, arrays: Any) -> None:
-        import jax
-
-        from elmjax.lm.mesh import fetch
-
         self._folder.mkdir(exist_ok=True)
-        self._keep_only(self.latest)
-        path = self._folder / str(number)
-        if jax.process_count() == 1:
-            from orbax.checkpoint import v1 as orbax  # It takes seconds to import.
-
-            orbax.save(path, arrays)
-        elif jax.process_index() == 0:
-            _save_alone(path, jax.tree.map(fetch, arrays))
-        else:
-            for array in jax.tree.leaves(arrays):
-                fetch(array)
-            path.mkdir()
+        self._keep_only(before := self.latest)
+        (orbax_log := logging.getLogger("absl")).addFilter(_is_no_traceback)
+        try:
+            _write(path := self._folder / str(number), arrays)
+        except (OSError, ValueError) as error:  # TensorStore raises the latter for a full disk.
+            if not (isinstance(error, OSError) or "os_error_code" in str(error)):
+                raise
+            self._keep_only(before)
+            reason = str(error).partition("\n")[0].rpartition(": ")[2]
+            raise Unavailable(f"cannot write the checkpoint {path}: {reason}") from None
+        finally:
+            orbax_log.removeFilter(_is_no_traceback)
         self._keep_only(number)
 
     def load(self, like: Any) -> Any:
@@ -75,6 +72,28 @@ class Checkpoints:
         for path in self._folder.iterdir():
             if OURS.fullmatch(path.name) and path.name != str(number):
                 shutil.rmtree(path)
+
+
+def _is_no_traceback(record: logging.LogRecord) -> bool:
+    """Each of Orbax's threads logs the error that is then raised."""
+    return not record.exc_info
+
+
+def _write(path: Path, arrays: Any) -> None:
+    import jax
+
+    from elmjax.lm.mesh import fetch
+
+    if jax.process_count() == 1:
+        from orbax.checkpoint import v1 as orbax  # It takes seconds to import.
+
+        orbax.save(path, arrays)
+    elif jax.process_index() == 0:
+        _save_alone(path, jax.tree.map(fetch, arrays))
+    else:
+        for array in jax.tree.leaves(arrays):
+            fetch(array)
+        path.mkdir()
 
 
 def _save_alone(path: Path, arrays: Any) -> None:
