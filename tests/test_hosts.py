@@ -61,9 +61,9 @@ def finish(root, *arguments, code=0, **options):
 def test_two_hosts_found_through_slurm_make_the_run_that_one_does(finished, tmp_path):
     said = finish(tmp_path, "evolve", *SAME, "--evaluations=200", "--out=run", slurm=True)
     assert list(elmjax.open_run(tmp_path / "host0" / "run")) == list(finished)
-    assert not list((tmp_path / "host1").iterdir()) and not any(
-        path.read_text() for path in tmp_path.glob("out?")
-    )
+    assert not list((tmp_path / "host1").iterdir())
+    printed = [(tmp_path / f"out{index}").read_text() for index in range(2)]
+    assert printed == [f"{tmp_path / 'host0' / 'run'}\n", ""]
     assert "Host 1 of 2" in said[1] and "report.html" in said[0] and "report" not in said[1]
 
 

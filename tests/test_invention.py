@@ -20,6 +20,7 @@ from elmjax.methods.invention.settings import SIZES, DataSettings, Stage3Trainin
 from elmjax.methods.invention.writing import Sample, opening
 from elmjax.store import folder as files
 from elmjax.store.checkpoints import Checkpoints
+from elmjax.tasks.sodarace.terrains import read_terrain
 from elmjax.train import resnet
 
 STAGE3 = {
@@ -174,7 +175,7 @@ def test_inventions_score_as_they_say(whole, cli):
 
 def test_the_warm_start_keeps_each_terrains_best_distinct_walkers():
     found = [(0, 5.0, (1,)), (1, 2.0, (2,)), (0, 9.0, (3,)), (0, 9.0, (4,)), (0, 7.0, (5,))]
-    settings = Stage3Training(warm_start=WarmStart(keep=2))
+    settings = Stage3Training(warm_start=WarmStart(elites=2))
     kept = warm_start.best([warm_start.Elite(*row) for row in found], settings)
     assert [elite.tokens for elite in kept] == [(3,), (5,), (2,)]
 
@@ -238,7 +239,7 @@ def test_resnets_match_transformers(name):
 
 
 def test_a_picture_shows_which_side_the_wall_is_on():
-    left, right = terrains.pictures([*map(terrains.read_terrain, ("left-wall", "right-wall"))], 64)
+    left, right = terrains.pictures([*map(read_terrain, ("left-wall", "right-wall"))], 64)
     assert (left[50, 5] < 255).all() and (left[50, -5] == 255).all() and (right[50, -5] < 255).all()
 
 
