@@ -40,7 +40,10 @@ def test_an_interrupted_cell_leaves_no_process(tmp_path, folder):
         wait_for(lambda: saved(tmp_path / folder) and len(kernel.children(recursive=True)) >= 5)
         started = kernel.children(recursive=True)
         manager.interrupt_kernel()
-        assert client.get_shell_msg(timeout=30)["content"]["ename"] == "KeyboardInterrupt"
+        # A kernel that was slow to start may still owe replies to the client's greetings.
+        while (reply := client.get_shell_msg(timeout=30))["msg_type"] == "kernel_info_reply":
+            pass
+        assert reply["content"]["ename"] == "KeyboardInterrupt"
         assert not kernel.children(recursive=True)
         assert not [process for process in started if process.is_running()]
         assert client.execute_interactive("elmjax.evaluate(['1'])")["content"]["status"] == "ok"
