@@ -1,6 +1,6 @@
 """Is anything that was committed ever lost, and does each refusal name its cause?
 
-    python -m experiments.faults      # about twenty minutes; Linux, with user namespaces
+    python -m experiments.faults      # about twenty minutes, resumable; Linux, with user namespaces
 
 Three jobs are killed at random moments, run out of disk, and have their files cut short. Each must
 then end just as an unbroken one does. The full disk is a small tmpfs in a namespace of its own.
@@ -16,11 +16,12 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from random import Random
+from subprocess import DEVNULL
 
 import elmjax
 from elmjax.store import folder as files
 from elmjax.store.checkpoints import Checkpoints
-from experiments.common import RUNS, save
+from experiments.common import RUNS, remembered, save
 
 HOME, TINY = RUNS / "faults", Path(__file__).parents[1] / "tests" / "data" / "tiny"
 JOBS = {
@@ -69,18 +70,22 @@ def result(folder):
     return candidates, [path.read_bytes() for path in weights]
 
 
+def same(job, folder):
+    return result(folder) == result(HOME / job)
+
+
 def finish(job, folder):
     code, said = run(line(job, folder))
     assert code == 0, said
-    assert result(folder) == result(HOME / job), f"{folder} differs from the unbroken one"
+    assert same(job, folder), f"{folder} differs from the unbroken one"
 
 
-def kill(job):
+def kill(job, scratch):
     """A fifth of the kills fall in the start, and the others within 0.6 s of new progress."""
-    rng, folder, counts = Random(job), HOME / f"killed-{job}", Counter()
+    rng, folder, counts = Random(job), scratch / "job", Counter()
     while counts["kills"] < KILLS[job]:
         early, before = rng.random() < 0.2, committed(folder)
-        with subprocess.Popen(line(job, folder), stderr=subprocess.DEVNULL) as process:
+        with subprocess.Popen(line(job, folder), stdout=DEVNULL, stderr=DEVNULL) as process:
             while not early and process.poll() is None and committed(folder) == before:
                 time.sleep(0.02)
             time.sleep(rng.uniform(0, 5 if early else 0.6))
@@ -100,11 +105,11 @@ def kill(job):
     return counts
 
 
-def fill_the_disk(job):
+def fill_the_disk(job, scratch):
     messages = {}
     for size in DISKS[job]:
-        (disk := HOME / f"disk-{job}-{size}").mkdir()
-        (copy := HOME / f"larger-{job}-{size}").mkdir()
+        (disk := scratch / f"disk-{size}").mkdir()
+        (copy := scratch / f"larger-{size}").mkdir()
         namespace = ["unshare", "-rm", "sh", "-c", ON_A_SMALL_DISK, "sh", str(size), disk, copy]
         code, said = run([*namespace, *line(job, disk / "job")])
         assert code == 2 and ("No space left" in said or "disk is full" in said), said
@@ -113,35 +118,36 @@ def fill_the_disk(job):
     return messages
 
 
-def cut_files(job):
+def cut_files(job, scratch):
     """Of a job that has ended, and is made to look as if it had not."""
-    whole, folder, messages = HOME / job, HOME / f"cut-{job}", {}
-    in_checkpoint = [path for path in whole.glob("checkpoints/**/*") if path.is_file()]
+    whole, folder, messages = HOME / job, scratch / "job", {}
     targets = [*whole.glob("run.*"), *whole.glob("training.json"), *whole.glob("commits.jsonl")]
-    targets += [path for path in in_checkpoint if path.name == "_METADATA"]
-    targets += sorted(in_checkpoint, key=lambda path: path.stat().st_size)[-1:]
-    for name in (path.relative_to(whole) for path in dict.fromkeys(targets)):
+    targets += sorted(p for p in whole.glob("checkpoints/**/*") if p.is_file() and p.stat().st_size)
+    for name in (path.relative_to(whole) for path in targets):
         for share in (0, 0.5, 0.99) if name.suffix == ".sqlite" else (0.5,):
             shutil.rmtree(folder, ignore_errors=True)
             shutil.copytree(whole, folder, ignore=shutil.ignore_patterns(files.SUMMARY))
             data = (whole / name).read_bytes()
             (folder / name).write_bytes(data[: int(share * len(data))])
-            cause = "checkpoint" if name.parts[1:] else name.name
-            messages[f"{name.parts[0]}, {len(messages)}"] = refusal(folder, cause)
-            if name.parts[1:]:  # As the message advises.
-                shutil.rmtree(folder / files.CHECKPOINTS)
-                finish(job, folder)
+            if in_checkpoint := len(name.parts) > 1:  # Orbax writes some files that it never reads.
+                said = refusal(folder, "checkpoint", harmless_if=lambda: same(job, folder))
+            else:
+                said = refusal(folder, name.name)
+            messages[f"{name}, {share:.0%} left"] = said
+    if in_checkpoint:  # As the message advises.
+        shutil.rmtree(folder / files.CHECKPOINTS)
+        finish(job, folder)
     return messages
 
 
-def make_newer(job):
-    folder = shutil.copytree(HOME / job, HOME / f"newer-{job}")
+def make_newer(job, scratch):
+    folder = shutil.copytree(HOME / job, scratch / "job")
     (path,) = [*folder.glob(files.MANIFEST), *folder.glob(files.TRAINING)]
     files.write_json(path, json.loads(path.read_text()) | {"format_version": 999})
     return refusal(folder, "upgrade elmjax")
 
 
-def refusal(folder, cause):
+def refusal(folder, cause, harmless_if=bool):
     names = [n for n in files.lasting_files(folder) if (folder / n).stat().st_size]
 
     def contents():
@@ -149,6 +155,8 @@ def refusal(folder, cause):
 
     before = contents()
     code, said = run([sys.executable, "-m", "elmjax", "resume", folder])
+    if code == 0 and harmless_if():
+        return "no harm"
     assert code == 2 and cause in said, (folder, cause, said)
     assert contents() == before, f"a refusal changed {folder}"
     return error_in(said)
@@ -158,16 +166,23 @@ def error_in(said):
     return said.partition("elmjax: error: ")[2].replace(f"{HOME}/", "").splitlines()[0][:160]
 
 
+def attempt(fault, job):
+    scratch = HOME / f"{fault.__name__}-{job}"
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir()
+    return remembered(scratch.relative_to(RUNS), lambda: fault(job, scratch))
+
+
 def main():
-    shutil.rmtree(HOME, ignore_errors=True)
     for job in JOBS:
         assert (ended := run(line(job, HOME / job)))[0] == 0, ended
     with ThreadPoolExecutor(2) as pool:
         parts = {
-            fault.__name__: {job: pool.submit(fault, job) for job in reversed(JOBS)}
+            fault.__name__: {job: pool.submit(attempt, fault, job) for job in reversed(JOBS)}
             for fault in (make_newer, cut_files, fill_the_disk, kill)
         }
     save("faults", {name: {j: f.result() for j, f in jobs.items()} for name, jobs in parts.items()})
+    shutil.rmtree(HOME)
 
 
 if __name__ == "__main__":
