@@ -56,9 +56,9 @@ def run(arguments):
 def committed(folder):
     """Candidates, and the number of the checkpoint."""
     try:
-        candidates = len(elmjax.open_run(folder))
+        candidates = len(elmjax.open_run(folder)) if (folder / files.MANIFEST).exists() else 0
     except elmjax.UsageError as error:
-        assert "no candidates yet" in str(error) or "has no run.json" in str(error), error
+        assert "no candidates yet" in str(error), error
         candidates = 0
     return candidates, Checkpoints(folder / files.CHECKPOINTS).latest
 

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from unittest.mock import patch
 
@@ -78,6 +80,15 @@ def test_a_run_whose_database_was_emptied_does_not_start_again(stored):
     Path("run/run.sqlite").write_bytes(b"")
     with pytest.raises(elmjax.UsageError, match=r"run\.sqlite is empty"):
         elmjax.resume("run", model=TINY)
+
+
+def test_a_checkpoint_cut_short_is_named_with_no_traceback(stored):
+    for path in Path("training/checkpoints").rglob("d/*"):
+        path.write_bytes(path.read_bytes()[:100])
+    line = [sys.executable, "-m", "elmjax", "resume", "training"]
+    done = subprocess.run(line, capture_output=True, text=True)
+    assert done.returncode == 2 and "cannot read the checkpoint" in done.stderr
+    assert "Traceback" not in done.stderr
 
 
 def test_a_setting_that_is_newer_than_a_folder_takes_its_default(stored):

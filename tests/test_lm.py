@@ -49,6 +49,7 @@ def test_an_export_holds_the_tensors_that_transformers_wrote(name, tmp_path):
     assert written.keys() == original.keys()
     for key, read in written.items():
         np.testing.assert_array_equal(read(), original[key]().astype(np.float32))
+    assert len({path.stat().st_mode for path in tmp_path.iterdir()}) == 1
 
 
 @pytest.mark.hub

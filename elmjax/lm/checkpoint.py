@@ -12,12 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
-from safetensors.numpy import save_file
 
 from elmjax.core import UsageError
 from elmjax.lm.architecture import Architecture
 from elmjax.lm.mesh import Index, from_shards, parameter_sharding
-from elmjax.lm.tensors import SAFETENSORS, Tensor, open_tensors
+from elmjax.lm.tensors import SAFETENSORS, Tensor, open_tensors, write_safetensors
 from elmjax.lm.transformer import Transformer
 
 
@@ -140,7 +139,7 @@ def write_weights(model: Transformer, folder: Path) -> None:
         rest = parts[0].shape[1:]
         array = np.stack([part.reshape(stripes, -1, *rest) for part in parts], 1).reshape(-1, *rest)
         tensors[name] = np.ascontiguousarray(array.T if transposed else array)
-    save_file(tensors, folder / SAFETENSORS, metadata={"format": "pt"})
+    write_safetensors(folder / SAFETENSORS, tensors, format="pt")
 
 
 def _layout(state: nnx.State, shape: Architecture) -> list[Stored]:

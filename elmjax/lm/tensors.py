@@ -1,4 +1,4 @@
-"""Reads the named arrays of a model's folder, from safetensors or from PyTorch's zip files."""
+"""The named arrays of a model's folder: safetensors, or for reading also PyTorch's zip files."""
 
 import json
 import pickle
@@ -13,8 +13,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
 
-from elmjax.core import UsageError
+from elmjax.core import Unavailable, UsageError
 
 SAFETENSORS, PYTORCH = "model.safetensors", "pytorch_model.bin"
 STORAGES = {
@@ -69,6 +70,17 @@ def open_safetensors(path: Path) -> Tensors:
     names = file.keys()
     slices = {name: file.get_slice(name) for name in names}
     return {name: Tensor(tuple(s.get_shape()), s.__getitem__) for name, s in slices.items()}
+
+
+def write_safetensors(path: Path, arrays: dict[str, np.ndarray], **metadata: str) -> None:
+    """The library alone would ignore the umask, and let only the owner read the file."""
+    path.touch()
+    mode = path.stat().st_mode
+    try:
+        save_file(arrays, path, metadata=metadata or None)
+    except SafetensorError as error:
+        raise Unavailable(f"cannot write {path}: {error}") from None
+    path.chmod(mode)
 
 
 def _open_pytorch(path: Path) -> Tensors:

@@ -3,6 +3,7 @@
 import logging
 import re
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,7 @@ class Checkpoints:
             with context:
                 found = orbax.load(path, wanted)
         except Exception as error:  # Orbax and TensorStore raise all kinds.
+            _hush_late_reads()
             reason = str(error).strip().partition("\n")[0][:300]
             raise UsageError(
                 f"cannot read the checkpoint {path} ({reason}); delete it to train again without it"
@@ -77,6 +79,12 @@ class Checkpoints:
 def _is_no_traceback(record: logging.LogRecord) -> bool:
     """Each of Orbax's threads logs the error that is then raised."""
     return not record.exc_info
+
+
+def _hush_late_reads() -> None:
+    """Reads still under way when one fails report to Orbax's closed loop, each with a traceback."""
+    hook = sys.excepthook
+    sys.excepthook = lambda *error: str(error[1]) == "Event loop is closed" or hook(*error)
 
 
 def _write(path: Path, arrays: Any) -> None:

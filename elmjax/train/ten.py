@@ -10,10 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from safetensors.numpy import save_file
 
 from elmjax.core import UsageError
-from elmjax.lm.tensors import open_safetensors
+from elmjax.lm.tensors import open_safetensors, write_safetensors
 from elmjax.train.resnet import ResNet
 
 GAIN = 30.0  # A terrain's vector has far to move, at a rate that suits the transformer's weights.
@@ -67,7 +66,8 @@ def _whiten(features: jax.Array, known: jax.Array) -> jax.Array:
 
 
 def write_ten(ten: Ten, path: Path) -> None:
-    save_file({name: np.asarray(v.get_value()) for name, v in _variables(ten).items()}, path)
+    arrays = {name: np.asarray(v.get_value()) for name, v in _variables(ten).items()}
+    write_safetensors(path, arrays)
 
 
 def read_ten(like: Ten, path: Path) -> Ten:
