@@ -60,7 +60,9 @@ def stoppable() -> Iterator[None]:
         _cancel_timers()
         for number, handler in previous.items():
             signal.signal(number, handler)
-        sys.unraisablehook, _state = previous_hook, outside
+        _state = outside
+        if sys.unraisablehook is on_swallowed:  # Else a later hook has taken it over, and stays.
+            sys.unraisablehook = previous_hook
     if state.raised:
         raise next(iter(state.raised)) from None
 

@@ -4,6 +4,8 @@ import logging
 import re
 import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -58,10 +60,9 @@ class Checkpoints:
         context.multiprocessing.primary_host = host
         context.multiprocessing.active_processes = {host}
         try:
-            with context:
+            with _one_error_only(), context:
                 found = orbax.load(path, wanted)
         except Exception as error:  # Orbax and TensorStore raise all kinds.
-            _hush_late_reads()
             reason = str(error).strip().partition("\n")[0][:300]
             raise UsageError(
                 f"cannot read the checkpoint {path} ({reason}); delete it to train again without it"
@@ -81,10 +82,20 @@ def _is_no_traceback(record: logging.LogRecord) -> bool:
     return not record.exc_info
 
 
-def _hush_late_reads() -> None:
-    """Reads still under way when one fails report to Orbax's closed loop, each with a traceback."""
-    hook = sys.excepthook
-    sys.excepthook = lambda *error: str(error[1]) == "Event loop is closed" or hook(*error)
+@contextmanager
+def _one_error_only() -> Iterator[None]:
+    """Orbax raises the first read's error, and abandons the other reads. Each of them then prints
+    a traceback, at any later time, so after a failure these filters stay."""
+    hook, log = sys.unraisablehook, logging.getLogger("asyncio")
+    sys.unraisablehook = lambda late: str(late.exc_value) == "Event loop is closed" or hook(late)
+    log.addFilter(_is_no_abandoned_read)
+    yield
+    log.removeFilter(_is_no_abandoned_read)
+    sys.unraisablehook = hook
+
+
+def _is_no_abandoned_read(record: logging.LogRecord) -> bool:
+    return not re.search(r"never retrieved\n.*(/orbax/|OCDBT)", record.getMessage())
 
 
 def _write(path: Path, arrays: Any) -> None:
