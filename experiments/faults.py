@@ -80,8 +80,19 @@ def finish(job, folder):
     assert same(job, folder), f"{folder} differs from the unbroken one"
 
 
+def in_a_transaction(folder):
+    return (folder / "run.sqlite-journal").exists()
+
+
+def in_a_checkpoint(folder):
+    names = [path.name for path in folder.glob("checkpoints/*")]
+    return len(names) > 1 or not all(map(str.isdecimal, names))
+
+
 def kill(job, scratch):
-    """A fifth of the kills fall in the start, and the others within 0.6 s of new progress."""
+    """A fifth of the kills fall in the start, and the others up to 0.6 s after new progress.
+    Half of those then wait for the next write, which chance alone would seldom hit."""
+    writing, longest = (in_a_transaction, 0.001) if job == "evolving" else (in_a_checkpoint, 0.05)
     rng, folder, counts = Random(job), scratch / "job", Counter()
     while counts["kills"] < KILLS[job]:
         early, before = rng.random() < 0.2, committed(folder)
@@ -90,6 +101,10 @@ def kill(job, scratch):
                 time.sleep(0.02)
             time.sleep(rng.uniform(0, 5 if early else 0.6))
             seen = committed(folder)
+            if not early and rng.random() < 0.5:
+                while process.poll() is None and not writing(folder):
+                    time.sleep(0.0002)
+                time.sleep(rng.uniform(0, longest))
             process.kill()
         if process.returncode >= 0:  # It had ended.
             assert process.returncode == 0
@@ -98,8 +113,9 @@ def kill(job, scratch):
             continue
         counts["kills"] += 1
         counts["before any progress"] += seen == before
-        counts["inside a transaction"] += any(folder.glob("*-journal"))
-        counts["inside a checkpoint"] += len(list(folder.glob("checkpoints/*"))) > 1
+        if not early:  # What an earlier kill left may still lie there in the start.
+            counts["inside a transaction"] += in_a_transaction(folder)
+            counts["inside a checkpoint"] += in_a_checkpoint(folder)
         assert all(now >= then for now, then in zip(committed(folder), seen, strict=True))
     finish(job, folder)
     return counts
