@@ -187,6 +187,7 @@ def test_an_export_reads_as_the_clean_bars(tmp_path, how):
             "row 5.*out of order",
         ),
         ("2020-01-02,2,3,1,200", "column 5.*far outside"),
+        (f"2020-01-02 00:{'9' * 40},2,3,1,2", "row 2, column 1.*not a date"),
         ("March 2020,2,3,1,2", "row 2, column 1.*not a date"),
     ],
 )

@@ -28,7 +28,7 @@ def read_times(table: Table, column: int, clock: int | None, order: str) -> list
         text = cell if clock is None else f"{cell} {table.rows[row].cells[clock]}".strip()
         try:
             times.append(_seconds(text, order))
-        except (ValueError, OverflowError, Warning):
+        except (ValueError, ArithmeticError, Warning):
             problem = f"{text!r:.60} is not a date" if text else "the cell is empty"
             raise table.fault(row, column, problem) from None
     return times
