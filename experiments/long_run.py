@@ -1,6 +1,6 @@
 """Does a run of the paper's 1,024,000 evaluations stay fast and small, and is it easy to reopen?
 
-    python -m experiments.long_run      # under an hour, on an idle machine; Linux. The run is kept
+    python -m experiments.long_run      # half an hour, on an idle machine; Linux. The run is kept
 
 One `elmjax evolve --mutator ast` from Square. Time and memory are given for each tenth of it,
 beside the size of its children, since larger programs cost more whatever the run's age.
