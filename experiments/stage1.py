@@ -1,7 +1,7 @@
 """How fast does `elmjax evolve` go from Square, and how much of the map does it fill?
 
     python -m experiments.stage1 --mutator ast     # 100,000 evaluations a seed, about 5 minutes
-    python -m experiments.stage1 --mutator lm      # the default run, about 3 minutes a seed
+    python -m experiments.stage1 --mutator lm      # the default run, 1 to 3 minutes a seed
 
 Each run is a whole command in a process of its own, start-up and report included. Run it on an
 idle machine. Finished seeds are kept, and an unfinished one starts again.

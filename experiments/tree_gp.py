@@ -59,7 +59,7 @@ def by_elmjax(seed, folder, problem="squares"):
 
 
 def by_deap(seed):
-    settings = RegressionSettings(shuffle=seed)
+    settings = RegressionSettings(data_seed=seed)
     _, inputs, target, *_ = part(load(settings, None, None)[0], settings, "search")
     columns, started = np.ascontiguousarray(inputs.T), time.perf_counter()
     random.seed(seed)
