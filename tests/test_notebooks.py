@@ -24,7 +24,7 @@ def test_a_notebook_runs_and_shows_pictures(path, tmp_path):
 
 ENDLESS = 'task=elmjax.Problem("x = 0\\n", slow), mutator=lambda p, rng: f"x = {rng.random()}"'
 CELLS = {
-    "run": f"elmjax.evolve({ENDLESS}, out='run')",
+    "run": f"elmjax.evolve({ENDLESS}, workers=2, out='run')",
     "sweep/trials/0000/seed-0": "elmjax.sweep(settings={'mutator': 'ast', 'evaluations': 10**6}, "
     "vary={'batch': [8, 16]}, jobs=2, out='sweep')",
 }
@@ -41,7 +41,7 @@ def test_an_interrupted_cell_leaves_no_process(tmp_path, folder):
         started = kernel.children(recursive=True)
         manager.interrupt_kernel()
         # A kernel that was slow to start may still owe replies to the client's greetings.
-        while (reply := client.get_shell_msg(timeout=30))["msg_type"] == "kernel_info_reply":
+        while (reply := client.get_shell_msg(timeout=60))["msg_type"] == "kernel_info_reply":
             pass
         assert reply["content"]["ename"] == "KeyboardInterrupt"
         assert not kernel.children(recursive=True)

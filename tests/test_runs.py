@@ -101,6 +101,37 @@ def test_a_stop_that_python_swallows_comes_again():
     assert time.monotonic() - started < 60
 
 
+def test_two_stops_at_once_are_not_both_swallowed():
+    """The second is handled at Python's next call, which is that of the hook for the first."""
+    both = [signal.SIGINT, signal.SIGTERM]
+
+    class Swallows:
+        def __del__(self):
+            signal.pthread_sigmask(signal.SIG_BLOCK, both)
+            for number in both:
+                signal.raise_signal(number)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, both)
+
+    started = time.monotonic()
+    with pytest.raises(KeyboardInterrupt), stoppable():
+        Swallows()
+        time.sleep(60)
+    assert time.monotonic() - started < 60
+
+
+def test_a_stop_while_python_reports_a_swallowed_error_comes_again(monkeypatch):
+    class Swallows:
+        def __del__(self):
+            raise ValueError
+
+    monkeypatch.setattr("sys.unraisablehook", lambda _: signal.raise_signal(signal.SIGTERM))
+    started = time.monotonic()
+    with pytest.raises(SystemExit, match="143"), stoppable():
+        Swallows()
+        time.sleep(60)
+    assert time.monotonic() - started < 60
+
+
 def test_a_mixture_with_a_model_resumes_exactly_and_only_with_that_model(tmp_path, cli):
     model = shutil.copytree(TINY, tmp_path / "model")
     settings = {"mutator": {"lm": 1, "ast": 1}, "model": model, "batch": 8, "siblings": 4}

@@ -9,9 +9,11 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any, NoReturn
 
 PATIENCE_SECONDS = 10  # A host that has met no other by then stops alone.
@@ -150,7 +152,7 @@ def keep_deadline() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _on_signal(number: int, frame: object) -> None:
+def _on_signal(number: int, frame: FrameType | None) -> None:
     if _state.agreed:  # This host's own signal, a moment after another's.
         return
     if _state.postponing:
@@ -158,8 +160,16 @@ def _on_signal(number: int, frame: object) -> None:
     elif _state.needs_agreement and not (_state.wished or _state.raised):
         _state.wished = number
         _repeat(number, PATIENCE_SECONDS)
-    else:
+    elif not _in_the_hook(frame):
         _stop(number)
+    elif number == next(reversed(_state.raised.values()), number):  # Else another is under way.
+        _repeat(number, 0.02)
+
+
+def _in_the_hook(frame: FrameType | None) -> bool:
+    """What is raised in the hook for swallowed errors is lost, and so is the hook's own work."""
+    code = getattr(sys.unraisablehook, "__code__", None)
+    return any(caller.f_code is code for caller, _ in traceback.walk_stack(frame))
 
 
 def _stop(number: int) -> NoReturn:

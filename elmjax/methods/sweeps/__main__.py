@@ -1,10 +1,13 @@
 """A further worker for the sweep in a folder. The one that started it writes the results."""
 
+import signal
 import sys
-from contextlib import suppress
 from pathlib import Path
 
+from elmjax.methods.signals import keep_deadline
 from elmjax.methods.sweeps.running import help_with
 
-with suppress(KeyboardInterrupt):
-    help_with(Path(sys.argv[1]), progress=sys.argv[2] == "True")
+# Ctrl-C reaches the starter too, which sends SIGTERM. A second stop would break into the clean-up.
+signal.signal(signal.SIGINT, lambda number, frame: None)
+keep_deadline()
+help_with(Path(sys.argv[1]), progress=sys.argv[2] == "True")
