@@ -14,9 +14,9 @@ test: $(VENV)/installed
 test-slow: $(VENV)/installed
 	$(BIN)/pytest -m slow
 
-# These download models.
+# These download models. A SmolLM2 that the Hub or its mirror refuses is skipped, by name.
 test-hub: $(VENV)/installed
-	$(BIN)/pytest -m hub
+	$(BIN)/pytest -rfEs -m hub
 
 test-wheel:
 	PIP_CONSTRAINT="$(CURDIR)/constraints.txt" .ci/installed $(PYTHON)

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pytest
+from huggingface_hub import snapshot_download
 
 import elmjax
 from elmjax.core import Candidate, Outcome, Request, Status
@@ -20,6 +22,17 @@ TINY = str(DATA / "tiny")
 SQUARE = SEEDS["square"].read_text()
 PASSIVE = {"type": "distance"}
 COMMAND = [sys.executable, "-m", "elmjax"]
+
+
+def skip_unless_served(model):
+    """A mirror may lack a model. The Hub's own client is asked, so a fault of ours still fails."""
+    try:
+        snapshot_download(model, allow_patterns="config.json")
+    except OSError as error:
+        response = getattr(error.__cause__ or error, "response", None)
+        if response is None or response.status_code not in (403, 404):
+            raise
+        pytest.skip(f"the Hub answers {response.status_code} for {model}")
 
 
 def muscle(amplitude, phase=0.0):

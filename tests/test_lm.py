@@ -7,7 +7,7 @@ from collections import Counter
 import jax
 import numpy as np
 import pytest
-from helpers import DATA, SQUARE, TINY
+from helpers import DATA, SQUARE, TINY, skip_unless_served
 
 import elmjax
 from elmjax.lm import prefill, sampler
@@ -56,6 +56,8 @@ def test_an_export_holds_the_tensors_that_transformers_wrote(name, tmp_path):
 @pytest.mark.parametrize("name", ["smollm2", "smollm2-instruct", "distilgpt2"])
 def test_real_models_match_transformers(name):
     reference = np.load(DATA / f"{name}.npz")
+    if name != "distilgpt2":  # One model must load, or a broken Hub would pass.
+        skip_unless_served(str(reference["model"]))
     model, prompt = elmjax.load_model(str(reference["model"])), str(reference["prompt"])
     logits = model.logits(reference["tokens"])[..., ::200]
     np.testing.assert_allclose(logits, reference["logits"], atol=1e-3)

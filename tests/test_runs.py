@@ -8,7 +8,7 @@ import time
 from contextlib import closing
 
 import pytest
-from helpers import COMMAND, DATA, SQUARE, TINY, command, saved
+from helpers import COMMAND, DATA, SQUARE, TINY, command, saved, skip_unless_served
 
 import elmjax
 from elmjax.methods.signals import stoppable
@@ -231,6 +231,7 @@ def test_the_database_is_plain_sqlite(finished):
 
 @pytest.mark.hub
 def test_the_default_model_finds_new_walkers(tmp_path):
+    skip_unless_served("HuggingFaceTB/SmolLM2-135M")
     run = elmjax.evolve(evaluations=128, out=tmp_path)
     written = [c for c in run if c.reply and c.outcome.status == "ok"]
     assert len({c.outcome.fitness for c in written}) >= 30 and run.summary["niches"] >= 5
