@@ -1,6 +1,8 @@
 """Folders as each released format version stored them. They must open and resume for good."""
 
+import asyncio
 import json
+import logging
 import shutil
 import subprocess
 import sys
@@ -12,6 +14,7 @@ from helpers import TINY
 
 import elmjax
 from elmjax.methods.keeping import Keeper
+from elmjax.store.checkpoints import Checkpoints
 from elmjax.store.folder import FORMAT_VERSION
 
 
@@ -121,3 +124,20 @@ def test_a_full_disk_leaves_the_last_checkpoint(stored, cli):
         code, _, said = cli("resume", "training")
     assert code == 2 and "No space left" in said and "To go on" in said
     assert [path.name for path in Path("training/checkpoints").iterdir()] == ["2"]
+
+
+def test_reads_that_orbax_abandons_end_in_silence_and_other_errors_do_not(stored, monkeypatch):
+    async def read(message):
+        try:
+            await asyncio.sleep(0)
+        except BaseException as error:  # As Orbax does, even when it is being closed.
+            raise Exception(message) from error
+
+    heard = []
+    monkeypatch.setattr("sys.unraisablehook", lambda late: heard.append(str(late.exc_value)))
+    monkeypatch.setattr(logging.getLogger("asyncio"), "filters", [])
+    with pytest.raises(elmjax.UsageError, match="cannot read the checkpoint"):
+        Checkpoints(Path("none")).load({})
+    for message in ("See full TensorStore details", "the user's own"):
+        read(message).send(None)
+    assert heard == ["the user's own"]

@@ -4,6 +4,7 @@ import logging
 import re
 import shutil
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -87,11 +88,17 @@ def _one_error_only() -> Iterator[None]:
     """Orbax raises the first read's error, and abandons the other reads. Each of them then prints
     a traceback, at any later time, so after a failure these filters stay."""
     hook, log = sys.unraisablehook, logging.getLogger("asyncio")
-    sys.unraisablehook = lambda late: str(late.exc_value) == "Event loop is closed" or hook(late)
+    sys.unraisablehook = lambda late: _ends_an_abandoned_read(late.exc_value) or hook(late)
     log.addFilter(_is_no_abandoned_read)
+    warnings.filterwarnings("ignore", "coroutine '_read_array_index_and_device_put' was never")
     yield
     log.removeFilter(_is_no_abandoned_read)
     sys.unraisablehook = hook
+
+
+def _ends_an_abandoned_read(error: BaseException | None) -> bool:
+    closed = error is not None and isinstance(error.__cause__, GeneratorExit)
+    return str(error) == "Event loop is closed" or (closed and "TensorStore" in str(error))
 
 
 def _is_no_abandoned_read(record: logging.LogRecord) -> bool:
