@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import tyro
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import elmjax
@@ -19,11 +20,11 @@ from elmjax.train.settings import ScratchSettings, TrainSettings
 from elmjax.train.supervised import Course
 from experiments.common import save
 
-REAL = [
+REAL = (
     *(f"HuggingFaceTB/SmolLM2-{size}" for size in ("135M", "135M-Instruct", "360M-Instruct")),
     "openai-community/gpt2",
     "distilbert/distilgpt2",
-]
+)
 TINY = Path(__file__).parents[1] / "tests" / "data"
 TEXTS = [path.read_text() for path in SEEDS.values()]
 
@@ -69,17 +70,16 @@ def of_export(folder, rank):
         return {"moved": moved, **difference(model, export, [row])}
 
 
-def main():
+def main(models: tuple[str, ...] = REAL):
     exports = {
         name: of_export(TINY / name, 4) for name in ("tiny", "qwen2", "qwen3", "gpt2", "codegen")
     }
     with tempfile.TemporaryDirectory() as folder:
         write_new_model(Path(folder), TEXTS, ScratchSettings(), 0)
         exports["from scratch"] = of_export(folder, 0)
-    save(
-        "logits", {"largest_difference": {name: of_real(name) for name in REAL}, "exports": exports}
-    )
+    real = {name: of_real(name) for name in models}
+    save("logits", {"largest_difference": real, "exports": exports})
 
 
 if __name__ == "__main__":
-    main()
+    tyro.cli(main)
