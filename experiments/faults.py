@@ -1,6 +1,6 @@
 """Is anything that was committed ever lost, and does each refusal name its cause?
 
-    python -m experiments.faults      # about ten minutes, resumable; Linux, with user namespaces
+    python -m experiments.faults      # 10 to 30 minutes, resumable; Linux, with user namespaces
 
 Three jobs are killed at random moments, run out of disk, and have their files cut short. Each must
 then end just as an unbroken one does. The full disk is a small tmpfs in a namespace of its own.
