@@ -276,3 +276,11 @@ def test_a_script_with_no_main_guard_that_has_started_jax(tmp_path):
         [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.stdout == "ok ok ok ok\n" and "fork" not in done.stderr
+
+
+@needs_seccomp
+def test_filters_compile_under_a_python_that_lacks_memfd_create(monkeypatch):
+    expected = seccomp.compile_filters(0)
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    found = seccomp.compile_filters(0)
+    assert [part._code.raw for part in found] == [part._code.raw for part in expected]

@@ -143,7 +143,8 @@ def _compile(library: ctypes.CDLL, default: int, rules: list[Rule]) -> Filter:
         )
         if failure := library.seccomp_rule_add_array(context, action, number, len(tests), tests):
             raise OSError(-failure, f"libseccomp refused the rule for {call}")
-    with open(os.memfd_create("filter"), "rb") as file:
+    # From libc, since the Pythons of uv and conda-forge are built without `os.memfd_create`.
+    with open(check(libc.memfd_create(b"filter", 0)), "rb") as file:
         if failure := library.seccomp_export_bpf(context, file.fileno()):
             raise OSError(-failure, "libseccomp could not export the filter")
         library.seccomp_release(context)
