@@ -90,10 +90,10 @@ class Request(NamedTuple):
 
     parents: tuple[Candidate, ...]
     seed: int
-    setback: Candidate | None = None  # A recent failure, for a prompt to warn of.
+    recent_failure: Candidate | None = None  # A recent failure, for a prompt to warn of.
 
 
-class Spent(NamedTuple):
+class TokenUsage(NamedTuple):
     """Tokens that a model read and wrote."""
 
     prompt: int = 0
@@ -112,19 +112,7 @@ class Proposal(NamedTuple):
     diff: str = ""
     failure: Outcome | None = None
     parents: tuple[int, ...] = (0,)  # Which of the request's it came from.
-    spent: Spent = Spent()
-
-
-class Call(NamedTuple):
-    """One question to a model, where the reply is more than a child."""
-
-    operator: str
-    key: str  # With the operator, it names the call within its run.
-    prompt: str
-    reply: str
-    error: str  # Why the reply was of no use; empty if it was.
-    spent: Spent
-    seconds: float  # Its equal share of the time of the calls made with it.
+    usage: TokenUsage = TokenUsage()
 
 
 Prefix = tuple[str, ...]  # A tree: each node, and then its children.
@@ -273,16 +261,6 @@ class Population(Protocol):
         """`best_fitness`, and whatever else describes the population."""
 
 
-class Ledger(Protocol):
-    """The durable record of a run's calls."""
-
-    def record(self, calls: Sequence[Call], /) -> None:
-        """Keep all of them, or none."""
-
-    def calls(self, operator: str, keys: Sequence[str], /) -> dict[str, Call]:
-        """Those of these that are on record."""
-
-
 class Journal(Protocol):
     """The durable record of a run."""
 
@@ -301,20 +279,11 @@ class Journal(Protocol):
     def metrics(self) -> Mapping[str, float]:
         """Those of the last step."""
 
-    def unbilled(self) -> Spent:
+    def unbilled(self) -> TokenUsage:
         """The tokens of the calls that were recorded since the last step."""
 
     def recall(self, keys: Collection[bytes], /) -> dict[bytes, Outcome]:
         """The outcomes of those keys that earlier entries had."""
-
-
-def flatten(plain: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, Any]]:
-    """Each setting or figure under its dotted name."""
-    for key, value in plain.items():
-        if isinstance(value, Mapping) and value:
-            yield from flatten(value, f"{path}{key}.")
-        else:
-            yield f"{path}{key}", value
 
 
 def printable(text: str) -> str:

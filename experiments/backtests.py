@@ -12,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from random import Random
 
-from elmjax.methods.built_in import trading_task
+from elmjax.runs.built_in import trading_task
 from elmjax.tasks.trading.settings import TradingSettings
 from experiments.common import save, spread
 

@@ -16,7 +16,8 @@ import jax
 import numpy as np
 
 import elmjax
-from elmjax.core import flatten
+from elmjax.config import flatten
+from elmjax.runs.settings import read_settings
 from elmjax.tasks.sodarace.builder import walker_creator
 from physics.machine import cores
 
@@ -110,10 +111,10 @@ def remembered(name, measure):
 
 def champions(run):
     """The walkers of a run's final map, best first."""
-    from elmjax.methods import config, tasks
+    from elmjax.runs import tasks
 
     ranked = sorted(run.map.champions.values(), key=lambda c: c.merit, reverse=True)
-    with closing(tasks.make_task(config.merge(run.settings))) as task:
+    with closing(tasks.make_task(read_settings(run.settings))) as task:
         return [made.data.plain() for made in task.build([c.program for c in ranked])]
 
 

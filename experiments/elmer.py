@@ -21,13 +21,14 @@ from scipy.stats import spearmanr
 from scipy.stats import t as student
 
 import elmjax
-from elmjax.methods import built_in, config
-from elmjax.methods.elmer import lessons, probes
-from elmjax.methods.elmer.operator import make_elmer
-from elmjax.methods.elmer.settings import ElmerTraining
-from elmjax.methods.elmer.teaching import choose
+from elmjax import config
+from elmjax.methods.elmer_training import lessons, probes
+from elmjax.methods.elmer_training.operator import make_elmer
+from elmjax.methods.elmer_training.settings import ElmerTraining
+from elmjax.methods.elmer_training.teaching import choose
 from elmjax.mutate.elmer_prompts import STRENGTHS
-from elmjax.mutate.local import LocalWriter
+from elmjax.mutate.local import LocalModel
+from elmjax.runs import built_in
 from elmjax.store.folder import CHAINS, read_lines
 from elmjax.train.chains import Chain
 from elmjax.train.displacement import displacement
@@ -105,7 +106,7 @@ def children_by(preset, arm):
         found = list(by_edits(task, parents))
     else:
         model, asking = model_of(preset, arm)
-        writer = LocalWriter(elmjax.load_model(model, dtype=settings.dtype))
+        writer = LocalModel(elmjax.load_model(model, dtype=settings.dtype))
         elmer = make_elmer(task, writer, config.merge_into(settings.elmer, asking))
         known = [(parent, task.describe(parent.program)) for parent in parents]
         strengths = STRENGTHS if any(elmer.settings.strengths) else [""] * 3

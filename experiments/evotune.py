@@ -19,7 +19,8 @@ import tyro
 from matplotlib.figure import Figure
 
 import elmjax
-from elmjax.methods import choosing, config, tasks
+from elmjax import config
+from elmjax.runs import defaults, tasks
 from experiments.common import DOCS, evolved, save, spread
 from experiments.heuristic_model import small_model
 
@@ -42,7 +43,7 @@ SMALL = {
     "dpo": {"percentile": 99},
     "sandbox": {"steps": 0},  # The model writes no loops.
 }
-PRETRAINED = config.read_preset("funsearch-cpu", choosing.__file__)
+PRETRAINED = config.read_preset("funsearch-cpu", defaults.__file__)
 TOP = 50
 
 
@@ -79,7 +80,7 @@ def compare(preset, seeds):
     if preset == "cpu":
         usual, arms = SMALL | {"model": small_model()}, SMALL_ARMS
     else:
-        usual, arms = config.read_preset("evotune-paper", choosing.__file__), ARMS
+        usual, arms = config.read_preset("evotune-paper", defaults.__file__), ARMS
     runs = {arm: [] for arm in arms}
     for seed in range(seeds):
         for arm, changes in arms.items():
@@ -129,7 +130,7 @@ def scoring():
     """Seconds to run, check and score each task's seed, on one worker."""
     results = {}
     for name in ("bin-packing", "tsp", "flatpack"):
-        settings, seconds = choosing.choose({"task": name, "workers": 1}), []
+        settings, seconds = defaults.choose({"task": name, "workers": 1}), []
         with closing(tasks.make_task(settings)) as task:
             for _ in range(11):
                 started = time.perf_counter()

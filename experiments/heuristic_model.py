@@ -7,16 +7,16 @@ The next version is a random change of the last. No program is ever run.
 from random import Random
 
 from elmjax.core import Candidate, Outcome, Request, Status
-from elmjax.methods import models
-from elmjax.methods.settings import DiffTraining
 from elmjax.mutate.improve import ask_for_better
 from elmjax.mutate.settings import PromptSettings
+from elmjax.runs.settings import DiffTraining
+from elmjax.runtime import models
 from elmjax.store import folder as files
 from elmjax.tasks.heuristics.settings import OUTLINES
 from elmjax.train.learner import Learner
 from elmjax.train.packing import Example
 from elmjax.train.settings import TrainSettings
-from elmjax.train.supervised import Course
+from elmjax.train.sft import SftTrainer
 from experiments.common import RUNS
 
 BRIEF, SEEDS, _ = OUTLINES["bin-packing"]
@@ -99,7 +99,7 @@ def small_model(examples=20_000):
     model = models.starting_model(folder.parent, settings, [piece for t in texts for piece in t])
     rows = [(model.encode(prompt), model.encode(reply)) for prompt, reply in texts]
     learner = Learner(model.transformer, TrainSettings(), 0)
-    course = Course(learner, [Example(p + r + model.end_tokens, len(p)) for p, r in rows], 0)
+    course = SftTrainer(learner, [Example(p + r + model.end_tokens, len(p)) for p, r in rows], 0)
     for step, figures in enumerate(course.run()):
         if step % 50 == 0:
             print(f"{step}/{course.steps} steps, loss {figures['loss']:.3f}", flush=True)

@@ -17,7 +17,7 @@ from elmjax.train.learner import Learner
 from elmjax.train.packing import Example
 from elmjax.train.scratch import write_new_model
 from elmjax.train.settings import ScratchSettings, TrainSettings
-from elmjax.train.supervised import Course
+from elmjax.train.sft import SftTrainer
 from experiments.common import save
 
 REAL = (
@@ -62,7 +62,7 @@ def of_export(folder, rank):
     before = model.logits([row])
     settings = TrainSettings(lora_rank=rank, epochs=5, learning_rate=0.01, pack_tokens=64)
     learner = Learner(model.transformer, settings, 0)
-    list(Course(learner, [Example(tuple(row), 1)], 0).run())
+    list(SftTrainer(learner, [Example(tuple(row), 1)], 0).run())
     model.transformer = learner.model()
     with tempfile.TemporaryDirectory() as export:
         model.export(Path(export))

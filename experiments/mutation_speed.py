@@ -29,8 +29,8 @@ from elmjax.core import Artifact
 from elmjax.lm import sampler
 from elmjax.lm.draw import Sampling
 from elmjax.lm.transformer import Transformer, Vocabulary
-from elmjax.methods import config, tasks
-from elmjax.methods.settings import DEFAULT_MODEL
+from elmjax.runs import tasks
+from elmjax.runs.settings import DEFAULT_MODEL, read_settings
 from elmjax.tasks.sodarace.settings import SEEDS
 from experiments import stage1
 from experiments.common import RUNS, remembered, save, spread
@@ -102,7 +102,7 @@ def rewrites(theirs, tokenizer, seed):
 
 def new_walkers(programs):
     """Distinct legal bodies other than the seed's. Both sides are counted by this function."""
-    with closing(tasks.make_task(config.merge())) as task:
+    with closing(tasks.make_task(read_settings())) as task:
         seed, *built = task.build([SQUARE, *programs])
     return len({made.key for made in built if isinstance(made, Artifact)} - {seed.key})
 

@@ -41,8 +41,8 @@ def search(mutator, seed, address, count, index):
     elmjax.join_hosts(address, count, index)
     from jax.experimental.multihost_utils import sync_global_devices
 
-    from elmjax.methods import workplace
-    from elmjax.methods.hosts import exchange, sharing
+    from elmjax.runtime import job
+    from elmjax.runtime.hosts import exchange, sharing
     from experiments.common import RUNS
 
     seconds, ends, inside = Counter(), [], []
@@ -69,7 +69,7 @@ def search(mutator, seed, address, count, index):
 
     sharing.share, folder = share, RUNS / f"scaling-{index}"
     shutil.rmtree(folder, ignore_errors=True)
-    with workplace.watched(after_batch):
+    with job.watched(after_batch):
         settings = {"mutator": mutator, "evaluations": SEARCHES[mutator][0], "seed": seed}
         elmjax.evolve(**settings, out=folder, progress=False)
     seconds["serial"] = ends[-1] - ends[0] - seconds.total()

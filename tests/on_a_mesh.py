@@ -10,18 +10,18 @@ from pathlib import Path
 import jax
 import numpy as np
 from helpers import DATA, random_walker
-from test_learning import ADAM, siblings
 
 import elmjax
 import physics
 from elmjax.lm import mesh as meshes
 from elmjax.store.checkpoints import Checkpoints
+from elmjax.train.dpo import DpoTrainer, PreferenceGroup
 from elmjax.train.learner import Learner, Network
 from elmjax.train.ppo import Episode, Ppo, ValueHead
-from elmjax.train.preference import Contest, Preferences
 from elmjax.train.settings import DpoSettings, PpoSettings, TrainSettings
-from elmjax.train.supervised import Course
+from elmjax.train.sft import SftTrainer
 from elmjax.train.ten import Ten
+from tests.train.test_learning import ADAM, siblings
 
 
 def figures_of(steps):
@@ -40,7 +40,7 @@ def start_of(learner):
 
 def sft(model, folder):
     learner = Learner(model.transformer, TrainSettings(**ADAM, epochs=3, remat=True), 0)
-    before, course = start_of(learner), Course(learner, siblings(), 0)
+    before, course = start_of(learner), SftTrainer(learner, siblings(), 0)
     steps = figures_of(course.run())
     Checkpoints(folder / f"host-{jax.process_index()}").save(1, course.descent.state)
     state = [course.descent.state["weights"]["blocks-0-up-weight"]]
@@ -54,10 +54,10 @@ def sft(model, folder):
 def dpo(model):
     learner = Learner(model.transformer, TrainSettings(**ADAM, epochs=3, lora_rank=2), 0)
     contests = [
-        Contest(tuple(range(k, k + 20)), [((1, 2), (3,)), ((4,), (5, k))]) for k in range(6)
+        PreferenceGroup(tuple(range(k, k + 20)), [((1, 2), (3,)), ((4,), (5, k))]) for k in range(6)
     ]
     before = start_of(learner)
-    steps = figures_of(Preferences(learner, contests, DpoSettings(), 0).run())
+    steps = figures_of(DpoTrainer(learner, contests, DpoSettings(), 0).run())
     return {"dpo": steps, "dpo change": change(learner, before)}
 
 

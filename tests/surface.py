@@ -14,16 +14,17 @@ import elmjax
 import physics
 from elmjax.cli import flags, main, train
 from elmjax.lm.model import Model
-from elmjax.methods.built_in import BUILT_IN
-from elmjax.methods.operators import OPERATORS
-from elmjax.methods.populations import POPULATIONS
-from elmjax.methods.recipes import METHODS
-from elmjax.methods.sweeps.settings import SweepSettings
+from elmjax.runs.built_in import BUILT_IN
+from elmjax.runs.method import METHODS
+from elmjax.runs.operators import OPERATORS
+from elmjax.runs.populations import POPULATIONS
+from elmjax.sweeps.settings import SweepSettings
 from elmjax.tasks.own.folder import EXAMPLES
 from physics.engines import ENGINES
 from physics.terrains import MAKERS
 
 DOCS = "".join((Path(__file__).parents[1] / f"docs/{n}.md").read_text() for n in ("api", "physics"))
+PRESETS = {"elmer": "methods/elmer_training", "invention": "methods/invention", "methods": "runs"}
 MADE_BY_USERS = (elmjax.Problem, physics.Constants)
 
 
@@ -80,8 +81,9 @@ def today():
             yield f"elmjax {verb}", settings(kind)
     yield "a sweep's file", settings(SweepSettings)
     yield "statuses", map(str, elmjax.Status)
-    for folder in sorted(Path(elmjax.__file__).parent.rglob("presets")):
-        yield f"presets of {folder.parent.name}", sorted(path.stem for path in folder.iterdir())
+    for name, package in PRESETS.items():
+        folder = Path(elmjax.__file__).parent / package / "presets"
+        yield f"presets of {name}", sorted(path.stem for path in folder.iterdir())
     yield "engines", ENGINES
     yield from ((f"terrain {name}", parameters(make)) for name, make in MAKERS.items())
     yield "methods", list(METHODS)

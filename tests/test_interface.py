@@ -11,8 +11,10 @@ import surface
 from helpers import SQUARE, program
 
 import elmjax
+from elmjax import config
 from elmjax.cli.flags import given_flags
-from elmjax.methods import choosing, config
+from elmjax.runs import defaults
+from elmjax.runs.settings import read_settings
 from elmjax.tasks.source import tidy
 
 
@@ -40,7 +42,7 @@ def test_help_loads_neither_jax_nor_flax(arguments):
 def read(tmp_path, text, *flags):
     (tmp_path / "c.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
     given = given_flags(list(flags), "", "")
-    return choosing.resolve(config.merge(config.read_yaml(tmp_path / "c.yaml"), given))
+    return defaults.resolve(read_settings(config.read_yaml(tmp_path / "c.yaml"), given))
 
 
 def test_flags_beat_the_file_even_when_they_equal_the_default(tmp_path):
@@ -66,7 +68,7 @@ def test_a_date_is_a_folders_name_and_a_switch_can_be_turned_off(tmp_path):
 
 
 def test_numpy_numbers_are_numbers():
-    assert config.merge({"seed": np.int64(4), "lm": {"top_p": np.float32(0.5)}}).lm.top_p == 0.5
+    assert read_settings({"seed": np.int64(4), "lm": {"top_p": np.float32(0.5)}}).lm.top_p == 0.5
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import tyro
 from elmjax.cli import launching
 from elmjax.cli.flags import given_flags
 from elmjax.core import printable
-from elmjax.methods.hosts.joining import Hosts
+from elmjax.runtime.hosts.joining import Hosts
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Arguments:
 
 def main(arguments: list[str]) -> None:
     launching.join(given := given_flags(arguments, "elmjax doctor", __doc__, Arguments))
-    from elmjax.methods.doctor import examine
+    from elmjax.runtime.doctor import examine
 
     findings = examine()
     if given.get("json"):

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import tyro
 
+from elmjax import config
 from elmjax.core import Outcome, UsageError, printable
-from elmjax.methods import config
-from elmjax.methods.choosing import choose
-from elmjax.methods.evaluation import evaluate_with
+from elmjax.runs.defaults import choose
+from elmjax.runs.evaluation import evaluate_with
 from elmjax.tasks.source import read_program
 
 

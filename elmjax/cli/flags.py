@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import tyro
 
 from elmjax.core import UsageError
-from elmjax.methods.hosts.joining import Hosts
-from elmjax.methods.settings import Settings
+from elmjax.runs.settings import Settings
+from elmjax.runtime.hosts.joining import Hosts
 
 
 @dataclass(frozen=True)

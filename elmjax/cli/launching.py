@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 import elmjax
-from elmjax.methods.hosts.joining import place
+from elmjax.runtime.hosts.joining import place
 
 GB = 1e9
 
@@ -29,8 +29,8 @@ def is_dry(command: str, given: dict[str, Any], inputs: str = "") -> bool:
     """Takes `dry_run` out of the flags, and if it is set, makes one. `inputs` names a flag."""
     if not given.pop("dry_run", False):
         return False
-    from elmjax.methods.commands import COMMANDS
-    from elmjax.methods.dry_run.jobs import PROMPT, needs
+    from elmjax.runtime.commands import COMMANDS
+    from elmjax.runtime.dry_run.jobs import PROMPT, needs
 
     given.pop("hosts", None)
     folders = given.pop(inputs, None)

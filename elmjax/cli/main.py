@@ -9,8 +9,8 @@ from typing import NoReturn
 
 import elmjax
 from elmjax.core import UsageError, printable
-from elmjax.methods.hosts.exchange import leave
-from elmjax.methods.signals import keep_deadline
+from elmjax.runtime.hosts.exchange import leave
+from elmjax.runtime.signals import keep_deadline
 
 VERBS = {
     "evolve": "start a run",

@@ -14,8 +14,8 @@ import elmjax
 from elmjax.cli import evolve, launching, sweep, train
 from elmjax.cli.flags import given_flags
 from elmjax.lm.settings import MeshSettings
-from elmjax.methods.hosts.joining import Hosts
-from elmjax.methods.resuming import kind_in, writers_kind
+from elmjax.runtime.hosts.joining import Hosts
+from elmjax.runtime.resuming import kind_in, writers_kind
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def main(arguments: list[str]) -> None:
     for name in given.keys() & {"preset", "dry_run", "resume"}:
         raise elmjax.UsageError(f"a run resumes as it was; leave out --{name.replace('_', '-')}")
     if kind_in(known.folder, known.mirror) == "sweep":
-        from elmjax.methods.sweeps.running import resume_sweep
+        from elmjax.sweeps.running import resume_sweep
 
         return sweep.announce(resume_sweep(known.folder, **given))
     speaks = launching.join(given)

@@ -13,9 +13,9 @@ import tyro
 import elmjax
 from elmjax.cli import launching
 from elmjax.cli.flags import WithConfig, given_flags
-from elmjax.methods.elmer.settings import ElmerTraining
+from elmjax.methods.elmer_training.settings import ElmerTraining
 from elmjax.methods.invention.settings import Stage2Training, Stage3Training
-from elmjax.methods.settings import DiffTraining
+from elmjax.runs.settings import DiffTraining
 from elmjax.store import folder as files
 
 USAGE = """usage: elmjax train diff RUN... [flags]     a model that mutates, on the diffs of runs

@@ -13,7 +13,7 @@ from elmjax.lm.sampler import FEWEST_ROWS, wave_limits
 from elmjax.lm.transformer import Transformer
 
 
-def rehearse(
+def trace_step(
     model: Transformer, rows: int, prompts: int, prompt: int, new: int, sampling: Sampling
 ) -> tuple[Any, list[Any]]:
     """The caches of a full wave, and the traces of its prefill and of its last step of decoding.

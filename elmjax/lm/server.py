@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 import openai
 
-from elmjax.core import Spent, Unavailable, printable
+from elmjax.core import TokenUsage, Unavailable, printable
 
 log = logging.getLogger("elmjax")
 
@@ -50,7 +50,7 @@ class Order(NamedTuple):
 class Reply(NamedTuple):
     text: str
     finished: bool
-    spent: Spent
+    usage: TokenUsage
 
 
 class _Part(msgspec.Struct):
@@ -195,7 +195,7 @@ class Server:
             Reply(
                 self._hide(choice.said),
                 choice.finish_reason != "length",
-                Spent(0, each) if index else Spent(read, each + spare),
+                TokenUsage(0, each) if index else TokenUsage(read, each + spare),
             )
             for index, choice in enumerate(choices)
         ]

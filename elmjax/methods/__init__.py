@@ -1,1 +1,1 @@
-"""Where the parts meet: the settings, each method's recipe, and the life of a run."""
+"""The published methods. Each is a `Method`: a choice of parts for the one search loop."""

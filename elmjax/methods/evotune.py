@@ -16,27 +16,27 @@ import numpy as np
 from elmjax.core import Candidate, Request
 from elmjax.lm.model import Model
 from elmjax.lm.tree import Tokens
-from elmjax.methods import operators
-from elmjax.methods.learning import Learning
-from elmjax.methods.pairs import pair_up
-from elmjax.methods.populations import family_of
-from elmjax.methods.settings import Settings
-from elmjax.mutate.answers import Question
-from elmjax.mutate.asking import CUT_SHORT, bare
-from elmjax.mutate.local import LocalWriter
-from elmjax.search.setbacks import failures_before, setback
+from elmjax.mutate.language_model import Prompt
+from elmjax.mutate.llm_mutator import CUT_SHORT, bare
+from elmjax.mutate.local import LocalModel
+from elmjax.runs import operators
+from elmjax.runs.learning import Learning
+from elmjax.runs.populations import family_of
+from elmjax.runs.settings import Settings
+from elmjax.search.failures import failures_before, recent_failure
 from elmjax.store.database import Database
+from elmjax.train.dpo import DpoTrainer, PreferenceGroup
 from elmjax.train.learner import Diverged, Learner
-from elmjax.train.preference import Contest, Preferences
+from elmjax.train.pairs import pair_up
 
 log = logging.getLogger("elmjax")
 
 
-class Tuning(Learning):
+class EvoTune(Learning):
     def __init__(self, model: Model, settings: Settings, database: Database, folder: Path) -> None:
         super().__init__(model, settings, database, folder)
         self._base = model.transformer
-        self._asker = operators.prompting("improve", settings, LocalWriter(model))
+        self._asker = operators.prompting("improve", settings, LocalModel(model))
         self._failures = lru_cache(1)(self._failures_afresh)
         if self._taught:
             self._restore(self._new_learner(self._taught))
@@ -48,7 +48,7 @@ class Tuning(Learning):
         learner, seed = self._new_learner(until), self._settings.seed + until
         try:
             if contests := list(self.contests(until)):
-                list(Preferences(learner, contests, self._settings.dpo, seed).run())
+                list(DpoTrainer(learner, contests, self._settings.dpo, seed).run())
             else:
                 log.warning("No reply so far beats another, so there is nothing to learn yet.")
         except Diverged:  # To stop would leave a run that could never be resumed.
@@ -56,7 +56,7 @@ class Tuning(Learning):
             learner = self._new_learner(until)
         self._adopt(learner, until)
 
-    def contests(self, until: int) -> Iterator[Contest]:
+    def contests(self, until: int) -> Iterator[PreferenceGroup]:
         """Of the children up to this id, with the pairs whose winner reaches the threshold."""
         settings, database = self._settings, self._database
         recent = database.runnable(until - settings.retrain_every + 1, until + 1)
@@ -76,19 +76,21 @@ class Tuning(Learning):
     def _new_learner(self, until: int) -> Learner:
         return Learner(self._base, self._settings.train, self._settings.seed + until)
 
-    def _question(self, child: Candidate) -> Question:
+    def _question(self, child: Candidate) -> Prompt:
         """The one that the child answered. It follows from the journal."""
         parents = tuple(next(self._database.candidates(id, id + 1)) for id in child.parents)
         failures = self._failures(child.id - (child.id - 1) % (self._settings.batch or 1))
-        request = Request(parents, 0, setback(failures, parents[0]))
+        request = Request(parents, 0, recent_failure(failures, parents[0]))
         question = self._asker.ask(request if parents[1:] else bare(request), Random(0))
-        assert isinstance(question, Question)
+        assert isinstance(question, Prompt)
         return question
 
     def _failures_afresh(self, start: int) -> list[Candidate]:
         return failures_before(self._database, start, self._settings.batch or 1)
 
-    def _tokenise(self, question: Question, pairs: list[tuple[Candidate, Candidate]]) -> Contest:
+    def _tokenise(
+        self, question: Prompt, pairs: list[tuple[Candidate, Candidate]]
+    ) -> PreferenceGroup:
         model = self._model
         prompt = model.encode(question.prompt)
 
@@ -99,4 +101,6 @@ class Tuning(Learning):
 
         room = model.transformer.shape.context - len(prompt)
         both = [(tokens(winner), tokens(loser)) for winner, loser in pairs]
-        return Contest(prompt, [p for p in both if all(0 < len(side) <= room for side in p)])
+        return PreferenceGroup(
+            prompt, [p for p in both if all(0 < len(side) <= room for side in p)]
+        )

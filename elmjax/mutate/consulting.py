@@ -14,10 +14,11 @@ from itertools import islice
 from random import Random
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from elmjax.core import Call, Ledger, UsageError, printable
-from elmjax.mutate.answers import Answer, Question, Writer
+from elmjax.core import UsageError, printable
+from elmjax.lm.calls import Call, Ledger
 from elmjax.mutate.fences import after_reasoning
 from elmjax.mutate.gp_prompts import templates
+from elmjax.mutate.language_model import Completion, LanguageModel, Prompt
 from elmjax.mutate.settings import GpSettings
 
 log = logging.getLogger("elmjax")
@@ -38,7 +39,7 @@ class Form(NamedTuple, Generic[Value]):
 class Consultant:
     """With no `writer`, it can only repeat what is on record."""
 
-    def __init__(self, writer: Writer | None, ledger: Ledger, settings: GpSettings) -> None:
+    def __init__(self, writer: LanguageModel | None, ledger: Ledger, settings: GpSettings) -> None:
         self._writer, self._ledger, self._settings = writer, ledger, settings
         self._templates, self._warned = templates(settings.prompts), set[str]()
 
@@ -62,7 +63,7 @@ class Consultant:
         opening = json.dumps(f'{{"{form.field}": ')
         grammar = f'start: {opening} value "}}"\n{form.grammar}' * self._settings.constrained
         questions = [
-            Question(
+            Prompt(
                 [{"role": "user", "content": prompt}] if self._writer.chats else f"{prompt}\n\n",
                 lambda reply: "}" in reply and _field(reply, form.field) is not None,
                 str,
@@ -74,17 +75,17 @@ class Consultant:
         answers = self._writer.answer(questions, seeds, self._settings)
         seconds = (time.monotonic() - started) / len(answers)
         return [
-            Call(operator, key, prompt, a.text, self._fault(operator, a, form), a.spent, seconds)
+            Call(operator, key, prompt, a.text, self._fault(operator, a, form), a.usage, seconds)
             for key, prompt, a in zip(new, prompts, answers, strict=True)
         ]
 
-    def _fault(self, operator: str, answer: Answer, form: Form) -> str:
+    def _fault(self, operator: str, answer: Completion, form: Form) -> str:
         """Why the answer is of no use; empty if it is."""
         if not (reason := answer.too_long or answer.refused):
             try:
                 _read(answer.text, form)
             except ValueError as error:
-                cut = f"the reply was cut short after {answer.spent.completion} tokens"
+                cut = f"the reply was cut short after {answer.usage.completion} tokens"
                 reason = printable(str(error)) if answer.finished else cut
         if reason and operator not in self._warned:
             self._warned.add(operator)

@@ -10,10 +10,10 @@ from functools import partial
 from random import Random
 
 from elmjax.core import Brief, EditError, Mutator, Request
-from elmjax.mutate.answers import Question, Writer
-from elmjax.mutate.asking import Asker
 from elmjax.mutate.commits import Commit, draw_message
 from elmjax.mutate.hunks import HEADER, apply_hunks, write_hunk
+from elmjax.mutate.language_model import LanguageModel, Prompt
+from elmjax.mutate.llm_mutator import LlmMutator
 from elmjax.mutate.plans import plan_edit
 from elmjax.mutate.replies import Reading, read_line_end
 from elmjax.mutate.settings import DiffSettings
@@ -23,21 +23,21 @@ REMOVED, GONE = re.compile(r"\n-(.*)"), "\0"
 PAST_THE_ADDITIONS = re.compile(r"\n(?=[^+])")
 
 
-def diff_mutator(writer: Writer, settings: DiffSettings, brief: Brief) -> Mutator:
+def diff_mutator(writer: LanguageModel, settings: DiffSettings, brief: Brief) -> Mutator:
     usual = "anchored" if writer.writes_diffs else "guided"
     mode = usual if settings.mode == "auto" else settings.mode
 
-    def ask(request: Request, rng: Random) -> Question | str:
+    def ask(request: Request, rng: Random) -> Prompt | str:
         commit = Commit(brief.file, request.parents[0].program, draw_message(brief, rng))
         if mode == "guided":
             return _guided(commit, rng)
         endings = partial(quotable, commit.before) if mode == "anchored" else None
         return _free(commit)._replace(endings=endings)
 
-    return Asker("diff", writer, settings, ask)
+    return LlmMutator("diff", writer, settings, ask)
 
 
-def _free(commit: Commit) -> Question:
+def _free(commit: Commit) -> Prompt:
     def read(reply: str) -> str:
         lines = PAST_THE_DIFF.split(reply.lstrip())[0].split("\n")
         if not any(map(HEADER.match, lines)):
@@ -47,7 +47,7 @@ def _free(commit: Commit) -> Question:
     def is_complete(reply: str) -> bool:
         return bool(PAST_THE_DIFF.search(reply))
 
-    return Question(commit.prompt, is_complete, read, f"{commit.message}\n")
+    return Prompt(commit.prompt, is_complete, read, f"{commit.message}\n")
 
 
 def quotable(parent: str, reply: str) -> set[str]:
@@ -65,7 +65,7 @@ def quotable(parent: str, reply: str) -> set[str]:
     return endings - {f"{GONE}\n"}
 
 
-def _guided(commit: Commit, rng: Random) -> Question | str:
+def _guided(commit: Commit, rng: Random) -> Prompt | str:
     parent, plan = commit.before, plan_edit(commit.before, rng)
     if (read := plan.read) is None:
         return parent[: plan.start] + parent[plan.end :]
@@ -81,7 +81,7 @@ def _guided(commit: Commit, rng: Random) -> Question | str:
         # A line that is less indented than any tells the reader that the statements have ended.
         return read(lines.replace("\n+", "\n") + ("\n." if after else ""))
 
-    return Question(
+    return Prompt(
         f"{commit.prompt} {hunk}",
         lambda reply: added(reply).complete or bool(PAST_THE_ADDITIONS.search(reply)),
         lambda reply: parent[:start] + added(reply).usable().rstrip("\n") + "\n" + parent[end:],

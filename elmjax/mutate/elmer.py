@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import NamedTuple
 
-from elmjax.core import Candidate, EditError, Outcome, Proposal, Request, Spent, Status
-from elmjax.mutate.answers import Conversation, Question, Writer
-from elmjax.mutate.asking import CUT_SHORT
+from elmjax.core import Candidate, EditError, Outcome, Proposal, Request, Status, TokenUsage
 from elmjax.mutate.edits import bad_edit, propose
 from elmjax.mutate.elmer_prompts import STRENGTHS, Instructed, Terse
 from elmjax.mutate.fences import after_reasoning, fenced_blocks
+from elmjax.mutate.language_model import Conversation, LanguageModel, Prompt
+from elmjax.mutate.llm_mutator import CUT_SHORT
 from elmjax.mutate.settings import ElmerSettings
 
 NAME = "elmer"
@@ -22,14 +22,14 @@ NAME = "elmer"
 class Written(NamedTuple):
     text: str
     problem: str  # Why it is of no use; empty if it is.
-    spent: Spent
+    usage: TokenUsage
 
 
 @dataclass(frozen=True)
 class Elmer:
     """A mutator. With `in_words` false, the model mutates the code itself."""
 
-    writer: Writer
+    writer: LanguageModel
     prompts: Terse | Instructed
     settings: ElmerSettings
     describe: Callable[[str], str]  # By rule.
@@ -61,7 +61,7 @@ class Elmer:
         proposals = []
         for parent, text, child, strength in zip(parents, texts, children, strengths, strict=True):
             name = f"{NAME}-{strength}" if strength else NAME
-            code = compiled.get(child.text, child._replace(spent=Spent()))
+            code = compiled.get(child.text, child._replace(spent=TokenUsage()))
             if problem := child.problem or code.problem:
                 proposal = bad_edit(name, problem, child.text)
             elif child.text == text.text:
@@ -70,8 +70,8 @@ class Elmer:
             else:
                 proposal = propose(name, parent.program, code.text, child.text)
             if child.text in compiled:  # It was compiled once, so it is billed once.
-                compiled[child.text] = code._replace(spent=Spent())
-            spent = Spent(*map(sum, zip(text.spent, child.spent, code.spent, strict=True)))
+                compiled[child.text] = code._replace(spent=TokenUsage())
+            spent = TokenUsage(*map(sum, zip(text.usage, child.usage, code.usage, strict=True)))
             proposals.append(proposal._replace(spent=spent))
         return proposals
 
@@ -95,10 +95,12 @@ class Elmer:
         texts = []
         for parent in parents:
             if not own(parent) and (translation := told.get(parent.program)):
-                told[parent.program] = translation._replace(spent=Spent())
+                told[parent.program] = translation._replace(spent=TokenUsage())
                 texts.append(translation)
             else:
-                texts.append(Written(own(parent) or self.describe(parent.program), "", Spent()))
+                texts.append(
+                    Written(own(parent) or self.describe(parent.program), "", TokenUsage())
+                )
         return texts
 
     def _greedily(self, prompts: Sequence[str | Conversation]) -> list[Written]:
@@ -108,9 +110,9 @@ class Elmer:
         self, prompts: Sequence[str | Conversation], seeds: Sequence[int], settings: ElmerSettings
     ) -> list[Written]:
         questions = [
-            Question(p, lambda reply: "\n\n" in reply, str, stops=("\n\n",))
+            Prompt(p, lambda reply: "\n\n" in reply, str, stops=("\n\n",))
             if isinstance(p, str)
-            else Question(p, lambda reply: False, str)
+            else Prompt(p, lambda reply: False, str)
             for p in prompts
         ]
         written = []
@@ -120,9 +122,9 @@ class Elmer:
             text = answer.text.replace("\r\n", "\n")
             text, problem = _read(text.partition("\n\n")[0] if isinstance(prompt, str) else text)
             if not answer.finished:
-                problem = f"{CUT_SHORT} after {answer.spent.completion} tokens"
+                problem = f"{CUT_SHORT} after {answer.usage.completion} tokens"
             written.append(
-                Written(text, answer.too_long or answer.refused or problem, answer.spent)
+                Written(text, answer.too_long or answer.refused or problem, answer.usage)
             )
         return written
 

@@ -7,7 +7,7 @@ it is about, so all that concern one parent share a pass over it.
 from dataclasses import dataclass
 
 from elmjax.core import Traced
-from elmjax.mutate.answers import Conversation
+from elmjax.mutate.language_model import Conversation
 
 STRENGTHS = ("low", "medium", "high")
 MEANINGS = {"low": "a little", "medium": "moderately", "high": "a great deal"}

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from elmjax.core import Brief, Candidate, EditError, Request
 from elmjax.mutate import functions, markers
-from elmjax.mutate.answers import Question
 from elmjax.mutate.fences import ends_block
+from elmjax.mutate.language_model import Prompt
 from elmjax.mutate.parts import read_chat
 from elmjax.mutate.settings import PromptSettings
 
@@ -16,21 +16,19 @@ METRICS_SHOWN = 12
 NEXT = "# Version "
 
 
-def ask_for_better(
-    request: Request, brief: Brief, settings: PromptSettings, chat: bool
-) -> Question:
+def ask_for_better(request: Request, brief: Brief, settings: PromptSettings, chat: bool) -> Prompt:
     """The edit is made to the first parent. Siblings are asked the same question."""
     parent = request.parents[0]
     versions = sorted({p.id: p for p in request.parents[:2]}.values(), key=lambda p: p.merit)
-    setback = request.setback if settings.feedback else None
+    recent_failure = request.recent_failure if settings.feedback else None
     if chat:
-        return _in_words(parent, versions, setback, brief, settings.feedback)
-    return _as_code(parent.program, versions, setback, brief, settings.feedback)
+        return _in_words(parent, versions, recent_failure, brief, settings.feedback)
+    return _as_code(parent.program, versions, recent_failure, brief, settings.feedback)
 
 
 def feedback(request: Request, room: int) -> str:
-    """For the other operators: the first parent's notes and the setback, as paragraphs to add."""
-    warning = _warning(request.setback, room) if request.setback and room else ""
+    """For the other operators: the first parent's notes and a recent failure, as paragraphs."""
+    warning = _warning(request.recent_failure, room) if request.recent_failure and room else ""
     told = "\n\n".join(filter(None, [_notes(request.parents[0], room), warning]))
     return f"\n\n{told}\n\n" if told else ""
 
@@ -38,18 +36,18 @@ def feedback(request: Request, room: int) -> str:
 def _in_words(
     parent: Candidate,
     versions: Sequence[Candidate],
-    setback: Candidate | None,
+    recent_failure: Candidate | None,
     brief: Brief,
     room: int,
-) -> Question:
+) -> Prompt:
     parts = [brief.goal]
     for number, version in enumerate(versions, 1):
         shown = f"Version {number}, {_score(version, room)}:\n```python\n{version.program}```"
         parts += shown, _notes(version, room)
-    if setback:
-        parts.append(_warning(setback, room))
-        if setback.diff:
-            parts.append(f"Its edit was:\n```diff\n{_cut(setback.diff, room).rstrip()}\n```")
+    if recent_failure:
+        parts.append(_warning(recent_failure, room))
+        if recent_failure.diff:
+            parts.append(f"Its edit was:\n```diff\n{_cut(recent_failure.diff, room).rstrip()}\n```")
     scope = "the whole program"
     if markers.blocks(parent.program):
         scope = "the whole program; change only what lies between the EVOLVE-BLOCK markers"
@@ -58,12 +56,16 @@ def _in_words(
         f"Reply with one Python code block that holds {scope}."
     )
     conversation = [{"role": "user", "content": "\n\n".join(filter(None, parts))}]
-    return Question(conversation, ends_block, lambda r: read_chat(parent.program, r))
+    return Prompt(conversation, ends_block, lambda r: read_chat(parent.program, r))
 
 
 def _as_code(
-    parent: str, versions: Sequence[Candidate], setback: Candidate | None, brief: Brief, room: int
-) -> Question:
+    parent: str,
+    versions: Sequence[Candidate],
+    recent_failure: Candidate | None,
+    brief: Brief,
+    room: int,
+) -> Prompt:
     """A file whose natural continuation is the next version of the function, or of the block."""
     try:
         start, end = functions.find_function(parent, brief.function)
@@ -77,7 +79,7 @@ def _as_code(
     for number, (version, code) in enumerate(zip(versions, shown, strict=True), 1):
         title = f"Version {number}, {_score(version, room)}\n{_notes(version, room)}"
         prompt += f"\n\n{_comment(title)}{code.rstrip()}"
-    prompt += "\n\n" + _comment(_warning(setback, room) if setback else "")
+    prompt += "\n\n" + _comment(_warning(recent_failure, room) if recent_failure else "")
     prompt += f"{NEXT}{len(versions) + 1}, with a higher score\n{head}"
 
     def read_function(reply: str) -> str:
@@ -89,8 +91,8 @@ def _as_code(
         return f"{parent[:start]}{code}\n{parent[end:]}"
 
     if head:
-        return Question(prompt, functions.ends_function, read_function, head, stops=functions.STOPS)
-    return Question(prompt, lambda reply: f"\n{NEXT}" in reply, read_block, stops=(f"\n{NEXT}",))
+        return Prompt(prompt, functions.ends_function, read_function, head, stops=functions.STOPS)
+    return Prompt(prompt, lambda reply: f"\n{NEXT}" in reply, read_block, stops=(f"\n{NEXT}",))
 
 
 def _function(program: str, name: str) -> str:
@@ -114,8 +116,10 @@ def _notes(version: Candidate, room: int) -> str:
     return _cut(version.outcome.detail, room) if room else ""
 
 
-def _warning(setback: Candidate, room: int) -> str:
-    return f"A recent attempt failed ({setback.outcome.status}): {_notes(setback, room)}"
+def _warning(recent_failure: Candidate, room: int) -> str:
+    return (
+        f"A recent attempt failed ({recent_failure.outcome.status}): {_notes(recent_failure, room)}"
+    )
 
 
 def _cut(text: str, room: int) -> str:

@@ -7,24 +7,24 @@ children of one parent share a single pass of the model over that parent, wherev
 from random import Random
 
 from elmjax.core import Mutator, Request
-from elmjax.mutate.answers import Question, Writer
-from elmjax.mutate.asking import Asker
+from elmjax.mutate.language_model import LanguageModel, Prompt
+from elmjax.mutate.llm_mutator import LlmMutator
 from elmjax.mutate.plans import plan_edit
 from elmjax.mutate.settings import LmSettings
 
 PREAMBLE = "# Python 3\n"  # So that even a cut in the first line follows a token.
 
 
-def lm_mutator(writer: Writer, settings: LmSettings) -> Mutator:
-    return Asker("lm", writer, settings, _ask)
+def lm_mutator(writer: LanguageModel, settings: LmSettings) -> Mutator:
+    return LlmMutator("lm", writer, settings, _ask)
 
 
-def _ask(request: Request, rng: Random) -> Question | str:
+def _ask(request: Request, rng: Random) -> Prompt | str:
     parent = request.parents[0].program
     plan = plan_edit(parent, rng)
     if (read := plan.read) is None:
         return parent[: plan.start] + parent[plan.end :]
-    return Question(
+    return Prompt(
         PREAMBLE + parent[: plan.cut],
         lambda reply: read(reply).complete,
         lambda reply: parent[: plan.start] + read(reply).usable() + parent[plan.end :],

@@ -5,23 +5,23 @@ from functools import lru_cache
 
 import numpy as np
 
-from elmjax.core import Spent
+from elmjax.core import TokenUsage
 from elmjax.lm.draw import Sampling
 from elmjax.lm.model import Model
 from elmjax.lm.sampler import Row, sample
-from elmjax.mutate.answers import Answer, Question
+from elmjax.mutate.language_model import Completion, Prompt
 from elmjax.mutate.settings import SamplingSettings
 
 
-class LocalWriter:
+class LocalModel:
     def __init__(self, model: Model) -> None:
         self._model = model
         self.chats, self.writes_diffs = model.codec.has_chat_template, model.writes_diffs
         self.notes = model.notes
 
     def answer(
-        self, questions: Sequence[Question], seeds: Sequence[int], settings: SamplingSettings
-    ) -> list[Answer]:
+        self, questions: Sequence[Prompt], seeds: Sequence[int], settings: SamplingSettings
+    ) -> list[Completion]:
         """Every prompt's tokens are counted, though siblings share one pass over them."""
         pairs = zip(questions, seeds, strict=True)
         asked = [self._row(question, seed, settings.max_new_tokens) for question, seed in pairs]
@@ -31,14 +31,16 @@ class LocalWriter:
         for row, lead in asked:
             if row.max_new_tokens > 0:
                 text = self._text(row.prompt, lead, new := next(outputs))
-                answers.append(Answer(text, row.is_done(new), Spent(len(row.prompt), len(new))))
+                answers.append(
+                    Completion(text, row.is_done(new), TokenUsage(len(row.prompt), len(new)))
+                )
             else:
                 tokens, context = len(row.prompt), self._model.transformer.shape.context
                 problem = f"a prompt of {tokens} tokens fills the model's context of {context}"
-                answers.append(Answer(too_long=problem))
+                answers.append(Completion(too_long=problem))
         return answers
 
-    def _row(self, question: Question, seed: int, longest: int) -> tuple[Row, str]:
+    def _row(self, question: Prompt, seed: int, longest: int) -> tuple[Row, str]:
         """The row to sample, and its `lead`: what a token across the prompt's end has before it."""
         model, codec, lead, first_tokens = self._model, self._model.codec, "", None
         if isinstance(text := question.prompt, str) and (question.follows or question.unlike):

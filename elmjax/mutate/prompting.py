@@ -9,13 +9,13 @@ from random import Random
 
 from elmjax.core import Brief, EditError, Request, UsageError
 from elmjax.mutate import functions
-from elmjax.mutate.answers import Question, Writer
-from elmjax.mutate.asking import Asker
 from elmjax.mutate.blocks import apply_blocks
 from elmjax.mutate.commits import draw_message
 from elmjax.mutate.edits import read_edit
 from elmjax.mutate.fences import ends_block
 from elmjax.mutate.improve import ask_for_better, feedback
+from elmjax.mutate.language_model import LanguageModel, Prompt
+from elmjax.mutate.llm_mutator import LlmMutator
 from elmjax.mutate.parts import read_chat
 from elmjax.mutate.settings import PromptSettings
 
@@ -25,11 +25,13 @@ EXAMPLE_PROGRAM = "def area(width):\n    height = 2\n    return width * height\n
 EXAMPLE_EDIT = f"{SEARCH}    height = 2\n=======\n    height = width + 1\n{REPLACE}\n"
 
 
-def prompt_mutator(name: str, writer: Writer, settings: PromptSettings, brief: Brief) -> Asker:
+def prompt_mutator(
+    name: str, writer: LanguageModel, settings: PromptSettings, brief: Brief
+) -> LlmMutator:
     chat = settings.style == "chat" or (settings.style == "auto" and writer.chats)
     parents = 2 if name in TWO_PARENTS else 1
 
-    def ask(request: Request, rng: Random) -> Question:
+    def ask(request: Request, rng: Random) -> Prompt:
         if name == "improve":
             return ask_for_better(request, brief, settings, chat)
         programs = [parent.program for parent in request.parents[:parents]]
@@ -46,10 +48,10 @@ def prompt_mutator(name: str, writer: Writer, settings: PromptSettings, brief: B
                 raise
             raise UsageError(f"{name} cannot edit the starting program: {error}") from None
 
-    return Asker(name, writer, settings, ask, parents)
+    return LlmMutator(name, writer, settings, ask, parents)
 
 
-def _base_rewrite(programs: Sequence[str], message: str, brief: Brief) -> Question:
+def _base_rewrite(programs: Sequence[str], message: str, brief: Brief) -> Prompt:
     """The old versions, and then the `def` line and docstring of a new one."""
     parent = programs[0]
     start, end = functions.find_function(parent, brief.function)
@@ -61,25 +63,25 @@ def _base_rewrite(programs: Sequence[str], message: str, brief: Brief) -> Questi
         return parent[:start] + head + functions.body_in(reply) + parent[end:]
 
     prompt = f"{shown}# A new version. {message}\n{head}"
-    return Question(prompt, functions.ends_function, read, head, stops=functions.STOPS)
+    return Prompt(prompt, functions.ends_function, read, head, stops=functions.STOPS)
 
 
-def _chat_rewrite(programs: Sequence[str], brief: Brief) -> Question:
+def _chat_rewrite(programs: Sequence[str], brief: Brief) -> Prompt:
     task = "Combine the best of these two programs into one. " if programs[1:] else ""
     request = f"{task}{brief.goal} Reply with the new version in one Python code block."
-    return Question(
+    return Prompt(
         _conversation(programs, request),
         ends_block,
         lambda reply: read_chat(programs[0], reply),
     )
 
 
-def _base_blocks(parent: str, message: str) -> Question:
+def _base_blocks(parent: str, message: str) -> Prompt:
     def commit(program: str, message: str, edit: str) -> str:
         return f"# The file\n{program}\n# The edit: {message}\n{edit}"
 
     example = commit(EXAMPLE_PROGRAM, "Made the height depend on the width.", EXAMPLE_EDIT)
-    return Question(
+    return Prompt(
         f"{example}\n\n{commit(parent, message, SEARCH)}",
         lambda reply: REPLACE in reply,
         lambda reply: apply_blocks(parent, (SEARCH + reply).split("\n")),
@@ -88,14 +90,14 @@ def _base_blocks(parent: str, message: str) -> Question:
     )
 
 
-def _chat_blocks(parent: str, brief: Brief) -> Question:
+def _chat_blocks(parent: str, brief: Brief) -> Prompt:
     form = "Reply only with SEARCH/REPLACE blocks. Copy the lines to search for exactly."
     conversation = [
         *_conversation([EXAMPLE_PROGRAM], f"Make the height depend on the width. {form}"),
         {"role": "assistant", "content": EXAMPLE_EDIT},
         *_conversation([parent], f"{brief.goal} {form}"),
     ]
-    return Question(conversation, lambda reply: False, lambda reply: read_edit(parent, reply))
+    return Prompt(conversation, lambda reply: False, lambda reply: read_edit(parent, reply))
 
 
 def _conversation(programs: Sequence[str], request: str) -> list[dict[str, str]]:

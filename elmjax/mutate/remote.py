@@ -8,13 +8,13 @@ from random import Random
 from typing import Any
 
 from elmjax.lm.server import Order, Refused, Server, TooLong
-from elmjax.mutate.answers import Answer, Question
+from elmjax.mutate.language_model import Completion, Prompt
 from elmjax.mutate.settings import SamplingSettings
 
 Group = list[int]  # Questions with one prompt, by their place.
 
 
-class RemoteWriter:
+class RemoteModel:
     """Each question goes to one model, drawn by weight. Siblings that ask alike share a request."""
 
     writes_diffs = True  # A server cannot be guided token by token, so it writes them freely.
@@ -28,14 +28,14 @@ class RemoteWriter:
         self._pool = ThreadPool(concurrency)  # Its threads are daemons: Ctrl-C waits for no reply.
 
     def answer(
-        self, questions: Sequence[Question], seeds: Sequence[int], settings: SamplingSettings
-    ) -> list[Answer]:
+        self, questions: Sequence[Prompt], seeds: Sequence[int], settings: SamplingSettings
+    ) -> list[Completion]:
         groups: dict[tuple[Server, str], Group] = defaultdict(list)
         for index, (question, seed) in enumerate(zip(questions, seeds, strict=True)):
             (server,) = Random(f"ensemble {seed}").choices(self._servers, self._weights)
             groups[server, json.dumps(question.prompt)].append(index)
 
-        def ask(job: tuple[Server, Group]) -> tuple[Server, Group, list[Answer]]:
+        def ask(job: tuple[Server, Group]) -> tuple[Server, Group, list[Completion]]:
             server, group = job
             question = questions[group[0]]
             shape = settings.max_new_tokens, settings.temperature, settings.top_p, question.stops
@@ -44,17 +44,17 @@ class RemoteWriter:
                     Order(question.prompt, len(group), seeds[group[0]], *shape)
                 )
             except TooLong as error:
-                return server, group, [Answer(too_long=str(error))] * len(group)
+                return server, group, [Completion(too_long=str(error))] * len(group)
             except Refused as error:
-                return server, group, [Answer(refused=str(error))] * len(group)
+                return server, group, [Completion(refused=str(error))] * len(group)
             # A text may run on past its end; in a chat, a first block of code may be a draft.
             answers = [
-                Answer(text, whole or (not server.chats and question.is_complete(text)), spent)
+                Completion(text, whole or (not server.chats and question.is_complete(text)), spent)
                 for text, whole, spent in replies
             ]
             return server, group, answers
 
-        answers: dict[int, Answer] = {}
+        answers: dict[int, Completion] = {}
         waiting = [(server, group) for (server, _), group in groups.items()]
         while waiting:  # A server may give fewer replies than it was asked for.
             jobs = [

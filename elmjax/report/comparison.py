@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from elmjax.core import flatten
+from elmjax.config import flatten
 from elmjax.report import plots
 from elmjax.report.frame import fill
 from elmjax.store import folder as files

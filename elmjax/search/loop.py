@@ -25,7 +25,7 @@ from elmjax.core import (
     Verdict,
 )
 from elmjax.search.evaluator import judge
-from elmjax.search.setbacks import failures_before, setback
+from elmjax.search.failures import failures_before, recent_failure
 from elmjax.search.stopwatch import Stopwatch
 
 REMEDIES = {
@@ -93,7 +93,7 @@ class Search:
             rng = Random(f"{self.seed} {id}")
             if (id - ids.start) % self.siblings == 0:
                 parents = self.population.sample(rng, id)
-                warning = setback(failures, parents[0]) if parents else None
+                warning = recent_failure(failures, parents[0]) if parents else None
             requests.append(Request(parents, rng.getrandbits(64), warning))
         return requests
 
@@ -122,7 +122,7 @@ class Search:
 
     def _commit(self, entries: list[Entry], proposals: Sequence[Proposal] = ()) -> Step:
         metrics, before = dict(self.population.metrics()), self.journal.metrics()
-        bills = [self.journal.unbilled(), *(proposal.spent for proposal in proposals)]
+        bills = [self.journal.unbilled(), *(proposal.usage for proposal in proposals)]
         for index, name in enumerate(TOKENS):
             if total := before.get(name, 0) + sum(spent[index] for spent in bills):
                 metrics[name] = total

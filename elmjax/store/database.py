@@ -14,15 +14,15 @@ from typing import Any
 from elmjax.core import (
     RUNNABLE,
     TOKENS,
-    Call,
     Candidate,
     Outcome,
-    Spent,
     Status,
     Step,
+    TokenUsage,
     Unavailable,
     UsageError,
 )
+from elmjax.lm.calls import Call
 
 SCHEMA = """
 BEGIN;
@@ -100,7 +100,7 @@ class Database:
 
     def record(self, calls: Sequence[Call]) -> None:
         now = len(self)
-        rows = [(now, *call[:5], *call.spent, call.seconds) for call in calls]
+        rows = [(now, *call[:5], *call.usage, call.seconds) for call in calls]
         with self._explained(), self._connection as connection:
             connection.executemany("INSERT INTO calls VALUES (?,?,?,?,?,?,?,?,?)", rows)
 
@@ -108,15 +108,15 @@ class Database:
         sql = "SELECT * FROM calls WHERE operator = ? AND key = ?"
         rows = (row for key in keys for row in self._query(sql, operator, key))
         return {
-            key: Call(operator, key, prompt, reply, error, Spent(read, written), seconds)
+            key: Call(operator, key, prompt, reply, error, TokenUsage(read, written), seconds)
             for _, _, key, prompt, reply, error, read, written, seconds in rows
         }
 
-    def unbilled(self) -> Spent:
+    def unbilled(self) -> TokenUsage:
         sql = (
             "SELECT total(prompt_tokens), total(completion_tokens) FROM calls WHERE candidates = ?"
         )
-        return Spent(*map(int, self._query(sql, len(self))[0]))
+        return TokenUsage(*map(int, self._query(sql, len(self))[0]))
 
     def call_tallies(self) -> dict[str, dict[str, float]]:
         """By operator."""

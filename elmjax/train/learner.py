@@ -128,7 +128,7 @@ class Learner:
         return parameter_sharding(self.mesh, tuple(name.split("-")), array.shape, learns)
 
 
-class Descent:
+class Optimizer:
     """An optimiser's steps on a learner's weights. Its state is split over devices as they are."""
 
     def __init__(self, learner: Learner) -> None:

@@ -19,7 +19,7 @@ from elmjax.lm.mesh import by_rows, fetch, moved
 from elmjax.lm.prefill import round_up
 from elmjax.lm.tree import Tokens, Tree, grow
 from elmjax.train import losses
-from elmjax.train.learner import Arrays, Descent, Learner, Network, assemble
+from elmjax.train.learner import Arrays, Learner, Network, Optimizer, assemble
 from elmjax.train.packing import fill_rows, stack_trees
 from elmjax.train.settings import PpoSettings
 
@@ -38,7 +38,7 @@ class Nodes(NamedTuple):
     parents: np.ndarray  # The slot of the state in which it was drawn.
 
 
-class Lesson(NamedTuple):
+class PpoBatch(NamedTuple):
     """What the episodes through each node teach. Each is [rows, slots]."""
 
     old: np.ndarray  # Its log-probability when it was drawn.
@@ -65,7 +65,7 @@ class Ppo:
         self, policy: Learner, value: Learner, reference: Network, settings: PpoSettings
     ) -> None:
         self._policy, self._value, self._reference = policy, value, moved(reference, policy.mesh)
-        self._settings, self._descents = settings, (Descent(policy), Descent(value))
+        self._settings, self._descents = settings, (Optimizer(policy), Optimizer(value))
 
     @property
     def state(self) -> dict[str, Any]:
@@ -75,7 +75,7 @@ class Ppo:
     def state(self, state: dict[str, Any]) -> None:
         self._descents[0].state, self._descents[1].state = state["policy"], state["value"]
 
-    def assess(self, episodes: Sequence[Episode]) -> tuple[Nodes, Lesson, dict[str, float]]:
+    def assess(self, episodes: Sequence[Episode]) -> tuple[Nodes, PpoBatch, dict[str, float]]:
         """What episodes of the present policy teach, and figures that describe them."""
         settings = self._settings
         nodes, paths, live = self._lay_out(episodes)
@@ -106,10 +106,10 @@ class Ppo:
             # Of the rewards that really followed: GAE's returns would flatter the value model.
             "explained_variance": 1 - np.var(outcomes - values) / (np.var(outcomes) + 1e-12),
         }
-        lesson = Lesson(old, *signed, by_node(returns) / visits.clip(min=1), visits)
+        lesson = PpoBatch(old, *signed, by_node(returns) / visits.clip(min=1), visits)
         return nodes, lesson, {name: float(figure) for name, figure in figures.items()}
 
-    def learn(self, nodes: Nodes, lesson: Lesson, rate: float, seed: int) -> dict[str, float]:
+    def learn(self, nodes: Nodes, lesson: PpoBatch, rate: float, seed: int) -> dict[str, float]:
         """Take the steps of `epochs` passes over the rows, with both models."""
         settings, policy, value = self._policy.settings, self._policy, self._value
         assert settings.batch and settings.learning_rate and value.settings.learning_rate
@@ -166,11 +166,11 @@ class Ppo:
         return np.concatenate([fetch(part)[:, :size] for part in parts], 1)[:, : len(rows)]
 
 
-def rehearse(policy: Learner, value: Learner, settings: PpoSettings, longest: int) -> list[Any]:
+def trace_step(policy: Learner, value: Learner, settings: PpoSettings, longest: int) -> list[Any]:
     """The traces of both models' passes, over full rows or rows of the longest episode."""
     own, mesh = policy.settings, policy.mesh
     trees = stack_trees([grow([(0,) * longest])[0]], policy.rows, own.pack_tokens)
-    lesson = Lesson(*np.zeros((5, *trees.tokens.shape), "f4"))
+    lesson = PpoBatch(*np.zeros((5, *trees.tokens.shape), "f4"))
     batch = by_rows(mesh, (Nodes(trees, trees.positions), lesson))
     return [
         _gradient.trace(m.weights, m.frozen, batch, settings.clip, m.layout, loss, own.remat)

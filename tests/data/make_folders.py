@@ -14,7 +14,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import elmjax
-from elmjax.methods.keeping import Keeper
+from elmjax.runtime.checkpointer import Checkpointer
 from elmjax.store.folder import FORMAT_VERSION
 
 HERE = Path(__file__).absolute().parent
@@ -25,7 +25,7 @@ TRAINING["scratch"] = {"layers": 1, "width": 8, "heads": 1, "vocabulary": 300}
 SWEEP = {"settings": {"task": "regression", "evaluations": 8}, "vary": {"batch": [4, 8]}}
 
 
-def stop_at_step_2(self, step, state, save, reach=Keeper.reach):
+def stop_at_step_2(self, step, state, save, reach=Checkpointer.reach):
     reach(self, step, state, save)
     if step == 2:
         raise KeyboardInterrupt
@@ -45,11 +45,11 @@ def main():
         os.chdir(scratch)
         shutil.copytree(HERE / "tiny", "tiny")
         run = elmjax.evolve(**RUN, evaluations=12, out="run")
-        with suppress(KeyboardInterrupt), patch.object(Keeper, "reach", stop_at_step_2):
+        with suppress(KeyboardInterrupt), patch.object(Checkpointer, "reach", stop_at_step_2):
             elmjax.train_diff("run", **TRAINING, out="training")
         elmjax.sweep(**SWEEP, trials=1, out="sweep")
         # As a lost machine leaves it: its rows in parts.
-        with suppress(KeyboardInterrupt), patch("elmjax.methods.runs.write_held_out") as ending:
+        with suppress(KeyboardInterrupt), patch("elmjax.runs.search.write_held_out") as ending:
             ending.side_effect = KeyboardInterrupt
             elmjax.evolve(**SWEEP["settings"], batch=4, out="lost", mirror="mirror")
         made_again = shutil.ignore_patterns(".*", "tensorboard", "report.html", "model")

@@ -13,10 +13,10 @@ from elmjax.core import UsageError
 from elmjax.lm import hub
 from elmjax.lm.model import Model
 from elmjax.lm.tensors import read_json
-from elmjax.methods import models
 from elmjax.methods.invention.settings import Stage3Training
 from elmjax.methods.invention.terrains import pictures, same
 from elmjax.methods.invention.writing import Sample, write
+from elmjax.runtime import models
 from elmjax.store import folder as files
 from elmjax.tasks.sodarace.terrains import read_terrain
 from elmjax.train import resnet

@@ -4,8 +4,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from elmjax import config
 from elmjax.core import Outcome, PathLike, UsageError
-from elmjax.methods import config
 from elmjax.methods.invention.racecourse import Racecourse
 from elmjax.methods.invention.settings import Stage3Training
 from elmjax.store import folder as files

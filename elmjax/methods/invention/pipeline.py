@@ -10,12 +10,13 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from elmjax import config as configuration
 from elmjax.core import PathLike, Unavailable, UsageError
-from elmjax.methods import choosing, operators, runs, tasks, training
-from elmjax.methods import config as configuration
-from elmjax.methods.diff_training import train_diff
 from elmjax.methods.invention import data, stage2, stage3
+from elmjax.methods.invention.diff_model import train_diff
 from elmjax.methods.invention.settings import PipelineSettings, Stage1Settings
+from elmjax.runs import defaults, operators, search, tasks
+from elmjax.runtime import training
 from elmjax.store import folder as files
 from elmjax.train.settings import ScratchSettings
 
@@ -73,7 +74,7 @@ def _resolve(stage: Stage1Settings, layers: Sequence[configuration.Layer]) -> St
     if not stage.starts:
         raise UsageError("stage1.starts must name at least one seed program")
     own = ((layer.get("stage1") or {}).get("evolve") or {} for layer in layers)
-    evolve = choosing.resolve(given := choosing.choose({"task": "sodarace"}, *own))
+    evolve = defaults.resolve(given := defaults.choose({"task": "sodarace"}, *own))
     if stage.tune and "diff" not in operators.operator_weights(evolve):
         raise UsageError("stage1.tune teaches the model diffs, so the mutator must include diff")
     starts = tuple(tasks.find_start(replace(evolve, start=start))[0] for start in stage.starts)
@@ -154,15 +155,15 @@ def _evolve(
     for number, (start, _) in enumerate(product(stage.starts, range(stage.runs))):
         name = "program" if "\n" in start else Path(start).stem
         made.append(out := folder / f"{number}-{name}")
-        if (out / files.REPORT).exists() and len(runs.open_run(out)) > stage.evolve.evaluations:
+        if (out / files.REPORT).exists() and len(search.open_run(out)) > stage.evolve.evaluations:
             continue
         say(f"Stage 1: {out}", progress)
         if _has_begun(out):
-            runs.resume(out, progress=progress, **free)
+            search.resume(out, progress=progress, **free)
         else:
             seed = settings.seed * 1_000_000 + earlier + number
             own: dict[str, Any] = {"start": start, "seed": seed, "out": out}
-            runs.evolve(progress=progress, **configuration.to_plain(stage.evolve) | own | free)
+            search.evolve(progress=progress, **configuration.to_plain(stage.evolve) | own | free)
     return made
 
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 from elmjax.core import Artifact, Outcome, Status
 from elmjax.lm.settings import MeshSettings
-from elmjax.methods import config, tasks
-from elmjax.methods.hosts.exchange import share
 from elmjax.methods.invention.writing import Sample
+from elmjax.runs import tasks
+from elmjax.runs.settings import read_settings
+from elmjax.runtime.hosts.exchange import share
 from elmjax.search.map_elites import MapElites
 from elmjax.store.folder import Training
 
@@ -25,7 +26,7 @@ class Racecourse:
     def __init__(
         self, manifest: Training, workers: int | None, mesh: MeshSettings | None = None
     ) -> None:
-        settings = config.merge(manifest.run_settings or {})
+        settings = read_settings(manifest.run_settings or {})
         self.task = tasks.make_task(replace(settings, workers=workers, mesh=mesh or MeshSettings()))
         self._map = settings.map
 

@@ -12,8 +12,8 @@ from elmjax.lm.model import Model
 from elmjax.methods.invention.conditioned import Conditioned
 from elmjax.methods.invention.racecourse import Racecourse
 from elmjax.methods.invention.settings import Stage3Training
-from elmjax.methods.keeping import Keeper
 from elmjax.report.progress import show_training
+from elmjax.runtime.checkpointer import Checkpointer
 from elmjax.store import folder as files
 from elmjax.store.events import Events
 from elmjax.tasks.sodarace.terrains import read_terrain
@@ -41,20 +41,22 @@ class Reinforcement:
         Weights are sound, and may be saved, once their own samples have been found so.
         """
         learner, ppo = self._learners(reference)
-        with Keeper(folder) as keeper:
-            ppo.state, problem = keeper.restored(ppo.state), None
+        with Checkpointer(folder) as checkpointer:
+            ppo.state, problem = checkpointer.restored(ppo.state), None
             try:
-                self._iterate(learner, ppo, keeper, folder)
+                self._iterate(learner, ppo, checkpointer, folder)
             except Diverged as error:
                 problem = f"PPO diverged: {error}"
-                log.warning("%s. The model is that of iteration %d.", problem, keeper.step)
-                keeper.save()
-                ppo.state = keeper.state
+                log.warning("%s. The model is that of iteration %d.", problem, checkpointer.step)
+                checkpointer.save()
+                ppo.state = checkpointer.state
         self.policy.adopt(learner)
-        return {"iterations": keeper.step, "diverged": problem}
+        return {"iterations": checkpointer.step, "diverged": problem}
 
-    def _iterate(self, learner: Learner, ppo: Ppo, keeper: Keeper, folder: Path) -> None:
-        settings, done, total = self.settings, keeper.step, self.settings.iterations
+    def _iterate(
+        self, learner: Learner, ppo: Ppo, checkpointer: Checkpointer, folder: Path
+    ) -> None:
+        settings, done, total = self.settings, checkpointer.step, self.settings.iterations
         history = files.read_result(folder, files.HISTORY, [])[:done]
         show = show_training(total, self.progress)
         with closing(Events(folder / files.EVENTS, done)) as events:
@@ -66,7 +68,7 @@ class Reinforcement:
                     remedy = LOWER if step else "raise it: the warm start alone went that far"
                     raise Diverged(f"the KL is {kl:.3g} nats a token, past ppo.max_kl; {remedy}")
                 due = step % settings.train.checkpoint_every == 0 or step == total
-                keeper.reach(step, ppo.state, save=due)
+                checkpointer.reach(step, ppo.state, save=due)
                 if step < total:
                     rate, seed = rate_at(step, total, learner.settings), self._seed(step)
                     try:

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from elmjax.methods.launch import Launch
-from elmjax.methods.settings import Evolution
+from elmjax.runs.settings import Evolution
+from elmjax.runtime.launch import Launch
 from elmjax.train.settings import PpoSettings, ScratchSettings, TrainSettings
 
 Samples = Annotated[int, Meta(ge=1, le=2**20)]

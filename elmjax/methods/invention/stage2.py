@@ -7,13 +7,13 @@ from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from elmjax import config as configuration
 from elmjax.core import PathLike, UsageError
-from elmjax.methods import config as configuration
-from elmjax.methods import models, training
 from elmjax.methods.invention import data
 from elmjax.methods.invention.racecourse import Racecourse
 from elmjax.methods.invention.settings import SIZES, Stage2Settings, Stage2Training
 from elmjax.methods.invention.writing import opening
+from elmjax.runtime import models, training
 from elmjax.store import folder as files
 from elmjax.tasks.sodarace.settings import STRANGERS
 from elmjax.tasks.source import read_program, tidy
@@ -159,7 +159,7 @@ def _train(
     progress: bool,
 ) -> list[dict[str, float]]:
     """Both losses are measured at each checkpoint: the training loss on as many as are held out."""
-    from elmjax.train.supervised import Course, mean_loss
+    from elmjax.train.sft import SftTrainer, mean_loss
 
     sets = dict(zip(LOWEST, (examples[: len(tests)], tests), strict=True))
     history = files.read_result(folder, files.HISTORY, [])
@@ -176,6 +176,6 @@ def _train(
         files.write_json(folder / files.HISTORY, history)
         return losses
 
-    course = Course(learner, examples, seed)
+    course = SftTrainer(learner, examples, seed)
     training.follow(course, folder, learner.settings.checkpoint_every, progress, measure)
     return history

@@ -7,15 +7,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
+from elmjax import config as configuration
 from elmjax.core import Outcome, PathLike, UsageError
-from elmjax.methods import config as configuration
-from elmjax.methods import models, training
-from elmjax.methods.hosts import exchange
 from elmjax.methods.invention.data import Specimen, operators
 from elmjax.methods.invention.inventor import find_stage
 from elmjax.methods.invention.racecourse import Racecourse
 from elmjax.methods.invention.settings import Stage3Training
 from elmjax.methods.invention.writing import Sample, opening, write
+from elmjax.runtime import models, training
+from elmjax.runtime.hosts import exchange
 from elmjax.store import folder as files
 
 if TYPE_CHECKING:

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from elmjax.core import UsageError
-from elmjax.methods import workplace
 from elmjax.methods.invention.conditioned import Conditioned
 from elmjax.methods.invention.racecourse import Racecourse
 from elmjax.methods.invention.settings import Stage3Training
 from elmjax.report.progress import say
+from elmjax.runtime import job
 from elmjax.store import folder as files
 from elmjax.tasks.sodarace.terrains import read_terrain
 from elmjax.train.learner import Diverged, Learner
 from elmjax.train.packing import Example
-from elmjax.train.supervised import Course
+from elmjax.train.sft import SftTrainer
 
 WARM, ELITES = "warm-start", "elites.jsonl"
 
@@ -43,7 +43,7 @@ def warm_start(
         policy.save(places[round + 1], {ELITES: elites})
         if round:
             shutil.rmtree(places[round])
-        workplace.pause()
+        job.pause()
     return Conditioned.load(folder / WARM, settings)
 
 
@@ -81,7 +81,7 @@ def _learn(policy: Conditioned, elites: list[Elite], settings: Stage3Training, r
     examples = [Example((~elite.terrain, *elite.tokens), 1) for elite in elites]
     learner = Learner(policy.model.transformer, warm.train, seed, prefix=policy.ten)
     try:
-        list(Course(learner, examples, seed + round).run())
+        list(SftTrainer(learner, examples, seed + round).run())
     except Diverged:
         raise Diverged("the warm start diverged; lower warm_start.train.learning_rate") from None
     policy.adopt(learner)

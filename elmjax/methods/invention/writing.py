@@ -5,7 +5,7 @@ from random import Random
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from elmjax.core import UsageError
-from elmjax.methods.hosts.exchange import share
+from elmjax.runtime.hosts.exchange import share
 from elmjax.tasks.source import tidy
 
 if TYPE_CHECKING:

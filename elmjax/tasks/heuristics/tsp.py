@@ -21,7 +21,7 @@ from elmjax.tasks.heuristics.settings import TspSettings
 from physics.cache import cache_folder
 
 
-class Course(NamedTuple):
+class SftTrainer(NamedTuple):
     distance: np.ndarray
     start: np.ndarray  # The first local optimum, which no program has a say in.
     reference: float
@@ -64,13 +64,13 @@ class Tsp:
         return Outcome(Status.OK, fitness, {"correlation": correlation, "progress": progress})
 
     @cached_property
-    def courses(self) -> list[Course]:
+    def courses(self) -> list[SftTrainer]:
         courses = []
         for (points,) in self.instances:
             distance = np.linalg.norm(np.array(points)[:, None] - np.array(points), axis=-1)
             start = np.asarray(local_search.first_optimum(distance))
             reference = _reference_tour(distance, start, self._settings.reference_rounds)
-            courses.append(Course(distance, start, _length(distance, reference)))
+            courses.append(SftTrainer(distance, start, _length(distance, reference)))
         return courses
 
 

@@ -85,7 +85,7 @@ class Backtester:
         return programs, int(programs.outputs.max()) + 1
 
 
-def rehearse(bars: int) -> list[Any]:
+def trace_step(bars: int) -> list[Any]:
     """The traces of a chunk's two steps."""
     signals, moves = np.zeros((bars, CHUNK), np.uint8), np.zeros(bars, np.float32)
     return [_signals.trace(_blank(bars), 1, bars), _trade.trace(signals, moves, 0, 0.0, 1.0)]

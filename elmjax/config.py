@@ -1,0 +1,185 @@
+"""Layers of plain data (a YAML file, flags, keywords) to checked settings, and back."""
+
+import dataclasses
+import difflib
+import io
+import json
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args, get_type_hints
+
+import msgspec
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.constructor import SafeConstructor
+
+from elmjax.core import PathLike, UsageError
+
+MAX_FILE_BYTES = 1 << 18
+NOT_STORED = ("out", "resume", "mirror", "mirror_seconds")  # They belong to one launch.
+Layer = Mapping[str, Any]
+Kind = TypeVar("Kind")
+
+
+class _Constructor(SafeConstructor):
+    """No setting is a date: `out: 2025-01-31` names a folder."""
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
+def read_config(path: PathLike | None) -> Layer:
+    return {} if path is None else read_yaml(Path(path).expanduser())
+
+
+def read_preset(name: str | None, beside: str) -> Layer:
+    """From the folder `presets` beside that module's file."""
+    if name is None:
+        return {}
+    presets = {path.stem: path for path in sorted(Path(beside).with_name("presets").glob("*.yaml"))}
+    require_one_of("preset", name, presets)
+    return read_yaml(presets[name])
+
+
+def read_yaml(path: Path) -> Layer:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise UsageError(f"{path} is past the limit of {MAX_FILE_BYTES:,} bytes for settings")
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
+    try:
+        layer = yaml.load(data)
+    except (YAMLError, ValueError, TypeError, AssertionError, RecursionError) as error:
+        line = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
+        parts = filter(None, (getattr(error, name, None) for name in ("context", "problem")))
+        problem = ", ".join(parts) or str(error).partition("\n")[0]
+        raise UsageError(f"{path}{line}: not valid YAML: {problem}") from None
+    if not isinstance(layer, dict | None):
+        raise UsageError(f"{path} must hold settings as `name: value` lines")
+    return layer or {}
+
+
+def to_yaml(settings: Any) -> str:
+    return as_yaml(to_stored(settings))
+
+
+def as_yaml(plain: Layer) -> str:
+    text, yaml = io.StringIO(), YAML(pure=True)
+    yaml.dump(plain, text)
+    return text.getvalue()
+
+
+def to_stored(settings: Any) -> dict[str, Any]:
+    """Without what belongs to one launch."""
+    plain = {name: value for name, value in to_plain(settings).items() if name not in NOT_STORED}
+    if "mesh" in plain:
+        del plain["mesh"]["data"]
+    return plain
+
+
+def completed(stored: Layer, kind: type) -> dict[str, Any]:
+    """With the defaults of any settings that are newer than the folder."""
+    return to_stored(merge_into(kind(), stored))
+
+
+def to_plain(settings: Any) -> dict[str, Any]:
+    # JSON has no infinity, which an open ceiling needs; `merge` reads the word back as a number.
+    return json.loads(json.dumps(dataclasses.asdict(settings)), parse_constant=str)
+
+
+def flatten(plain: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, Any]]:
+    """Each setting or figure under its dotted name."""
+    for key, value in plain.items():
+        if isinstance(value, Mapping) and value:
+            yield from flatten(value, f"{path}{key}.")
+        else:
+            yield f"{path}{key}", value
+
+
+def merge_into(defaults: Kind, *layers: Layer) -> Kind:
+    """The defaults, overridden by each layer in turn. Raises UsageError naming a bad setting."""
+    merged = to_plain(defaults)
+    for layer in layers:
+        _override(merged, layer, defaults, "", to_plain(defaults))
+    try:
+        return msgspec.convert(merged, type(defaults), strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$.")
+        name = re.sub(r"\[.*|`", "", place)
+        value = dict(flatten(merged)).get(name)
+        shown = "" if value is None else f" to {value!r:.60}"
+        if problem.startswith("Invalid enum value"):
+            problem = f"choose from: {', '.join(_choices(type(defaults), name))}"
+        raise UsageError(f"cannot set {name}{shown}: {problem[0].lower()}{problem[1:]}") from None
+
+
+def _choices(kind: Any, name: str) -> list[str]:
+    """Of a setting whose type is a Literal, or an optional one."""
+    for key in name.split("."):
+        kind = get_type_hints(kind)[key]
+    return [c for part in get_args(kind) for c in get_args(part) or [part] if isinstance(c, str)]
+
+
+def _override(merged: dict[str, Any], layer: Layer, defaults: Any, path: str, known: Layer) -> None:
+    for spelling, value in layer.items():
+        key = str(spelling).replace("-", "_")
+        if key not in merged:
+            hint = _suggest(path + key, known)
+            raise UsageError(f"unknown setting {path + str(spelling)!r}{hint}")
+        if key != spelling and key in layer:
+            raise UsageError(f"the setting {path}{key} is given twice")
+        default = getattr(defaults, key)
+        if dataclasses.is_dataclass(default):
+            if not isinstance(value, Mapping | None):
+                raise UsageError(f"{path}{key} is a group of settings: {', '.join(merged[key])}")
+            _override(merged[key], value or {}, default, f"{path}{key}.", known)
+        elif isinstance(default, dict) and isinstance(value, Mapping):
+            merged[key] = merged[key] | {str(name): _plain(item) for name, item in value.items()}
+        elif key == "mutator" and isinstance(value, Mapping):
+            merged[key] = ",".join(f"{name}:{weight}" for name, weight in value.items())
+        else:
+            merged[key] = _plain(value)
+
+
+def _plain(value: Any) -> Any:
+    """Paths as text, and a sweep's numpy numbers as Python's."""
+    if isinstance(value, os.PathLike):
+        return str(Path(value).absolute())
+    if isinstance(value, list | tuple | range):
+        return list(map(_plain, value))
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _suggest(name: str, settings: Layer) -> str:
+    """The nearest setting, in whichever groups it is."""
+    known = [*settings, *dict(flatten(settings))]
+    if name in known:
+        group, _, key = name.partition(".")
+        return f"; write {key!r} inside the group {group!r}"
+    spellings = {*known, *(full.rpartition(".")[2] for full in known)}
+    if not (nearest := difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=0.5)):
+        return ""
+    meant = nearest if nearest[0] in known else [k for k in known if k.endswith(f".{nearest[0]}")]
+    return f"; did you mean {' or '.join(map(repr, meant))}?"
+
+
+def require_unchanged(stored: Layer, given: Layer, free: Collection[str]) -> None:
+    before = dict(flatten(stored))
+    for name, value in flatten(given):
+        if name not in free and value != before.get(name):
+            raise UsageError(
+                f"cannot resume with another {name}: the run has {before.get(name)!r:.80}, "
+                f"not {value!r:.80}"
+            )
+
+
+def require_one_of(kind: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise UsageError(f"unknown {kind} {name!r}; choose from: {', '.join(known)}")

@@ -1,0 +1,109 @@
+"""`train diff`: tune a model on the diffs of finished runs (Lehman et al. 2022, section 3.3)."""
+
+import time
+import zlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from elmjax import config as configuration
+from elmjax.core import PathLike, UsageError
+from elmjax.mutate.commits import Commit
+from elmjax.runs import operators, servers, tasks
+from elmjax.runs.diff_examples import commits, tokenise
+from elmjax.runs.settings import DEFAULT_MODEL, DiffTraining, read_settings
+from elmjax.runtime import models, training
+from elmjax.store import folder as files
+from elmjax.store.run import Run, read_database
+
+
+def train_diff(
+    runs: training.Runs,
+    *,
+    config: PathLike | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Path:
+    """Train a model on the runs' diffs, in a new folder, which then loads as that model.
+
+    The keywords are the settings, with groups as dicts, and they beat the YAML file `config`.
+    """
+    given = configuration.merge_into(DiffTraining(), configuration.read_config(config), settings)
+    given = replace(given, model=given.model and models.lasting_name(given.model))
+
+    def gather() -> training.Sources:
+        opened = training.open_runs(runs)
+        chosen = replace(given, model=starting_model(given, opened))
+        return training.Sources(chosen, {files.COMMITS: _gather(opened, chosen)})
+
+    return training.begin("diff", given, progress, gather)
+
+
+def starting_model(settings: DiffTraining, runs: list[Run]) -> str | None:
+    if settings.from_scratch:
+        if settings.model or settings.train.lora_rank:
+            raise UsageError("from_scratch makes a new model: it takes no model and no lora_rank")
+        return None
+    if settings.scratch != DiffTraining().scratch:
+        raise UsageError("the scratch settings shape a new model; add --from-scratch")
+    if settings.model:
+        return settings.model
+    each = [read_settings(run.settings) for run in runs]
+    if any(own.server for own in each):
+        raise UsageError(f"{servers.NO_TRAINING}; name a local --model to learn from its diffs")
+    used = {own.model for own in each if operators.uses_model(own)}
+    if len(used) > 1:
+        raise UsageError(f"the runs used several models; name one: {', '.join(sorted(used))}")
+    return used.pop() if used else DEFAULT_MODEL
+
+
+def _gather(runs: list[Run], settings: DiffTraining) -> list[Commit]:
+    found: list[Commit] = []
+    for run in runs:
+        brief, accepted = (
+            tasks.brief(read_settings(run.settings)),
+            settings.diffs == "accepted",
+        )
+        with read_database(run.folder) as database:
+            found += commits(database, brief, 1, len(database), accepted=accepted)
+    if not found:
+        raise UsageError(f"the runs hold no {settings.diffs} diffs; evolve for longer first")
+    return found
+
+
+def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str, Any]:
+    from elmjax.train.learner import Learner
+    from elmjax.train.sft import SftTrainer, mean_loss
+
+    started = time.perf_counter()
+    settings = configuration.merge_into(DiffTraining(), manifest.settings)
+    learned, held_out = _split(files.read_lines(folder / files.COMMITS, Commit), settings)
+    model = models.starting_model(folder, settings, [c.text for c in learned])
+    if not (examples := tokenise(model, learned)):
+        raise UsageError("no diff, with its file, fits the model's context")
+    tests = tokenise(model, held_out)
+    learner = Learner(model.transformer, settings.train, settings.seed)
+    training.settle(folder, manifest, replace(settings, train=learner.settings), model.checksum)
+
+    before = mean_loss(learner, tests) if tests else None
+    course = SftTrainer(learner, examples, settings.seed)
+    training.follow(course, folder, settings.train.checkpoint_every, progress)
+    model.transformer, model.writes_diffs = learner.model(), True
+    model.export(folder)
+    return {
+        "examples": len(examples),
+        "held_out": len(tests),
+        "left_out": len(learned) + len(held_out) - len(examples) - len(tests),
+        "trained_parameters": sum(array.size for array in learner.weights.values()),
+        "steps": course.steps,
+        "held_out_loss_before": before,
+        "held_out_loss": mean_loss(learner, tests) if tests else None,
+        "seconds": round(time.perf_counter() - started, 1),
+    }
+
+
+def _split(found: list[Commit], settings: DiffTraining) -> tuple[list[Commit], list[Commit]]:
+    """Whole parents are held out, since one parent's diffs are much alike."""
+    parents = sorted({c.before for c in found}, key=lambda text: zlib.crc32(text.encode()))
+    held = set(parents[: int(settings.held_out * len(parents))])
+    return [c for c in found if c.before not in held], [c for c in found if c.before in held]

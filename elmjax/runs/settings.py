@@ -1,0 +1,126 @@
+"""The settings of a run and of a training. One definition serves Python, YAML and the flags."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from elmjax.config import Layer, merge_into
+from elmjax.runtime.launch import Launch
+from elmjax.mutate.settings import (
+    DiffSettings,
+    ElmerSettings,
+    GpSettings,
+    LmSettings,
+    PromptSettings,
+    RemoteSettings,
+)
+from elmjax.sandbox.limits import Limits
+from elmjax.search.settings import EsSettings, GaSettings, IslandSettings, MapSettings
+from elmjax.tasks.heuristics.settings import (
+    BinPackingSettings,
+    FlatPackSettings,
+    TspSettings,
+)
+from elmjax.tasks.own.settings import OwnSettings
+from elmjax.tasks.regression.settings import RegressionSettings
+from elmjax.tasks.sodarace.settings import SodaraceSettings
+from elmjax.tasks.trading.settings import TradingSettings
+from elmjax.train.settings import DpoSettings, ScratchSettings, TrainSettings
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
+
+
+@dataclass(frozen=True)
+class Subject(Launch):
+    """What a pipeline decides for each of its runs."""
+
+    task: str = "sodarace"
+    """sodarace, regression, trading, bin-packing, tsp, flatpack, parity, quadratic,
+    circle-packing, or a folder."""
+    data: str | None = None
+    """For regression and trading, a CSV file. For bin-packing, one of the OR-Library."""
+    target: str | None = None
+    """The column of --data to predict. If unset, y or target, or else the last."""
+    split: Literal["search", "perturbed", "test", "held-out"] = "search"
+    """The part of the task's data that is used."""
+    start: str | None = None
+    """The first program: a file, or a seed such as square, radial, cppn-fixed or cppn-mutable."""
+    seed: int = 0
+    """All randomness derives from it."""
+    workers: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    """Sandbox processes; one for each core if unset. The run does not depend on it."""
+
+
+@dataclass(frozen=True)
+class Evolution:
+    """The search. A pipeline offers these too."""
+
+    method: str | None = None
+    """elm, funsearch, evotune, llm-gp or elmer. If unset, the task's usual one."""
+    population: str | None = None
+    """map-elites, cvt, islands, ga, generations, es-comma or es-plus. If unset, the method's."""
+    mutator: str | None = None
+    """lm, ast, diff, improve, rewrite, crossover, search-replace, gp, elmer; or lm:1,ast:3."""
+    model: str = DEFAULT_MODEL
+    """For every operator but ast: a name on the Hugging Face Hub or the server, or a folder."""
+    server: str | None = None
+    """The URL of an OpenAI-compatible server that runs the model."""
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    """Of the model's weights and products. bfloat16 is for accelerators."""
+    evaluations: Annotated[int, Meta(ge=0)] = 2048
+    """Children to propose, failed ones included."""
+    token_budget: Annotated[int, Meta(ge=0)] | None = None
+    """End the run after the batch that brings the tokens read and written to this."""
+    retrain_every: Annotated[int, Meta(ge=0)] = 0
+    """Tune the model after each so many evaluations; 0 for never. For evotune, 512 if unset."""
+    batch: Annotated[int, Meta(ge=1, le=65_536)] | None = None
+    """Children proposed at a time; if unset, 32 to 256, or what a server is asked for at once."""
+    siblings: Annotated[int, Meta(ge=1)] | None = None
+    """Children of each chosen parent; if unset, 1 to 64, by the operator and the model."""
+    map: MapSettings = field(default_factory=MapSettings)
+    islands: IslandSettings = field(default_factory=IslandSettings)
+    ga: GaSettings = field(default_factory=GaSettings)
+    es: EsSettings = field(default_factory=EsSettings)
+    remote: RemoteSettings = field(default_factory=RemoteSettings)
+    lm: LmSettings = field(default_factory=LmSettings)
+    diff: DiffSettings = field(default_factory=DiffSettings)
+    prompt: PromptSettings = field(default_factory=PromptSettings)
+    train: TrainSettings = field(default_factory=TrainSettings)
+    dpo: DpoSettings = field(default_factory=DpoSettings)
+    sandbox: Limits = field(default_factory=Limits)
+    sodarace: SodaraceSettings = field(default_factory=SodaraceSettings)
+
+
+@dataclass(frozen=True)
+class Settings(Evolution, Subject):
+    elmer: ElmerSettings = field(default_factory=ElmerSettings)
+    gp: GpSettings = field(default_factory=GpSettings)
+    own: OwnSettings = field(default_factory=OwnSettings)
+    bin_packing: BinPackingSettings = field(default_factory=BinPackingSettings)
+    tsp: TspSettings = field(default_factory=TspSettings)
+    flatpack: FlatPackSettings = field(default_factory=FlatPackSettings)
+    regression: RegressionSettings = field(default_factory=RegressionSettings)
+    trading: TradingSettings = field(default_factory=TradingSettings)
+
+
+@dataclass(frozen=True)
+class DiffTraining(Launch):
+    model: str | None = None
+    """The model to tune, by Hub name or folder. If unset, the runs' own, or else the default."""
+    from_scratch: bool = False
+    """Train a new model, with a tokenizer of its own."""
+    diffs: Literal["accepted", "runnable"] = "accepted"
+    """Learn from the diffs that the map accepted, or from all whose child ran."""
+    held_out: Annotated[float, Meta(ge=0, le=0.5)] = 0.05
+    """The share of parents whose diffs are kept for measuring the loss."""
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    """Of frozen weights and of products. What is trained stays in float32."""
+    seed: int = 0
+    """All randomness derives from it."""
+    train: TrainSettings = field(default_factory=TrainSettings)
+    scratch: ScratchSettings = field(default_factory=ScratchSettings)
+
+
+def read_settings(*layers: Layer) -> Settings:
+    return merge_into(Settings(), *layers)

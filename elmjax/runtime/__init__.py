@@ -1,0 +1,1 @@
+"""What every long job needs: its folder, signals, checkpoints, hosts and dry runs."""

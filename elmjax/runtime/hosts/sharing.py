@@ -1,0 +1,52 @@
+"""A task, an operator and a model, each with its work shared out among the hosts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from elmjax.core import Artifact, Mutator, Outcome, Proposal, Request, Task
+from elmjax.mutate.language_model import Completion, LanguageModel, Prompt
+from elmjax.mutate.settings import SamplingSettings
+from elmjax.runtime.hosts.exchange import are_several, share
+
+GOLDEN = 0.6180339887498949  # Its multiples spread evenly between 0 and 1.
+
+
+@dataclass(frozen=True)
+class SharedTask:
+    task: Task
+
+    def build(self, programs: Sequence[str]) -> list[Artifact | Outcome]:
+        return share(self.task.build, programs)
+
+    def score(self, artifacts: Sequence[Artifact]) -> list[Outcome]:
+        return share(self.task.score, artifacts)
+
+
+class SharedModel:
+    def __init__(self, writer: LanguageModel) -> None:
+        self._writer = writer
+        self.chats, self.writes_diffs, self.notes = writer.chats, writer.writes_diffs, writer.notes
+
+    def answer(
+        self, questions: Sequence[Prompt], seeds: Sequence[int], settings: SamplingSettings
+    ) -> list[Completion]:
+        def answer(own: Sequence[int]) -> list[Completion]:
+            return self._writer.answer(
+                [questions[i] for i in own], [seeds[i] for i in own], settings
+            )
+
+        return share(answer, range(len(questions)))
+
+
+def shared_mutator(mutate: Mutator) -> Mutator:
+    """A parent's children mostly go to one host, batch after batch, which has it in its caches."""
+
+    def shared(requests: Sequence[Request]) -> list[Proposal]:
+        if not are_several():
+            return share(mutate, requests)
+        spread = [r.parents[0].id * GOLDEN % 1 if r.parents else 0 for r in requests]
+        order = sorted(range(len(requests)), key=spread.__getitem__)
+        proposals = dict(zip(order, share(mutate, [requests[i] for i in order]), strict=True))
+        return [proposals[i] for i in range(len(requests))]
+
+    return shared

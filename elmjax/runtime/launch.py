@@ -1,0 +1,23 @@
+"""The settings that say where a job runs and is kept, and not what it does."""
+
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from msgspec import Meta
+
+from elmjax.lm.settings import MeshSettings
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A folder can move to another place or machine, so of these it keeps only `mesh.model`."""
+
+    out: str | None = None
+    """A new folder; one under runs/ if unset."""
+    resume: bool = False
+    """Go on with what --out or --mirror holds, if anything: one command starts and continues."""
+    mirror: str | None = None
+    """Keep a copy of the folder at this fsspec address, such as gs://bucket/run."""
+    mirror_seconds: Annotated[float, Meta(ge=0, le=1e9)] = 60.0
+    """Between updates of that copy. It is also updated at a stop, and at the end."""
+    mesh: MeshSettings = field(default_factory=MeshSettings)

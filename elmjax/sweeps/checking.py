@@ -1,0 +1,91 @@
+"""Refuses a sweep that could not work, before its first trial."""
+
+import difflib
+import re
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from elmjax.config import NOT_STORED, Layer, require_one_of
+from elmjax.core import Status, UsageError
+from elmjax.runtime.commands import COMMANDS, FINAL, RUNNING
+from elmjax.sweeps.settings import MAX_TRIALS, SweepSettings
+from elmjax.sweeps.space import Space, grid_size, nested, read_space
+
+TRIES = 24  # Points in which a value is tried, before it counts as wrong in itself.
+OURS = {"seed": "give the sweep `seeds`", "progress": "leave it out"} | dict.fromkeys(
+    NOT_STORED, "the sweep sets it for each trial"
+)
+
+
+def checked(given: SweepSettings, objects: Layer) -> SweepSettings:
+    """With the defaults that depend on other settings. `objects` are further keywords."""
+    require_one_of("command", given.command, COMMANDS)
+    command, space = COMMANDS[given.command], read_space(given.vary)
+    inputs = tuple(str(Path(name).expanduser().absolute()) for name in given.inputs)
+    if command.check_inputs:
+        command.check_inputs(inputs)
+    elif inputs:
+        raise UsageError(f"{given.command} takes no inputs")
+    for name in nested(given.settings, dict.fromkeys(space)):
+        if remedy := OURS.get(name.replace("-", "_")):
+            raise UsageError(f"a trial cannot be given {name}: {remedy}")
+    for name in nested(dict.fromkeys(space)).keys() & objects.keys():
+        raise UsageError(f"{name} is a Python object in the settings, so it cannot also vary")
+    if not given.run_seeds or len(set(given.run_seeds)) < len(given.run_seeds):
+        raise UsageError("seeds is a count, or a list of different seeds")
+    metric = given.metric or command.metric
+    _check_metric(given, metric)
+    _check_values(given, space, objects)
+    least = any(word in metric for word in ("loss", "seconds"))
+    return replace(
+        given,
+        inputs=inputs,
+        trials=_total(given, space),
+        metric=metric,
+        direction=given.direction or ("minimize" if least else "maximize"),
+    )
+
+
+def _total(given: SweepSettings, space: Space) -> int:
+    if given.sampler != "grid":
+        if not given.trials:
+            raise UsageError(f"the {given.sampler} sampler needs a number of trials")
+        return given.trials
+    if (total := min(given.trials or MAX_TRIALS + 1, grid_size(space))) > MAX_TRIALS:
+        raise UsageError(f"the grid is past the limit of {MAX_TRIALS:,} points")
+    return total
+
+
+def _check_metric(given: SweepSettings, metric: str) -> None:
+    """Whether any run could have it. Whether these do is known only from the first summary."""
+    known = [*RUNNING, *FINAL, *(f"statuses.{status}" for status in Status)]
+    of_a_family = re.match(r"(seconds|calls)\.|(seed|named|test)_", metric)
+    if given.command == "evolve" and metric not in known and not of_a_family:
+        nearest = difflib.get_close_matches(metric, known, n=1)
+        hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from: {', '.join(known)}"
+        raise UsageError(f"unknown metric {metric!r}; {hint}")
+    midway = given.command == "evolve" and metric in RUNNING
+    if given.pruner != "none" and len(given.run_seeds) == 1 and not midway:
+        raise UsageError(f"{metric} is known only at a run's end, so pruning needs several seeds")
+
+
+def _check_values(given: SweepSettings, space: Space, objects: Layer) -> None:
+    """Some points may be refused, as failed trials. A value must be of use in at least one."""
+    rng, check = Random(0), COMMANDS[given.command].check
+    sound: set[tuple[str, str]] = set()
+    for name, axis in space.items():
+        for value in axis.examples:
+            errors: list[UsageError] = []
+            while (name, repr(value)) not in sound:
+                point: dict[str, Any] = {n: rng.choice(a.examples) for n, a in space.items()}
+                point[name] = value
+                try:
+                    check(**nested(given.settings, point) | dict(objects))
+                except UsageError as error:
+                    errors.append(error)
+                    if len(errors) == TRIES:
+                        raise errors[0] from None
+                else:
+                    sound.update((n, repr(v)) for n, v in point.items())

@@ -1,0 +1,155 @@
+"""Reading a sweep, finished or not."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from optuna.trial import FrozenTrial
+
+from elmjax.config import flatten, merge_into
+from elmjax.core import PathLike, UsageError
+from elmjax.store import folder as files
+from elmjax.store.frames import data_frame
+from elmjax.sweeps.settings import SweepSettings
+from elmjax.sweeps.space import Range, read_space, values_of
+from elmjax.sweeps.study import read_trials, trial_folder
+
+if TYPE_CHECKING:
+    from elmjax.report.comparison import Group
+
+STATES = {"COMPLETE": "complete", "PRUNED": "pruned", "FAIL": "failed", "RUNNING": "open"}
+
+
+@dataclass(frozen=True)
+class Trial:
+    number: int
+    state: str  # complete, pruned, failed or open
+    settings: dict[str, Any]  # Those that vary, by their dotted names.
+    value: float | None  # The mean of `values`, once it is complete.
+    values: list[float]  # One for each seed that has ended.
+    folders: list[Path]  # One for each seed that has begun.
+    error: str = ""
+
+    @property
+    def label(self) -> str:
+        shown = {n: f"{v:.4g}" if isinstance(v, float) else v for n, v in self.settings.items()}
+        return f"{self.number}: " + ", ".join(f"{name} {value}" for name, value in shown.items())
+
+
+def describe(trial: FrozenTrial, folder: Path, settings: SweepSettings) -> Trial:
+    place, state = trial_folder(folder, trial.number), STATES[trial.state.name]
+    folders = (place / f"seed-{seed}" for seed in settings.run_seeds)
+    return Trial(
+        trial.number,
+        state,
+        values_of(read_space(settings.vary), trial.params),
+        trial.value if state == "complete" else None,
+        trial.user_attrs.get("values", []),
+        [folder for folder in folders if folder.exists()],
+        trial.user_attrs.get("error", ""),
+    )
+
+
+def open_sweep(folder: PathLike) -> "Sweep":
+    """Open a sweep's folder for reading. The sweep may still be going."""
+    return Sweep(Path(folder).expanduser())
+
+
+class Sweep:
+    folder: Path
+    settings: dict[str, Any]
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        self.settings = files.read_manifest(folder, files.SweepManifest).settings
+        self._settings = merge_into(SweepSettings(), self.settings)
+        self._space = read_space(self._settings.vary)
+
+    def __repr__(self) -> str:
+        return f"Sweep({str(self.folder)!r})"
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [describe(trial, self.folder, self._settings) for trial in read_trials(self.folder)]
+
+    @property
+    def best(self) -> Trial | None:
+        """None until a trial is complete."""
+        return next((trial for trial in self._ranked() if trial.state == "complete"), None)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """What summary.json holds, as of now."""
+        best = self.best
+        return {
+            "trials": dict(Counter(trial.state for trial in self.trials)),
+            "metric": self._settings.metric,
+            "best": best
+            and {n: v for n, v in asdict(best).items() if n not in ("folders", "error")},
+        }
+
+    def to_dataframe(self) -> Any:
+        """A pandas frame with a row for each trial."""
+        rows = [
+            {
+                **{"trial": trial.number, "state": trial.state, **trial.settings},
+                self._settings.metric: trial.value,
+                **{
+                    f"seed-{s}": v
+                    for s, v in zip(self._settings.run_seeds, trial.values, strict=False)
+                },
+                "error": trial.error,
+            }
+            for trial in self.trials
+        ]
+        return data_frame(rows, "trial")
+
+    def write_report(self) -> Path:
+        from elmjax.report import comparison, plots
+
+        settings, trials = self._settings, self.trials
+        counts = ", ".join(f"{n} {state}" for state, n in self.summary["trials"].items())
+        complete = [trial for trial in trials if trial.state == "complete"]
+        content = {
+            "about": f"A {settings.sampler} sweep of {settings.command}, to {settings.direction} "
+            f"{settings.metric}. Trials, the best first: {counts or 'none yet'}.",
+            "metric": settings.metric,
+            "effects": {
+                name: plots.effect(
+                    [(trial.settings[name], trial.values) for trial in complete],
+                    log=isinstance(axis, Range) and axis.log,
+                )
+                for name, axis in self._space.items()
+                if complete
+            },
+            "failures": [(trial.label, trial.error) for trial in trials if trial.error],
+        }
+        page = comparison.render(self.folder.name, self._groups(), content)
+        files.write_text(self.folder / files.REPORT, page)
+        return self.folder / files.REPORT
+
+    def _repr_png_(self) -> bytes | None:
+        from elmjax.report.pictures import of_groups
+
+        return of_groups(self._groups())
+
+    def _ranked(self) -> list[Trial]:
+        sign = -1 if self._settings.direction == "maximize" else 1
+        return sorted(self.trials, key=lambda t: (t.value is None, sign * (t.value or 0)))
+
+    def _groups(self) -> list["Group"]:
+        from elmjax.report.comparison import Group, Record, read
+
+        def record(folder: Path) -> Record | None:
+            try:
+                return read(folder)
+            except UsageError:  # It has only just begun; or it is of invent or evaluate.
+                summary = files.read_result(folder, files.SUMMARY)
+                return summary and Record(folder, {}, dict(flatten(summary)), [])
+
+        return [
+            Group(trial.label, list(filter(None, map(record, trial.folders))), trial.state)
+            for trial in self._ranked()
+            if trial.state != "failed"
+        ]

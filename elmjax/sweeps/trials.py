@@ -1,0 +1,115 @@
+"""Runs one trial: a run for each seed, in this process, so that trials share compiled code."""
+
+import difflib
+import errno
+import gc
+import math
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+import optuna
+from optuna.trial import TrialState
+
+from elmjax.config import Layer, flatten
+from elmjax.core import Status, Unavailable, UsageError
+from elmjax.runtime import job
+from elmjax.runtime.commands import COMMANDS
+from elmjax.store import folder as files
+from elmjax.sweeps.settings import SweepSettings
+from elmjax.sweeps.space import nested, values_of
+from elmjax.sweeps.study import TENTHS, Study, trial_folder
+
+MAX_DEATHS = 3  # In a row, with nothing saved between. The trial is then taken for the cause.
+
+
+class UnknownMetric(UsageError):
+    """No summary has it, so every trial would fail."""
+
+
+@dataclass
+class Attempt:
+    trial: optuna.Trial
+    study: Study
+    folder: Path
+    settings: SweepSettings
+    objects: Layer  # Keywords that are Python objects.
+
+    def run(self) -> None:
+        """Closes the trial. After a stop or an `Unavailable` it stays open, to be gone on with."""
+        trial, saved = self.trial, self._saved()
+        deaths = trial.user_attrs["deaths"] if trial.user_attrs.get("saved") == saved else 0
+        if deaths >= MAX_DEATHS:
+            return self._fail(f"its process died {deaths} times, perhaps for lack of memory")
+        trial.set_user_attr("deaths", deaths + 1)
+        trial.set_user_attr("saved", saved)
+        try:
+            value = self._mean()
+        except job.Halted:
+            return self.study.close(trial, TrialState.PRUNED)
+        except (KeyboardInterrupt, SystemExit, Unavailable, UnknownMetric):
+            trial.set_user_attr("deaths", deaths)
+            raise
+        except Exception as error:  # Whatever it was, the other trials go on.
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise Unavailable(str(error)) from None
+            kind = "" if isinstance(error, UsageError) else f"{type(error).__name__}: "
+            return self._fail(f"{kind}{error}")
+        finally:
+            gc.collect()  # A model's modules refer to each other, and hold device memory.
+        return self.study.close(trial, TrialState.COMPLETE, value)
+
+    def _saved(self) -> int:
+        """It changes as the trial gets on. Each attempt writes new events, so they do not count."""
+        folder = trial_folder(self.folder, self.trial.number)
+        names = (name for name in files.lasting_files(folder) if files.EVENTS not in name)
+        return zlib.crc32(repr([(n, (folder / n).stat().st_size) for n in names]).encode())
+
+    def _mean(self) -> float:
+        settings, trial, seeds = self.settings, self.trial, self.settings.run_seeds
+        keywords = nested(settings.settings, values_of(self.study.space, trial.params))
+        values = list(trial.user_attrs.get("values", []))
+        for seed in seeds[len(values) :]:
+            out = trial_folder(self.folder, trial.number) / f"seed-{seed}"
+            with job.watched(self._watch if settings.command == "evolve" and not values else None):
+                COMMANDS[settings.command].run(
+                    settings.inputs, out=out, seed=seed, **keywords | dict(self.objects)
+                )
+            values.append(self._read(out))
+            trial.set_user_attr("values", values)
+            self._report(TENTHS * len(values), fmean(values), last=len(values) == len(seeds))
+        return fmean(values)
+
+    def _watch(self, done: float, figures: Mapping[str, float]) -> None:
+        """Pruning compares the first seed at each tenth of its run, and then the means."""
+        if (value := figures.get(self.settings.metric or "")) is not None and done < 1:
+            for tenth in range(1, math.floor(TENTHS * done + 1e-9) + 1):
+                self._report(tenth, value)
+
+    def _report(self, step: int, value: float, last: bool = False) -> None:
+        if self.settings.pruner == "none" or step <= self.trial.user_attrs.get("step", 0):
+            return
+        self.trial.set_user_attr("step", step)
+        self.trial.report(value, step)
+        if not last and self.trial.should_prune():
+            raise job.Halted
+
+    def _read(self, out: Path) -> float:
+        metric, summary = self.settings.metric or "", files.read_result(out, files.SUMMARY)
+        figures = {n: x for n, x in flatten(summary) if isinstance(x, int | float | None)}
+        if "statuses" in summary:
+            figures = {f"statuses.{status}": 0 for status in Status} | figures
+        if metric not in figures:
+            nearest = difflib.get_close_matches(metric, figures, n=5, cutoff=0)
+            problem = f"the summary has no figure {metric!r}; the nearest are {', '.join(nearest)}"
+            proven = self.study.optuna.get_trials(False, [TrialState.COMPLETE])
+            raise (UsageError if proven else UnknownMetric)(problem)
+        if (value := figures[metric]) is None or not math.isfinite(value):
+            raise UsageError(f"its {metric} is {value}")
+        return value
+
+    def _fail(self, reason: str) -> None:
+        self.trial.set_user_attr("error", reason[:2000])
+        self.study.close(self.trial, TrialState.FAIL)

@@ -1,0 +1,326 @@
+"""The data sets, Stages 2 and 3, the pipeline and `invent`."""
+
+import json
+import shutil
+from collections import defaultdict
+from contextlib import closing
+
+import numpy as np
+import pytest
+from flax import nnx
+from helpers import DATA, SQUARE, TINY
+
+import elmjax
+from elmjax.lm import hub
+from elmjax.lm.tensors import read_json
+from elmjax.methods.invention import data, pipeline, terrains, warm_start
+from elmjax.methods.invention.conditioned import Conditioned
+from elmjax.methods.invention.racecourse import Racecourse
+from elmjax.methods.invention.settings import SIZES, DataSettings, Stage3Training, WarmStart
+from elmjax.methods.invention.writing import Sample, opening
+from elmjax.store import folder as files
+from elmjax.store.checkpoints import Checkpoints
+from elmjax.tasks.sodarace.terrains import read_terrain
+from elmjax.train import resnet
+
+STAGE3 = {
+    "terrains": ["left-wall", "right-wall:height=14.5"],
+    "iterations": 3,
+    "episodes": 8,
+    "samples": 8,
+    "warm_start": {
+        "rounds": 2,
+        "samples": 8,
+        "elites": 2,
+        "train": {"epochs": 1, "pack_tokens": 256},
+    },
+    "train": {"checkpoint_every": 1, "pack_tokens": 256},
+}
+SETTINGS = {
+    "stage1": {"evolve": {"evaluations": 300, "batch": 32}},
+    "stage2": {
+        "scratch": {"layers": 1, "width": 32, "heads": 2},
+        "max_tokens": 128,
+        "samples": 8,
+        "complete": [],
+        "train": {"epochs": 100, "pack_tokens": 256, "checkpoint_every": 100},
+    },
+    "stage3": STAGE3,
+}
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    return elmjax.pipeline("smoke", **SETTINGS, out=tmp_path_factory.mktemp("pipeline"))
+
+
+def read(folder, name="summary.json"):
+    return json.loads((folder / name).read_text())
+
+
+def bodies(candidates):
+    return {(*c.outcome.descriptors.values(), c.outcome.fitness) for c in candidates}
+
+
+@pytest.mark.parametrize("keep", [0.5, 0.8, "final-maps"])
+def test_data_sets_against_a_plain_replay_of_two_runs(finished, whole, keep):
+    runs = [finished, elmjax.open_run(whole / "stage1" / "0-cppn-fixed")]
+    admitted, last = defaultdict(list), []
+    for run in runs:
+        champions = {}
+        for c in (c for c in run if c.outcome.status == "ok"):
+            height, width, mass = c.outcome.descriptors.values()
+            niche = min(height // 3, 11), min(width // 3, 11), min(mass // 25, 11)
+            if niche not in champions or c.merit > champions[niche].merit:
+                champions[niche] = c
+                admitted[niche].append(c)
+        last += champions.values()
+    if keep == "final-maps":
+        settings, expected = DataSettings(keep=keep), last
+    else:
+        settings, pairs = (
+            DataSettings(threshold=keep),
+            ((c, n) for n in admitted.values() for c in n),
+        )
+        expected = [c for c, n in pairs if c.merit[0] >= keep * max(r.merit[0] for r in n)]
+    specimens, _ = data.gather(runs, settings)
+    assert sorted(tuple(s.properties.values()) for s in specimens) == sorted(bodies(expected))
+    assert sum(s.held_out for s in specimens) == -(-len(specimens) // 20)
+
+
+def test_a_copied_run_adds_nothing_and_an_excluded_one_is_left_out(finished, whole, tmp_path):
+    run = elmjax.open_run(whole / "stage1" / "0-cppn-fixed")
+    copy = elmjax.open_run(shutil.copytree(run.folder, tmp_path / "copy"))
+    pooled = data.gather([finished, run, copy], DataSettings(exclude=("Square",)))
+    assert pooled == data.gather([run], DataSettings())
+
+
+@pytest.mark.parametrize(
+    ("size", "parameters"), [("0.1M", 1e5), ("85M", 85e6), ("300M", 3.02e8), ("680M", 6.8e8)]
+)
+def test_the_sizes_are_those_of_the_papers_table(size, parameters):
+    layers, width, _, hidden = SIZES[size]
+    assert layers * width * (4 * width + 3 * hidden) == pytest.approx(parameters, rel=0.03)
+
+
+def test_stage2_learns_and_keeps_its_lowest_checkpoints(whole):
+    summary, history = read(whole / "stage2"), read(whole / "stage2", "history.json")
+    assert summary["sampling"]["runnable_share"] >= 0.5 and set(summary["operators"]) <= {
+        "ast",
+        "seed",
+    }
+    model = elmjax.load_model(whole / "stage2" / "model-lowest-test-loss")
+    rows = map(json.loads, (whole / "stage2" / "programs.jsonl").read_text().splitlines())
+    losses = []
+    for tokens in ([0, *model.codec.encode(r["program"]), 0] for r in rows if r["held_out"]):
+        logits = np.asarray(model.logits([(tokens + [0] * 128)[:128]]), float)[0]
+        logs = logits - np.log(np.exp(logits).sum(-1, keepdims=True))
+        losses += [-logs[at, token] for at, token in enumerate(tokens[1:])]
+    assert np.mean(losses) == pytest.approx(min(row["test_loss"] for row in history), rel=1e-3)
+
+
+@pytest.mark.parametrize("annotate", ["prefix", "postfix"])
+def test_annotations_and_completions(whole, tmp_path, annotate):
+    (seed := tmp_path / "seed.py").write_text(
+        elmjax.open_run(whole / "stage1" / "0-cppn-fixed")[0].program
+    )
+    settings = SETTINGS["stage2"] | {"annotate": annotate, "complete": [seed]}
+    folder = elmjax.train_stage2(whole / "stage1" / "0-cppn-fixed", **settings, out=tmp_path / "2")
+    summary = read(folder)
+    assert summary["annotation"]["answered"] and summary["completion"][str(seed)]["best"] > 0
+    assert f"The {annotate}" in (folder / "report.html").read_text()
+
+
+def test_a_stopped_pipeline_resumes_exactly_even_when_moved(whole, tmp_path, monkeypatch, cli):
+    save, explore, stops, rounds = Checkpoints.save, warm_start._explore, {100, "warm", 2}, set()
+
+    def save_and_stop(self, number, arrays):
+        save(self, number, arrays)
+        if number in stops:
+            stops.remove(number)
+            raise KeyboardInterrupt
+
+    def stop_in_the_second_round(*arguments):
+        round = arguments[-1]
+        assert round not in rounds
+        if round and "warm" in stops:
+            stops.remove("warm")
+            raise KeyboardInterrupt
+        rounds.add(round)
+        return explore(*arguments)
+
+    monkeypatch.setattr(Checkpoints, "save", save_and_stop)
+    monkeypatch.setattr(warm_start, "_explore", stop_in_the_second_round)
+    with pytest.raises(KeyboardInterrupt):
+        elmjax.pipeline("smoke", **SETTINGS, out=tmp_path / "first")
+    assert "elmjax resume" in cli("invent", tmp_path / "first", "--terrain", "tunnel")[2]
+    assert [cli("resume", tmp_path / "first")[0] for _ in range(2)] == [130, 130]
+    moved = (tmp_path / "first").rename(tmp_path / "moved")
+    assert cli("report", moved)[0] == 0 and "has not ended" in (moved / "report.html").read_text()
+    assert cli("resume", moved)[:2] == (0, f"{moved}\n")
+    for name in ("summary.json", "history.json", "model/model.safetensors"):
+        for stage in ("stage2", "stage3"):
+            assert (moved / stage / name).read_bytes() == (whole / stage / name).read_bytes()
+    assert "has not ended" not in (moved / "report.html").read_text()
+
+
+def test_inventions_score_as_they_say(whole, cli):
+    flags = "invent", whole, "--terrain", "left-wall:height=14", "--samples", 8
+    rows = list(map(json.loads, cli(*flags, "--json")[1].splitlines()))
+    assert len(rows) == 8 and cli(*flags)[:2] == (0, rows[0]["program"])
+    ran = [row for row in rows if row["status"] == "ok"]
+    outcomes = elmjax.evaluate([row["program"] for row in ran], terrain="left-wall")
+    assert [o.fitness for o in outcomes] == sorted((row["fitness"] for row in ran), reverse=True)
+
+
+def test_the_warm_start_keeps_each_terrains_best_distinct_walkers():
+    found = [(0, 5.0, (1,)), (1, 2.0, (2,)), (0, 9.0, (3,)), (0, 9.0, (4,)), (0, 7.0, (5,))]
+    settings = Stage3Training(warm_start=WarmStart(elites=2))
+    kept = warm_start.best([warm_start.Elite(*row) for row in found], settings)
+    assert [elite.tokens for elite in kept] == [(3,), (5,), (2,)]
+
+
+def test_a_giant_is_no_invention(whole):
+    giant = SQUARE.replace("0, 0, 10, 10", "0, 0, 10, 100")
+    with closing(Racecourse(files.read_manifest(whole / "stage3", files.Training), 1)) as course:
+        outcomes = course.race_at_home([Sample(SQUARE), Sample(giant), Sample(SQUARE, False)])
+    assert [outcome.status for outcome in outcomes] == ["ok", "out_of_range", "bad_edit"]
+
+
+def test_a_diverged_run_ends_with_its_last_good_model(whole, tmp_path, caplog):
+    wild = STAGE3 | {"train": STAGE3["train"] | {"learning_rate": 5}}
+    folder = elmjax.train_stage3(whole, **wild, out=tmp_path)
+    assert read(folder)["iterations"] == 0 and "diverged" in caplog.text
+    assert "PPO diverged" in (folder / "report.html").read_text()
+    for name in ("model.safetensors", "ten.safetensors"):
+        assert (folder / "model" / name).read_bytes() == (folder / "warm-start" / name).read_bytes()
+
+
+def test_a_resnet_starts_as_stage2_and_places_an_unseen_tunnel_between_its_neighbours(
+    tiny, tmp_path
+):
+    settings = Stage3Training(ten="resnet", terrains=("tunnel:headroom=4", "tunnel:headroom=16"))
+    policy = Conditioned.new(tiny, settings, 8, 0)
+    start = tiny.transformer.vocabulary.input.embedding[...][0]
+    np.testing.assert_array_equal(policy.vector("bumpy")[0], start)
+    policy.ten.table[...] = np.eye(32, dtype="f4")
+    policy.save(tmp_path / "model")
+    loaded = Conditioned.load(tmp_path / "model", settings)
+    low, middle, high = (loaded.vector(f"tunnel:headroom={h}")[0] for h in (4, 10, 16))
+    np.testing.assert_array_equal(high, policy.ten()[1])
+    assert 0.2 < (middle - low) @ (high - low) / ((high - low) @ (high - low)) < 0.8
+
+
+def test_a_resnet_tells_the_walls_apart_as_well_as_the_tunnel(tiny):
+    ten = Conditioned.new(tiny, Stage3Training(ten="resnet"), 8, 0).ten
+    ten.table[...] = np.eye(32, dtype="f4")
+    left, right, tunnel = ten()
+    assert np.linalg.norm(left - right) > 0.7 * np.linalg.norm(left - tunnel)
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_gradients_reach_the_resnet_only_on_request(tiny, tmp_path, trains):
+    settings = Stage3Training(ten="resnet", train_resnet=trains)
+    Conditioned.new(tiny, settings, 8, 0).save(tmp_path / "model")
+    ten = Conditioned.load(tmp_path / "model", Stage3Training()).ten
+    ten.table[...] = np.eye(32, dtype="f4")
+    gradient = nnx.grad(lambda ten: ten()[0, 0])(ten)
+    assert bool(gradient["resnet"]["stem"]["kernel"][...].any()) == trains
+
+
+@pytest.mark.parametrize("name", ["resnet", pytest.param("resnet-50", marks=pytest.mark.hub)])
+def test_resnets_match_transformers(name):
+    folder = DATA / name if name == "resnet" else hub.locate(f"microsoft/{name}", resnet.read_shape)
+    network = resnet.read_resnet(folder, resnet.read_shape(read_json(folder / "config.json")))
+    reference = np.load(DATA / f"{name}.npz")
+    np.testing.assert_allclose(
+        network(reference["pictures"] / 255), reference["features"], atol=1e-3
+    )
+
+
+def test_a_picture_shows_which_side_the_wall_is_on():
+    left, right = terrains.pictures([*map(read_terrain, ("left-wall", "right-wall"))], 64)
+    assert (left[50, 5] < 255).all() and (left[50, -5] == 255).all() and (right[50, -5] < 255).all()
+
+
+@pytest.mark.parametrize("preset", ["smoke", "cpu", "paper"])
+def test_every_preset_resolves(preset, tmp_path, monkeypatch):
+    monkeypatch.setattr("elmjax.runtime.training.begin", lambda *arguments: arguments[1])
+    assert elmjax.pipeline(preset, out=tmp_path).preset == preset
+    for own in ({"model": str(TINY)}, {"size": "1.7M"}):
+        chosen = elmjax.pipeline(preset, stage2=own, out=tmp_path).stage2
+        assert (chosen.model, chosen.size) == (own.get("model"), own.get("size"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("train stage2 RUN --data.exclude square", "leaves no run"),
+        ("train stage2 RUN --data.exclude sqare", "no run began"),
+        ("train stage2 GRID --max-tokens 8", "raise max_tokens"),
+        ("train stage2 GRID --size 85M --scratch.layers 2", "not both"),
+        ("train stage2 GRID --size 85M --model TINY", "leave out model"),
+        ("train stage2 GRID --complete absent.py", "absent.py"),
+        ("train stage3 RUN", "elmjax train stage2"),
+        ("train stage3 WHOLE --terrains tunnel tunnel:headroom=6", "the same"),
+        ("train stage3 WHOLE --terrains tunnel:headroom", "write it as"),
+        ("train stage3 WHOLE --unseen bumpy", "set ten to resnet"),
+        ("train stage3 WHOLE --ten resnet --resnet TINY", "needs a ResNet"),
+        ("pipeline --stage3.terrains moon", "unknown terrain"),
+        ("pipeline --stage2.data.exclude cppn-fixd", "no run began"),
+        ("pipeline --stage2.model ./absent", "no model folder"),
+        ("pipeline --stage2.scratch.width 100", "multiple of twice"),
+        ("pipeline --stage1.evolve.seed 1", "--stage1.evolve.seed"),
+        (
+            "pipeline --stage3.warm-start.train.epochs 0",
+            "cannot set stage3.warm_start.train.epochs",
+        ),
+        ("invent RUN --terrain tunnel", "elmjax train stage3"),
+        ("invent WHOLE/stage2 --terrain tunnel", "elmjax train stage3"),
+        ("invent WHOLE --terrain bumpy", "ask for one of left-wall, right-wall"),
+        ("invent WHOLE --terrain left-wall --samples 0", "from 1"),
+    ],
+)
+def test_a_mistake_says_what_to_do(finished, whole, tmp_path, cli, arguments, cause):
+    places = {
+        "RUN": finished.folder,
+        "GRID": whole / "stage1/0-cppn-fixed",
+        "WHOLE": whole,
+        "TINY": TINY,
+    }
+    for word, place in places.items():
+        arguments = arguments.replace(word, str(place))
+    out = [] if arguments.startswith("invent") else ["--out", tmp_path / "new"]
+    code, _, said = cli(*arguments.split(), *out)
+    assert code == 2 and cause in said and not list(tmp_path.iterdir())
+
+
+def test_an_unknown_choice_lists_the_known_ones():
+    with pytest.raises(elmjax.UsageError, match=r"stage2.size to '2M': choose from: 0.1M, 0.6M"):
+        elmjax.pipeline(stage2={"size": "2M"})
+
+
+def test_a_tiny_data_set_is_refused_and_its_runs_are_kept(tmp_path):
+    with pytest.raises(elmjax.UsageError, match="training needs 20; evolve for longer") as caught:
+        elmjax.pipeline("smoke", stage1={"evolve": {"evaluations": 5}}, out=tmp_path)
+    assert len(elmjax.open_run(str(caught.value).partition("elmjax train stage2 ")[2])) == 6
+
+
+def test_a_prompt_ends_on_a_token_of_the_whole_text(tiny):
+    tokens = opening(tiny, SQUARE)
+    for cut in range(0, 200, 7):
+        prompt = opening(tiny, SQUARE[:cut], SQUARE[cut:])
+        assert prompt == tokens[: len(prompt)]
+        assert cut - 20 < len(tiny.codec.continuation((), prompt[1:])) <= cut
+
+
+def test_a_walker_too_long_to_complete_is_refused_before_training(whole, tmp_path):
+    (long := tmp_path / "long.py").write_text("x = 1\n" * 3000 + SQUARE)
+    with pytest.raises(elmjax.UsageError, match="fills the model's context"):
+        elmjax.train_stage2(whole / "stage1/0-cppn-fixed", complete=[long], out=tmp_path / "new")
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_pipelines_runs_get_the_defaults_of_their_method():
+    own = {"stage1": {"evolve": {"method": "evotune", "mutator": "improve"}}}
+    assert pipeline.choose("smoke", own).stage1.evolve.retrain_every == 512

@@ -1,0 +1,95 @@
+"""`--dry-run`. It lowers each step for TPU and CUDA, so these are also the tests of that."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+from helpers import TINY, command
+
+import elmjax
+from elmjax.lm.mesh import make_mesh
+from elmjax.lm.shapes import architecture_of
+from elmjax.runtime.dry_run.tracing import abstract_model
+
+PARAMETERS = {  # As their publishers give them.
+    "Salesforce/codegen-350M-mono": 356_712_448,
+    "meta-llama/Llama-3.2-1B-Instruct": 1_235_814_400,
+    "Qwen/Qwen3-8B": 8_190_735_360,
+}
+PAPERS = {
+    "evotune-paper": (["evolve", "--preset=evotune-paper"], ["DPO", "sampling (prompt)"]),
+    "elmer": (
+        ["train", "elmer", "--preset=paper", "--mesh.data=4"],
+        ["backtests", "SFT", "oDPO", "sampling"],
+    ),
+    "invention": (
+        ["pipeline", "--preset=paper"],
+        [
+            *("Stage 1: races", "Stage 1: sampling (diff)", "Stage 1: SFT on diffs"),
+            *("Stage 2: SFT", "Stage 2: sampling", "Stage 3: PPO", "Stage 3: sampling"),
+            "Stage 3: races",
+        ],
+    ),
+}
+
+
+def table(tmp_path, *arguments):
+    done = command(*arguments, "--dry-run", cwd=tmp_path, env=os.environ | {"HF_HUB_OFFLINE": "1"})
+    assert done.returncode == 0 and "lowers for TPU and CUDA" in done.stdout, done.stderr
+    assert not list(tmp_path.iterdir())
+    rows = (line.rsplit(None, 4) for line in done.stdout.splitlines()[1:-2])
+    return {name: list(map(float, sizes)) for name, *sizes in rows}
+
+
+@pytest.mark.parametrize("name", PARAMETERS)
+def test_the_recorded_shapes_have_the_published_sizes(name):
+    model = abstract_model(architecture_of(name), "float32", make_mesh())
+    assert sum(array.size for array in jax.tree.leaves(model)) == PARAMETERS[name]
+
+
+def test_no_paper_preset_is_left_out():
+    found = Path(elmjax.__file__).parent.rglob("*paper*.yaml")
+    assert {p.parents[1].name if p.stem == "paper" else p.stem for p in found} == set(PAPERS)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", PAPERS)
+def test_every_paper_preset_passes(tmp_path, preset):
+    arguments, steps = PAPERS[preset]
+    needs = table(tmp_path, *arguments)
+    assert list(needs) == steps
+    if preset == "elmer":  # bfloat16 over 4 devices; float32 and Adam's two moments over all 16.
+        billions = PARAMETERS["Qwen/Qwen3-8B"] / 1e9
+        expected = [billions * (2 / 4 + 4 / 16), billions * 8 / 16]
+        assert needs["SFT"][:2] == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.slow
+def test_the_smoke_presets_and_a_training_on_runs_pass(tmp_path, finished):
+    assert "Stage 3: warm start" in table(tmp_path, "pipeline", "--preset=smoke")
+    assert list(table(tmp_path, "train", "diff", finished.folder, "--model", TINY)) == ["SFT"]
+
+
+@pytest.mark.slow
+def test_split_weights_do_not_make_xla_gather_the_batch():
+    script = """
+from elmjax.lm.shapes import architecture_of
+from elmjax.runtime.dry_run.tracing import *
+from elmjax.train import supervised
+pretend(MeshSettings(8))
+for copies in (1, 8):
+    shape, mesh = architecture_of("Salesforce/codegen-350M-mono"), make_mesh(MeshSettings(copies))
+    model = shortened(abstract_model(shape, "bfloat16", mesh), 1)
+    learner = abstract_learner(model, TrainSettings(0, batch=4 * copies, pack_tokens=2048))
+    print(scratch_of(supervised.trace_step(learner, 0)))
+"""
+    one, eight = map(int, subprocess.check_output([sys.executable, "-c", script]).split())
+    assert eight < 1.25 * one
+
+
+def test_a_mistake_fails_the_dry_run(cli):
+    code, _, said = cli("pipeline", "--dry-run", "--stage3.terrains", "moon")
+    assert code == 2 and "moon" in said
