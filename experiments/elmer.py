@@ -22,10 +22,10 @@ from scipy.stats import t as student
 
 import elmjax
 from elmjax import config
-from elmjax.methods.elmer_training import lessons, probes
+from elmjax.methods.elmer_training import examples, metrics
 from elmjax.methods.elmer_training.operator import make_elmer
 from elmjax.methods.elmer_training.settings import ElmerTraining
-from elmjax.methods.elmer_training.teaching import choose
+from elmjax.methods.elmer_training.training import choose
 from elmjax.mutate.elmer_prompts import STRENGTHS
 from elmjax.mutate.local import LocalModel
 from elmjax.runs import built_in
@@ -84,7 +84,7 @@ def kept_in(preset, arm):
 
 
 class Child(NamedTuple):
-    trial: probes.Trial
+    trial: metrics.Mutation
     chain: int
     degraded: bool  # Its parent is not the start of that chain.
     parent: str
@@ -96,7 +96,7 @@ def children_by(preset, arm):
     settings = settings_of(preset)
     task = built_in.trading_task(settings.trading, settings.data)
     chains = read_lines(training(preset, "grounded") / CHAINS, Chain)
-    learned, unseen = lessons.hold_out(chains, settings.held_out)
+    learned, unseen = examples.hold_out(chains, settings.held_out)
     held, unseen = chains[: len(chains) - len(learned)], {link.program for link in unseen}
     starts = [(n, chain[0]) for n, chain in enumerate(held)]
     links = [(n, link) for n, c in enumerate(held) for link in c if link.program in unseen]
@@ -110,7 +110,7 @@ def children_by(preset, arm):
         elmer = make_elmer(task, writer, config.merge_into(settings.elmer, asking))
         known = [(parent, task.describe(parent.program)) for parent in parents]
         strengths = STRENGTHS if any(elmer.settings.strengths) else [""] * 3
-        found = probes.trials(elmer, task, known, strengths, seed=2)
+        found = metrics.sample_mutations(elmer, task, known, strengths, seed=2)
     return [Child(t, numbers[t.parent], t.parent < count, *parents[t.parent][:2]) for t in found]
 
 
@@ -121,7 +121,7 @@ def by_edits(task, parents):
         before, *after = task.observe([parent.program, *programs])
         for program, seen in zip(programs, after, strict=True):
             moved = displacement(before.trace, seen.trace)
-            yield probes.Trial(at, "", "", program, False, moved, seen.fitness)
+            yield metrics.Mutation(at, "", "", program, False, moved, seen.fitness)
 
 
 def resampled(children, chains, statistic, *columns):
@@ -154,9 +154,9 @@ def analyse(rows, chains):
     """
     children = []
     for n, (trial, *rest) in enumerate(rows):
-        trial = probes.Trial(*trial)
+        trial = metrics.Mutation(*trial)
         children.append(Child(trial._replace(strength=trial.strength or STRENGTHS[n % 3]), *rest))
-    result = probes.calibration([child.trial for child in children if child.degraded])
+    result = metrics.calibration([child.trial for child in children if child.degraded])
     children = [child for child in children if child.trial.displacement is not None]
     if len(ran := [child for child in children if child.degraded]) < FEWEST:
         return result, None, None

@@ -9,7 +9,7 @@ import tyro
 from elmjax.cli import launching
 from elmjax.cli.flags import given_flags
 from elmjax.core import printable
-from elmjax.runtime.hosts.joining import Hosts
+from elmjax.runtime.hosts.cluster import Hosts
 
 
 @dataclass(frozen=True)

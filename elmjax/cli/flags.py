@@ -9,7 +9,7 @@ import tyro
 
 from elmjax.core import UsageError
 from elmjax.runs.settings import Settings
-from elmjax.runtime.hosts.joining import Hosts
+from elmjax.runtime.hosts.cluster import Hosts
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 import elmjax
-from elmjax.runtime.hosts.joining import place
+from elmjax.runtime.hosts.cluster import place
 
 GB = 1e9
 

@@ -14,7 +14,7 @@ import elmjax
 from elmjax.cli import evolve, launching, sweep, train
 from elmjax.cli.flags import given_flags
 from elmjax.lm.settings import MeshSettings
-from elmjax.runtime.hosts.joining import Hosts
+from elmjax.runtime.hosts.cluster import Hosts
 from elmjax.runtime.resuming import kind_in, writers_kind
 
 
@@ -43,7 +43,7 @@ def main(arguments: list[str]) -> None:
     for name in given.keys() & {"preset", "dry_run", "resume"}:
         raise elmjax.UsageError(f"a run resumes as it was; leave out --{name.replace('_', '-')}")
     if kind_in(known.folder, known.mirror) == "sweep":
-        from elmjax.sweeps.running import resume_sweep
+        from elmjax.sweeps.sweep import resume_sweep
 
         return sweep.announce(resume_sweep(known.folder, **given))
     speaks = launching.join(given)

@@ -5,11 +5,9 @@ from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from elmjax.runs.settings import read_settings
 from elmjax.core import PathLike, UsageError
-from elmjax import config
-from elmjax.runs import populations
-from elmjax.runs import tasks
+from elmjax.runs import populations, tasks
+from elmjax.runs.settings import read_settings
 from elmjax.store import folder as files
 from elmjax.store.run import Run
 
@@ -22,7 +20,7 @@ def write_report(folder: PathLike) -> Path:
 
         return Sweep(place).write_report()
     if (place / files.TRAINING).exists():
-        from elmjax.methods.invention import results
+        from elmjax.methods.invention import report as results
 
         return results.write_report(place)
     run = Run(folder)

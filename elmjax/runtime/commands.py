@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from elmjax.config import merge_into, read_config
 from elmjax.core import Outcome, UsageError
 from elmjax.lm.settings import MeshSettings
-from elmjax.methods.elmer_training import teaching
+from elmjax.methods.elmer_training import training as teaching
 from elmjax.methods.invention import diff_model, inventor, pipeline, stage2, stage3
 from elmjax.methods.invention.settings import Stage2Training, Stage3Training
 from elmjax.mutate.own import NAMES

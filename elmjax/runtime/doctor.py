@@ -11,7 +11,7 @@ from itertools import starmap
 from pathlib import Path
 
 from elmjax.core import Outcome, Status
-from elmjax.runtime.hosts.joining import place
+from elmjax.runtime.hosts.cluster import place
 from elmjax.sandbox.limits import Limits
 from elmjax.sandbox.pool import Returned, Sandbox
 from elmjax.store.folder import current_versions

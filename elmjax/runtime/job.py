@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from elmjax.core import Unavailable, UsageError
 from elmjax.runtime.hosts import copies, exchange
-from elmjax.runtime.hosts.joining import join_hosts
+from elmjax.runtime.hosts.cluster import join_hosts
 from elmjax.runtime.launch import Launch
 from elmjax.runtime.signals import stoppable
 from elmjax.store import folder as files
@@ -102,7 +102,7 @@ def pause(done: float = 0, figures: Mapping[str, float] | None = None, hurry: bo
     if site := _site.get():
         if hurry or time.monotonic() - site.mirrored_at >= site.launch.mirror_seconds:
             _update_mirror(site)
-        exchange.meet("a pause")
+        exchange.barrier("a pause")
     if figures and (watcher := _watcher.get()):
         watcher(done, figures)
 

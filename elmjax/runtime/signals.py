@@ -1,7 +1,7 @@
 """Ctrl-C and SIGTERM stop a run at once. The batch in flight is dropped, to be redone on resume.
 
 Several hosts must stop at one place, since they save together. So there a signal is at first only
-a wish, which their next exchange turns into a stop for all.
+pending, and their next exchange turns it into a stop for all.
 """
 
 import os
@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, NoReturn
 
-PATIENCE_SECONDS = 10  # A host that has met no other by then stops alone.
+PATIENCE_SECONDS = 10  # A host that has reached no barrier by then stops alone.
 DEADLINE_SECONDS = 28  # Schedulers and spot VMs allow 30.
 
 
@@ -24,7 +24,7 @@ DEADLINE_SECONDS = 28  # Schedulers and spot VMs allow 30.
 class _State:
     raised: dict[BaseException, int] = field(default_factory=dict)
     timers: list[threading.Timer] = field(default_factory=list)
-    wished: int = 0  # A signal that has not yet been acted on.
+    pending: int = 0  # A signal that has not yet been acted on.
     postponing: bool = False
     needs_agreement: bool = False
     agreed: bool = False
@@ -80,10 +80,10 @@ def postponed() -> Iterator[None]:
         yield
     finally:
         _state.postponing = False
-    if _state.wished and _state.needs_agreement:
-        _repeat(_state.wished, PATIENCE_SECONDS)
-    elif _state.wished:
-        _stop(_state.wished)
+    if _state.pending and _state.needs_agreement:
+        _repeat(_state.pending, PATIENCE_SECONDS)
+    elif _state.pending:
+        _stop(_state.pending)
 
 
 @contextmanager
@@ -96,30 +96,30 @@ def by_agreement() -> Iterator[None]:
 
 
 @contextmanager
-def dropped_for_a_wish() -> Iterator[None]:
-    """For work that a host does alone. A signal ends it at once, and is then only a wish."""
+def abandoned_on_signal() -> Iterator[None]:
+    """For work that a host does alone. A signal ends it at once, and is then pending."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
     try:
         _state.needs_agreement = False
-        if _state.wished:
+        if _state.pending:
             _cancel_timers()
-            _repeat(_state.wished, 0.02)
+            _repeat(_state.pending, 0.02)
         yield
     except (KeyboardInterrupt, SystemExit) as error:
         if error not in _state.raised:
             raise
-        _state.wished = _state.raised.pop(error)
+        _state.pending = _state.raised.pop(error)
     finally:
         _state.needs_agreement = True
-    if _state.wished:
+    if _state.pending:
         _cancel_timers()
-        _repeat(_state.wished, PATIENCE_SECONDS)
+        _repeat(_state.pending, PATIENCE_SECONDS)
 
 
-def wish() -> int:
-    return _state.wished
+def pending_signal() -> int:
+    return _state.pending
 
 
 def agree(number: int) -> NoReturn:
@@ -156,9 +156,9 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
     if _state.agreed:  # This host's own signal, a moment after another's.
         return
     if _state.postponing:
-        _state.wished = number
-    elif _state.needs_agreement and not (_state.wished or _state.raised):
-        _state.wished = number
+        _state.pending = number
+    elif _state.needs_agreement and not (_state.pending or _state.raised):
+        _state.pending = number
         _repeat(number, PATIENCE_SECONDS)
     elif not _in_the_hook(frame):
         _stop(number)
@@ -174,7 +174,7 @@ def _in_the_hook(frame: FrameType | None) -> bool:
 
 def _stop(number: int) -> NoReturn:
     error = KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
-    _state.raised[error], _state.wished = number, 0
+    _state.raised[error], _state.pending = number, 0
     raise error
 
 

@@ -120,7 +120,7 @@ def _advance(
             (folder / files.REPORT).unlink(missing_ok=True)  # It showed unfinished work.
             files.write_json(folder / files.SUMMARY, summary)
         if manifest.kind not in ("diff", "elmer") and not (folder / files.REPORT).exists():
-            from elmjax.methods.invention.results import write_report
+            from elmjax.methods.invention.report import write_report
 
             write_report(folder)
     return folder.absolute()

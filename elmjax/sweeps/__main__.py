@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from elmjax.runtime.signals import keep_deadline
-from elmjax.sweeps.running import help_with
+from elmjax.sweeps.sweep import help_with
 
 # Ctrl-C reaches the starter too, which sends SIGTERM. A second stop would break into the clean-up.
 signal.signal(signal.SIGINT, lambda number, frame: None)

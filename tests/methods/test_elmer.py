@@ -13,8 +13,9 @@ from mock_server import MockServer, completion
 
 import elmjax
 from elmjax.core import Behaviour, Candidate, Outcome, Status
-from elmjax.methods.elmer_training import lessons, probes
-from elmjax.methods.elmer_training.teaching import choose
+from elmjax.methods.elmer_training import examples as lessons
+from elmjax.methods.elmer_training import metrics
+from elmjax.methods.elmer_training.training import choose
 from elmjax.search.generations import Generations, elitist, tournaments
 from elmjax.tasks.trading.parser import parse
 from elmjax.tasks.trading.settings import SEEDS
@@ -103,7 +104,7 @@ def test_odpo_by_hand_and_at_its_first_step(tiny):
 
 def test_calibration_leaves_out_children_that_do_not_run():
     rows = [("low", 0.1), ("medium", 0.5), ("high", 0.3), ("high", None)]
-    found = probes.calibration([probes.Trial(0, s, "", "", d is None, d, d) for s, d in rows])
+    found = metrics.calibration([metrics.Mutation(0, s, "", "", d is None, d, d) for s, d in rows])
     assert (found["spearman"], found["runnable_share"]) == (pytest.approx(0.5), 0.75)
 
 

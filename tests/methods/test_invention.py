@@ -14,10 +14,10 @@ import elmjax
 from elmjax.lm import hub
 from elmjax.lm.tensors import read_json
 from elmjax.methods.invention import data, pipeline, terrains, warm_start
-from elmjax.methods.invention.conditioned import Conditioned
-from elmjax.methods.invention.racecourse import Racecourse
+from elmjax.methods.invention.evaluator import WalkerEvaluator
+from elmjax.methods.invention.policy import TerrainPolicy
+from elmjax.methods.invention.samples import Sample, opening
 from elmjax.methods.invention.settings import SIZES, DataSettings, Stage3Training, WarmStart
-from elmjax.methods.invention.writing import Sample, opening
 from elmjax.store import folder as files
 from elmjax.store.checkpoints import Checkpoints
 from elmjax.tasks.sodarace.terrains import read_terrain
@@ -83,9 +83,9 @@ def test_data_sets_against_a_plain_replay_of_two_runs(finished, whole, keep):
             ((c, n) for n in admitted.values() for c in n),
         )
         expected = [c for c, n in pairs if c.merit[0] >= keep * max(r.merit[0] for r in n)]
-    specimens, _ = data.gather(runs, settings)
-    assert sorted(tuple(s.properties.values()) for s in specimens) == sorted(bodies(expected))
-    assert sum(s.held_out for s in specimens) == -(-len(specimens) // 20)
+    records, _ = data.gather(runs, settings)
+    assert sorted(tuple(s.properties.values()) for s in records) == sorted(bodies(expected))
+    assert sum(s.held_out for s in records) == -(-len(records) // 20)
 
 
 def test_a_copied_run_adds_nothing_and_an_excluded_one_is_left_out(finished, whole, tmp_path):
@@ -182,7 +182,9 @@ def test_the_warm_start_keeps_each_terrains_best_distinct_walkers():
 
 def test_a_giant_is_no_invention(whole):
     giant = SQUARE.replace("0, 0, 10, 10", "0, 0, 10, 100")
-    with closing(Racecourse(files.read_manifest(whole / "stage3", files.Training), 1)) as course:
+    with closing(
+        WalkerEvaluator(files.read_manifest(whole / "stage3", files.Training), 1)
+    ) as course:
         outcomes = course.race_at_home([Sample(SQUARE), Sample(giant), Sample(SQUARE, False)])
     assert [outcome.status for outcome in outcomes] == ["ok", "out_of_range", "bad_edit"]
 
@@ -200,19 +202,19 @@ def test_a_resnet_starts_as_stage2_and_places_an_unseen_tunnel_between_its_neigh
     tiny, tmp_path
 ):
     settings = Stage3Training(ten="resnet", terrains=("tunnel:headroom=4", "tunnel:headroom=16"))
-    policy = Conditioned.new(tiny, settings, 8, 0)
+    policy = TerrainPolicy.new(tiny, settings, 8, 0)
     start = tiny.transformer.vocabulary.input.embedding[...][0]
     np.testing.assert_array_equal(policy.vector("bumpy")[0], start)
     policy.ten.table[...] = np.eye(32, dtype="f4")
     policy.save(tmp_path / "model")
-    loaded = Conditioned.load(tmp_path / "model", settings)
+    loaded = TerrainPolicy.load(tmp_path / "model", settings)
     low, middle, high = (loaded.vector(f"tunnel:headroom={h}")[0] for h in (4, 10, 16))
     np.testing.assert_array_equal(high, policy.ten()[1])
     assert 0.2 < (middle - low) @ (high - low) / ((high - low) @ (high - low)) < 0.8
 
 
 def test_a_resnet_tells_the_walls_apart_as_well_as_the_tunnel(tiny):
-    ten = Conditioned.new(tiny, Stage3Training(ten="resnet"), 8, 0).ten
+    ten = TerrainPolicy.new(tiny, Stage3Training(ten="resnet"), 8, 0).ten
     ten.table[...] = np.eye(32, dtype="f4")
     left, right, tunnel = ten()
     assert np.linalg.norm(left - right) > 0.7 * np.linalg.norm(left - tunnel)
@@ -221,8 +223,8 @@ def test_a_resnet_tells_the_walls_apart_as_well_as_the_tunnel(tiny):
 @pytest.mark.parametrize("trains", [False, True])
 def test_gradients_reach_the_resnet_only_on_request(tiny, tmp_path, trains):
     settings = Stage3Training(ten="resnet", train_resnet=trains)
-    Conditioned.new(tiny, settings, 8, 0).save(tmp_path / "model")
-    ten = Conditioned.load(tmp_path / "model", Stage3Training()).ten
+    TerrainPolicy.new(tiny, settings, 8, 0).save(tmp_path / "model")
+    ten = TerrainPolicy.load(tmp_path / "model", Stage3Training()).ten
     ten.table[...] = np.eye(32, dtype="f4")
     gradient = nnx.grad(lambda ten: ten()[0, 0])(ten)
     assert bool(gradient["resnet"]["stem"]["kernel"][...].any()) == trains

@@ -12,7 +12,7 @@ from helpers import TINY, command
 import elmjax
 from elmjax.lm.mesh import make_mesh
 from elmjax.lm.shapes import architecture_of
-from elmjax.runtime.dry_run.tracing import abstract_model
+from elmjax.runtime.dry_run.memory import abstract_model
 
 PARAMETERS = {  # As their publishers give them.
     "Salesforce/codegen-350M-mono": 356_712_448,
@@ -77,7 +77,7 @@ def test_the_smoke_presets_and_a_training_on_runs_pass(tmp_path, finished):
 def test_split_weights_do_not_make_xla_gather_the_batch():
     script = """
 from elmjax.lm.shapes import architecture_of
-from elmjax.runtime.dry_run.tracing import *
+from elmjax.runtime.dry_run.memory import *
 from elmjax.train import supervised
 pretend(MeshSettings(8))
 for copies in (1, 8):

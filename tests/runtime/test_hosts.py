@@ -13,7 +13,7 @@ from helpers import COMMAND, NEAR_40, TINY, loopback, saved, task_folder, wait_f
 from safetensors.numpy import load_file
 
 import elmjax
-from elmjax.runtime.hosts import joining
+from elmjax.runtime.hosts import cluster
 from tests.methods.test_invention import SETTINGS
 
 SAME = ["--mutator=ast", "--batch=32", "--seed=3", "--workers=1"]  # As the `finished` run.
@@ -181,7 +181,7 @@ def test_a_nodes_only_task_gets_all_its_gpus(monkeypatch, nodes, devices):
     asked = {}
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
     monkeypatch.setenv("SLURM_STEP_NUM_NODES", nodes)
-    monkeypatch.setattr(joining, "_settled", False)
+    monkeypatch.setattr(cluster, "_settled", False)
     monkeypatch.setattr("jax.distributed.initialize", lambda *_, **given: asked.update(given))
     elmjax.join_hosts()
     assert asked["local_device_ids"] == devices
@@ -269,7 +269,7 @@ def test_bad_host_flags_are_refused(cli, flags, cause):
     ],
 )
 def test_a_cluster_is_known_by_its_environment(monkeypatch, environment, found):
-    monkeypatch.setattr(joining.os, "environ", environment)
-    monkeypatch.setattr(joining, "find_spec", lambda name: True)
-    monkeypatch.setattr(joining.glob, "glob", lambda pattern: [])
-    assert joining._in_a_cluster() == found
+    monkeypatch.setattr(cluster.os, "environ", environment)
+    monkeypatch.setattr(cluster, "find_spec", lambda name: True)
+    monkeypatch.setattr(cluster.glob, "glob", lambda pattern: [])
+    assert cluster._in_a_cluster() == found

@@ -20,24 +20,24 @@ PROPERTIES = ("height", "width", "mass", "fitness")
 
 
 @dataclass(frozen=True)
-class Specimen:
+class WalkerRecord:
     program: str
     properties: dict[str, float]
     operator: str  # The one that made its last edit, with its model.
     held_out: bool = False
 
 
-def gather(runs: list[Run], settings: DataSettings) -> tuple[list[Specimen], dict[str, Any]]:
+def gather(runs: list[Run], settings: DataSettings) -> tuple[list[WalkerRecord], dict[str, Any]]:
     """The data set, and the settings of the first run that is in it."""
     for run in runs:
         if run.settings["task"] != "sodarace":
             raise UsageError(f"{run.folder} is a run of {run.settings['task']}, not of sodarace")
     runs = list(compress(runs, included([run.settings["start"] for run in runs], settings.exclude)))
-    distinct: dict[Any, Specimen] = {}
-    for specimen in sorted(_chosen(runs, settings), key=lambda s: (len(s.program), s.program)):
+    distinct: dict[Any, WalkerRecord] = {}
+    for record in sorted(_chosen(runs, settings), key=lambda s: (len(s.program), s.program)):
         # Programs with the same size and fitness make one body. The shortest stands for them.
-        distinct.setdefault(tuple(specimen.properties.values()), specimen)
-    found = {specimen.program: specimen for specimen in distinct.values()}
+        distinct.setdefault(tuple(record.properties.values()), record)
+    found = {record.program: record for record in distinct.values()}
     if len(found) < FEWEST:
         raise UsageError(
             f"the data set has {len(found)} distinct programs, and training needs {FEWEST}; "
@@ -45,8 +45,8 @@ def gather(runs: list[Run], settings: DataSettings) -> tuple[list[Specimen], dic
         )
     shuffled = sorted(found, key=lambda program: hashlib.blake2b(program.encode()).digest())
     held = math.ceil(settings.held_out * len(found))
-    specimens = [replace(found[p], held_out=rank < held) for rank, p in enumerate(shuffled)]
-    return specimens, runs[0].settings
+    records = [replace(found[p], held_out=rank < held) for rank, p in enumerate(shuffled)]
+    return records, runs[0].settings
 
 
 def included(starts: Iterable[str], exclude: Iterable[str]) -> list[bool]:
@@ -63,9 +63,9 @@ def included(starts: Iterable[str], exclude: Iterable[str]) -> list[bool]:
     return [own not in unwanted for own in seeds]
 
 
-def _chosen(runs: list[Run], settings: DataSettings) -> list[Specimen]:
+def _chosen(runs: list[Run], settings: DataSettings) -> list[WalkerRecord]:
     """Fitness is compared only among runs with the same race and map."""
-    niches: dict[Any, list[Specimen]] = defaultdict(list)
+    niches: dict[Any, list[WalkerRecord]] = defaultdict(list)
     for run in runs:
         archive = MapElites(run.settings["map"]["bounds"], run.settings["map"]["bins"])
         with read_database(run.folder) as database:
@@ -73,24 +73,24 @@ def _chosen(runs: list[Run], settings: DataSettings) -> list[Specimen]:
         setting = repr([run.settings[group] for group in ("sodarace", "map")])
         for candidate in kept if settings.keep == "threshold" else archive.champions.values():
             niche = archive.niche(candidate.outcome.descriptors)
-            niches[setting, niche].append(_specimen(candidate, run))
+            niches[setting, niche].append(_record(candidate, run))
     share, chosen = settings.threshold if settings.keep == "threshold" else 0, []
     for rivals in niches.values():
-        least = share * max(specimen.properties["fitness"] for specimen in rivals)
-        chosen += [specimen for specimen in rivals if specimen.properties["fitness"] >= least]
+        least = share * max(record.properties["fitness"] for record in rivals)
+        chosen += [record for record in rivals if record.properties["fitness"] >= least]
     return chosen
 
 
-def _specimen(candidate: Candidate, run: Run) -> Specimen:
+def _record(candidate: Candidate, run: Run) -> WalkerRecord:
     operator = candidate.operator
     if candidate.parents and operator != "ast":
         operator += f" ({Path(run.settings['model']).name})"
     properties = {**candidate.outcome.descriptors, "fitness": candidate.merit[0]}
-    return Specimen(candidate.program, properties, operator)
+    return WalkerRecord(candidate.program, properties, operator)
 
 
-def operators(specimens: Iterable[Specimen]) -> dict[str, int]:
-    return dict(Counter(specimen.operator for specimen in specimens).most_common())
+def operators(records: Iterable[WalkerRecord]) -> dict[str, int]:
+    return dict(Counter(record.operator for record in records).most_common())
 
 
 def comment(properties: dict[str, float]) -> str:
@@ -98,6 +98,6 @@ def comment(properties: dict[str, float]) -> str:
     return "# " + ", ".join(f"{name} {properties[name]:.0f}" for name in PROPERTIES) + "\n"
 
 
-def text_of(specimen: Specimen, annotate: str) -> str:
-    note, program = comment(specimen.properties), specimen.program
+def text_of(record: WalkerRecord, annotate: str) -> str:
+    note, program = comment(record.properties), record.program
     return {"none": program, "prefix": note + program, "postfix": program + note}[annotate]

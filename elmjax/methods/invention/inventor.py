@@ -6,7 +6,7 @@ from pathlib import Path
 
 from elmjax import config
 from elmjax.core import Outcome, PathLike, UsageError
-from elmjax.methods.invention.racecourse import Racecourse
+from elmjax.methods.invention.evaluator import WalkerEvaluator
 from elmjax.methods.invention.settings import Stage3Training
 from elmjax.store import folder as files
 
@@ -36,15 +36,15 @@ def invent(
     if not 1 <= samples <= MAX_SAMPLES:
         raise UsageError(f"samples must be from 1 to {MAX_SAMPLES:,}, not {samples}")
     stage, manifest = find_stage(Path(folder).expanduser(), "stage3")
-    from elmjax.methods.invention.conditioned import Conditioned
+    from elmjax.methods.invention.policy import TerrainPolicy
     from elmjax.tasks.sodarace.terrains import read_terrain
 
     ground = read_terrain(terrain)
     settings = config.merge_into(Stage3Training(), manifest.settings, {"mesh": {"model": 1}})
-    policy = Conditioned.load(stage / files.MODEL, settings)
+    policy = TerrainPolicy.load(stage / files.MODEL, settings)
     written = policy.write(policy.vector(terrain), [0] * samples, f"invent {seed}", temperature)
-    with closing(Racecourse(manifest, None)) as racecourse:
-        (outcomes,) = racecourse.race(written, [ground])
+    with closing(WalkerEvaluator(manifest, None)) as evaluator:
+        (outcomes,) = evaluator.race(written, [ground])
     inventions = map(Invention, [sample.program for sample in written], outcomes)
     return sorted(inventions, key=lambda i: (i.outcome.fitness is None, -(i.outcome.fitness or 0)))
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from elmjax import config as configuration
 from elmjax.core import PathLike, UsageError
 from elmjax.methods.invention import data
-from elmjax.methods.invention.racecourse import Racecourse
+from elmjax.methods.invention.evaluator import WalkerEvaluator
+from elmjax.methods.invention.samples import opening
 from elmjax.methods.invention.settings import SIZES, Stage2Settings, Stage2Training
-from elmjax.methods.invention.writing import opening
 from elmjax.runtime import models, training
 from elmjax.store import folder as files
 from elmjax.tasks.sodarace.settings import STRANGERS
@@ -46,8 +46,8 @@ def train_stage2(
     chosen = resolve(given)
 
     def gather() -> training.Sources:
-        specimens, judge = data.gather(training.open_runs(runs), chosen.data)
-        return training.Sources(chosen, {files.PROGRAMS: specimens}, judge)
+        records, judge = data.gather(training.open_runs(runs), chosen.data)
+        return training.Sources(chosen, {files.PROGRAMS: records}, judge)
 
     return training.begin("stage2", chosen, progress, gather)
 
@@ -79,24 +79,24 @@ def resolve(settings: Any) -> Any:
 
 
 def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str, Any]:
-    from elmjax.methods.invention.probes import Probes
+    from elmjax.methods.invention.metrics import Stage2Metrics
     from elmjax.report.progress import say
     from elmjax.train.learner import Learner
 
     settings = configuration.merge_into(Stage2Training(), manifest.settings)
-    specimens, strangers = (
-        files.read_lines(folder / files.PROGRAMS, data.Specimen),
+    records, strangers = (
+        files.read_lines(folder / files.PROGRAMS, data.WalkerRecord),
         _strangers(settings),
     )
     texts = [
-        [data.text_of(s, settings.annotate) for s in specimens if s.held_out == held]
+        [data.text_of(s, settings.annotate) for s in records if s.held_out == held]
         for held in (False, True)
     ]
     model = models.starting_model(folder, settings, texts[0])
     examples, tests = _tokenise(model, texts, settings.max_tokens)
     learner = Learner(model.transformer, settings.train, settings.seed)
-    with closing(Racecourse(manifest, settings.workers, settings.mesh)) as racecourse:
-        probes, usable = Probes(specimens, racecourse, settings), []
+    with closing(WalkerEvaluator(manifest, settings.workers, settings.mesh)) as evaluator:
+        probes, usable = Stage2Metrics(records, evaluator, settings), []
         for name, program in strangers.items():
             if not (obstacle := probes.obstacle(model, program)):
                 usable.append(name)
@@ -108,13 +108,13 @@ def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str,
         history = _train(folder, model, learner, examples, tests, settings.seed, progress)
         say("Stage 2: testing.", progress)
         fitted, general = (models.open_model(str(folder / n), settings) for n in LOWEST.values())
-        held_out = [s for s in specimens if s.held_out]
+        held_out = [s for s in records if s.held_out]
         return {
             "programs": len(examples),
             "held_out": len(tests),
-            "left_out": len(specimens) - len(examples) - len(tests),
+            "left_out": len(records) - len(examples) - len(tests),
             "tokens": sum(len(example.tokens) - 1 for example in examples),
-            "operators": data.operators(specimens),
+            "operators": data.operators(records),
             "trained_parameters": sum(array.size for array in learner.weights.values()),
             "lowest": {loss: min(history, key=itemgetter(loss)) for loss in LOWEST},
             "sampling": probes.sampling(fitted),

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 from elmjax import config as configuration
 from elmjax.core import Outcome, PathLike, UsageError
-from elmjax.methods.invention.data import Specimen, operators
+from elmjax.methods.invention.data import WalkerRecord, operators
+from elmjax.methods.invention.evaluator import WalkerEvaluator
 from elmjax.methods.invention.inventor import find_stage
-from elmjax.methods.invention.racecourse import Racecourse
+from elmjax.methods.invention.samples import Sample, opening, write
 from elmjax.methods.invention.settings import Stage3Training
-from elmjax.methods.invention.writing import Sample, opening, write
 from elmjax.runtime import models, training
 from elmjax.runtime.hosts import exchange
 from elmjax.store import folder as files
 
 if TYPE_CHECKING:
     from elmjax.lm.model import Model
-    from elmjax.methods.invention.conditioned import Conditioned
+    from elmjax.methods.invention.policy import TerrainPolicy
 
 
 def train_stage3(
@@ -39,7 +39,7 @@ def train_stage3(
 
     def gather() -> training.Sources:
         source, manifest = find_stage(Path(stage2).expanduser().absolute(), "stage2")
-        data = {files.PROGRAMS: files.read_lines(source / files.PROGRAMS, Specimen)}
+        data = {files.PROGRAMS: files.read_lines(source / files.PROGRAMS, WalkerRecord)}
         return training.Sources(chosen, data, manifest.run_settings, str(source))
 
     return training.begin("stage3", chosen, progress, gather)
@@ -63,7 +63,7 @@ def resolve(settings: Any) -> Any:
 
 
 def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str, Any]:
-    from elmjax.methods.invention.reinforcement import Reinforcement
+    from elmjax.methods.invention.ppo import PpoLoop
     from elmjax.methods.invention.warm_start import warm_start
     from elmjax.report.progress import say
 
@@ -72,47 +72,47 @@ def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str,
         _copy_start(Path(manifest.source or ""), folder / files.START, settings)
     reference = models.open_model(str(folder / files.START), settings)
     training.settle(folder, manifest, settings, reference.checksum)
-    with closing(Racecourse(manifest, settings.workers, settings.mesh)) as racecourse:
-        policy = warm_start(folder, racecourse, settings, progress)
+    with closing(WalkerEvaluator(manifest, settings.workers, settings.mesh)) as evaluator:
+        policy = warm_start(folder, evaluator, settings, progress)
         say("Stage 3: PPO.", progress)
-        ending = Reinforcement(policy, racecourse, settings, progress).optimise(reference, folder)
+        ending = PpoLoop(policy, evaluator, settings, progress).optimise(reference, folder)
         policy.save(folder / files.MODEL)
         say("Stage 3: testing.", progress)
-        specimens = files.read_lines(folder / files.PROGRAMS, Specimen)
-        return ending | _test(policy, reference, specimens, racecourse, settings)
+        records = files.read_lines(folder / files.PROGRAMS, WalkerRecord)
+        return ending | _test(policy, reference, records, evaluator, settings)
 
 
 def _copy_start(source: Path, start: Path, settings: Stage3Training) -> None:
     """The Stage 2 model with an untrained TEN, so that the folder needs no other."""
-    from elmjax.methods.invention.conditioned import Conditioned
+    from elmjax.methods.invention.policy import TerrainPolicy
 
     earlier = exchange.from_writer(lambda: files.read_manifest(source, files.Training))
     max_tokens = earlier.settings["max_tokens"]
     model = models.open_model(str(source / files.MODEL), settings)
-    Conditioned.new(model, settings, max_tokens, settings.seed).save(start)
+    TerrainPolicy.new(model, settings, max_tokens, settings.seed).save(start)
 
 
 def _test(
-    policy: "Conditioned",
+    policy: "TerrainPolicy",
     reference: "Model",
-    specimens: list[Specimen],
-    racecourse: Racecourse,
+    records: list[WalkerRecord],
+    evaluator: WalkerEvaluator,
     settings: Stage3Training,
 ) -> dict[str, Any]:
     """Equally many samples for each terrain and of each baseline, all raced on every terrain."""
-    from elmjax.methods.invention.probes import draws
+    from elmjax.methods.invention.metrics import draws
     from elmjax.tasks.sodarace.terrains import read_terrain
 
     names, count = (*settings.terrains, *settings.unseen), settings.samples
     terrains, seed = list(map(read_terrain, names)), f"test {settings.seed}"
 
     def figures(samples: list[Sample]) -> dict[str, dict[str, Any]]:
-        raced = zip(names, racecourse.race(samples, terrains), strict=True)
+        raced = zip(names, evaluator.race(samples, terrains), strict=True)
         return {name: _describe(samples, outcomes) for name, outcomes in raced}
 
     matrix = {name: figures(policy.write(policy.vector(name), [0] * count, seed)) for name in names}
     plain = write(reference, [opening(reference)] * count, policy.description.max_tokens, seed)
-    drawn = [Sample(specimen.program) for specimen in draws(specimens, count, settings.seed)]
+    drawn = [Sample(record.program) for record in draws(records, count, settings.seed)]
     baselines = {"stage2": figures(plain), "data": figures(drawn)}
     inventions = {name: matrix[name][name]["program"] for name in names}
     for row in (*matrix.values(), *baselines.values()):
@@ -124,7 +124,7 @@ def _test(
         "conditioned": matrix,
         "baselines": baselines,
         "inventions": inventions,
-        "operators": operators(specimens),
+        "operators": operators(records),
     }
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from elmjax.core import UsageError
-from elmjax.methods.invention.conditioned import Conditioned
-from elmjax.methods.invention.racecourse import Racecourse
+from elmjax.methods.invention.evaluator import WalkerEvaluator
+from elmjax.methods.invention.policy import TerrainPolicy
 from elmjax.methods.invention.settings import Stage3Training
 from elmjax.report.progress import say
 from elmjax.runtime import job
@@ -27,24 +27,24 @@ class Elite:
 
 
 def warm_start(
-    folder: Path, racecourse: Racecourse, settings: Stage3Training, progress: bool
-) -> Conditioned:
+    folder: Path, evaluator: WalkerEvaluator, settings: Stage3Training, progress: bool
+) -> TerrainPolicy:
     """Take the rounds that are left. Each reads the folder that the one before it wrote."""
     rounds = settings.warm_start.rounds
     places = [folder / n for n in (files.START, *(f"{WARM}-{r}" for r in range(1, rounds)), WARM)]
     done = max(round for round, place in enumerate(places) if place.exists())
     for round in range(done, len(places) - 1):
-        policy = Conditioned.load(places[round], settings)
+        policy = TerrainPolicy.load(places[round], settings)
         elites = files.read_lines(places[round] / ELITES, Elite) if round else []
         if rounds:
             say(f"Stage 3: warm start, round {round + 1} of {rounds}.", progress)
-            elites = best(elites + _explore(policy, racecourse, settings, round), settings)
+            elites = best(elites + _explore(policy, evaluator, settings, round), settings)
             _learn(policy, elites, settings, round)
         policy.save(places[round + 1], {ELITES: elites})
         if round:
             shutil.rmtree(places[round])
         job.pause()
-    return Conditioned.load(folder / WARM, settings)
+    return TerrainPolicy.load(folder / WARM, settings)
 
 
 def best(found: list[Elite], settings: Stage3Training) -> list[Elite]:
@@ -57,7 +57,7 @@ def best(found: list[Elite], settings: Stage3Training) -> list[Elite]:
 
 
 def _explore(
-    policy: Conditioned, racecourse: Racecourse, settings: Stage3Training, round: int
+    policy: TerrainPolicy, evaluator: WalkerEvaluator, settings: Stage3Training, round: int
 ) -> list[Elite]:
     """A walker can teach a terrain that it was not written for."""
     warm, terrains = settings.warm_start, list(map(read_terrain, settings.terrains))
@@ -65,13 +65,15 @@ def _explore(
     samples = policy.write(policy.ten(), rows, f"warm {settings.seed} {round}", warm.temperature)
     return [
         Elite(terrain, outcome.fitness, sample.tokens[1:])
-        for terrain, outcomes in enumerate(racecourse.race(samples, terrains))
+        for terrain, outcomes in enumerate(evaluator.race(samples, terrains))
         for sample, outcome in zip(samples, outcomes, strict=True)
         if outcome.fitness
     ]
 
 
-def _learn(policy: Conditioned, elites: list[Elite], settings: Stage3Training, round: int) -> None:
+def _learn(
+    policy: TerrainPolicy, elites: list[Elite], settings: Stage3Training, round: int
+) -> None:
     warm, seed = settings.warm_start, settings.seed
     if not elites:
         raise UsageError(

@@ -20,7 +20,7 @@ from elmjax.runs import defaults, operators
 from elmjax.runs.settings import DiffTraining, Settings, read_settings
 from elmjax.runtime import training
 from elmjax.runtime.dry_run import steps
-from elmjax.runtime.dry_run.tracing import Need, abstract_model, pretend, size_of
+from elmjax.runtime.dry_run.memory import Need, abstract_model, pretend, size_of
 from elmjax.store import folder as files
 from elmjax.tasks.sodarace.settings import SodaraceSettings
 from elmjax.train.scratch import config_for

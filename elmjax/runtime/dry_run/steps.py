@@ -15,7 +15,7 @@ from elmjax.lm import rehearsal, shapes
 from elmjax.lm.draw import Sampling
 from elmjax.lm.transformer import Transformer
 from elmjax.methods.invention.settings import Stage3Settings
-from elmjax.runtime.dry_run.tracing import (
+from elmjax.runtime.dry_run.memory import (
     Need,
     abstract_learner,
     lower,

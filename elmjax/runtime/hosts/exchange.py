@@ -1,6 +1,6 @@
 """Keeps the hosts in step. All that passes between them, but for training's arrays, passes here.
 
-Each exchange also carries any host's failure or wish to stop, so that all of them end at one place.
+Each exchange also carries any host's failure or pending signal, so that all end at one place.
 """
 
 import atexit
@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from elmjax.core import Unavailable, UsageError
 from elmjax.runtime import signals
-from elmjax.runtime.hosts import joining
+from elmjax.runtime.hosts import cluster
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -49,18 +49,20 @@ scratch: list[str] = []  # This host's copies of folders, to be removed when it 
 @contextmanager
 def together() -> Iterator[None]:
     """Inside it the hosts work as one. They leave it at one time, and with one error if any."""
-    if (team := Team(*joining.place())).count == 1:
+    if (team := Team(*cluster.place())).count == 1:
         yield
         return
     from elmjax.lm.mesh import before_a_pass
 
-    joining.require_alike()
-    outside, unwatched = _team.set(team), before_a_pass.set(lambda: meet("a pass"))
+    cluster.require_alike()
+    outside, unwatched = _team.set(team), before_a_pass.set(lambda: barrier("a pass"))
     try:
         with signals.by_agreement():
-            meet("the start")  # The first exchange alone has a time limit, so no work precedes it.
+            barrier(
+                "the start"
+            )  # Only the first exchange has a time limit: no work precedes it.
             yield
-            meet("the end")
+            barrier("the end")
     except BaseException as error:
         if not (team.ended or team.broken):
             _part(team, error)
@@ -80,7 +82,7 @@ def are_several() -> bool:
 
 def writes() -> bool:
     """Whether this host's folder is the one that is kept."""
-    return joining.place()[0] == 0
+    return cluster.place()[0] == 0
 
 
 def are_in_step() -> bool:
@@ -96,7 +98,7 @@ def share(
         return list(work(items))
     start, stop = (len(items) * host // team.count for host in (team.index, team.index + 1))
     own: list[Result] = []
-    with signals.dropped_for_a_wish(), _alone():
+    with signals.abandoned_on_signal(), _alone():
         own = list(work(items[start:stop]))
     return [result for part in gather(f"a share of {len(items)}", own) for result in part]
 
@@ -116,7 +118,7 @@ def require_same(name: str, value: Any) -> None:
             raise UsageError(f"host {host} has another {name} than host 0")
 
 
-def meet(topic: str) -> None:
+def barrier(topic: str) -> None:
     gather(topic, None)
 
 
@@ -124,7 +126,7 @@ def gather(topic: str, content: Any) -> list[Any]:
     """Every host's content, in their order."""
     if (team := _team.get()) is None:
         return [content]
-    messages = _exchange(team, Message(topic, content, signals.wish()))
+    messages = _exchange(team, Message(topic, content, signals.pending_signal()))
     if failure := next((message.failure for message in messages if message.failure), None):
         team.ended = True
         raise failure

@@ -13,9 +13,9 @@ from elmjax.core import UsageError
 from elmjax.lm import hub
 from elmjax.lm.model import Model
 from elmjax.lm.tensors import read_json
+from elmjax.methods.invention.samples import Sample, write
 from elmjax.methods.invention.settings import Stage3Training
 from elmjax.methods.invention.terrains import pictures, same
-from elmjax.methods.invention.writing import Sample, write
 from elmjax.runtime import models
 from elmjax.store import folder as files
 from elmjax.tasks.sodarace.terrains import read_terrain
@@ -35,7 +35,7 @@ class Description:
 
 
 @dataclass
-class Conditioned:
+class TerrainPolicy:
     model: Model
     ten: Ten
     description: Description
@@ -43,7 +43,7 @@ class Conditioned:
     @classmethod
     def new(
         cls, model: Model, settings: Stage3Training, max_tokens: int, seed: int
-    ) -> "Conditioned":
+    ) -> "TerrainPolicy":
         network = None
         if settings.resnet:
             folder = hub.locate(settings.resnet, resnet.read_shape)
@@ -56,7 +56,7 @@ class Conditioned:
         return cls(model, _ten(model, description, network), description)
 
     @classmethod
-    def load(cls, folder: Path, settings: Stage3Training) -> "Conditioned":
+    def load(cls, folder: Path, settings: Stage3Training) -> "TerrainPolicy":
         try:
             description = msgspec.convert(read_json(folder / DESCRIPTION), Description)
         except msgspec.ValidationError as error:

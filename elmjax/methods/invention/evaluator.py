@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from elmjax.core import Artifact, Outcome, Status
 from elmjax.lm.settings import MeshSettings
-from elmjax.methods.invention.writing import Sample
+from elmjax.methods.invention.samples import Sample
 from elmjax.runs import tasks
 from elmjax.runs.settings import read_settings
 from elmjax.runtime.hosts.exchange import share
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 CUT_SHORT = Outcome(Status.BAD_EDIT, detail="the model had not finished at the limit of tokens")
 
 
-class Racecourse:
+class WalkerEvaluator:
     """The map's bounds hold here too. Without them a model learns giants, which step over walls."""
 
     def __init__(

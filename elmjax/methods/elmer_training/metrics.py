@@ -16,7 +16,7 @@ from elmjax.train.displacement import displacement
 AT_ONCE = 256  # Programs whose traces are held.
 
 
-class Trial(NamedTuple):
+class Mutation(NamedTuple):
     parent: int  # Its place among the parents.
     strength: str
     text: str  # What the model wrote.
@@ -26,13 +26,13 @@ class Trial(NamedTuple):
     fitness: float | None
 
 
-def trials(
+def sample_mutations(
     elmer: Elmer,
     task: Traced,
     parents: Sequence[tuple[Link, str]],
     strengths: Sequence[str],
     seed: int | str,
-) -> list[Trial]:
+) -> list[Mutation]:
     """A child of each parent, which comes with its description, at each of the strengths."""
     rng, found = Random(f"trials {seed}"), []
     for start in range(0, len(parents), step := max(AT_ONCE // len(strengths), 1)):
@@ -54,11 +54,11 @@ def trials(
                 if own and seen
                 else (None, None)
             )
-            found.append(Trial(parent.id, strength, child.reply, child.program, same, *result))
+            found.append(Mutation(parent.id, strength, child.reply, child.program, same, *result))
     return found
 
 
-def calibration(found: Sequence[Trial]) -> dict[str, Any]:
+def calibration(found: Sequence[Mutation]) -> dict[str, Any]:
     """Spearman's correlation is over all the children that are new and run, of all parents."""
     ran = [
         (STRENGTHS.index(t.strength), t.displacement) for t in found if t.displacement is not None

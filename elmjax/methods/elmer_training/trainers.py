@@ -7,8 +7,8 @@ from typing import Any
 from elmjax.core import Traced, UsageError
 from elmjax.lm.model import Model
 from elmjax.lm.tree import Tokens
-from elmjax.methods.elmer_training import probes
-from elmjax.methods.elmer_training.lessons import Family, choices
+from elmjax.methods.elmer_training import metrics
+from elmjax.methods.elmer_training.examples import Family, choices
 from elmjax.methods.elmer_training.settings import ElmerTraining
 from elmjax.mutate.elmer import Elmer
 from elmjax.mutate.elmer_prompts import STRENGTHS
@@ -96,9 +96,9 @@ def _enlarged(
     if not (path := folder / files.CHILDREN).exists():
         parents = [(parent, text[parent.program]) for parent, _ in families]
         strengths, seed = STRENGTHS * settings.odpo.samples, f"{settings.seed} {folder.name}"
-        files.write_lines(path, probes.trials(elmer, task, parents, strengths, seed))
+        files.write_lines(path, metrics.sample_mutations(elmer, task, parents, strengths, seed))
     larger = [Family(parent, dict(children)) for parent, children in families]
-    for trial in files.read_lines(path, probes.Trial):
+    for trial in files.read_lines(path, metrics.Mutation):
         if trial.displacement is not None and trial.displacement >= settings.chains.least:
             larger[trial.parent].children[trial.text] = trial.displacement
     return larger

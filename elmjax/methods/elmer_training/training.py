@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from elmjax import config as configuration
 from elmjax.core import PathLike, Traced, UsageError
-from elmjax.methods.elmer_training import corpus, lessons
+from elmjax.methods.elmer_training import corpus
+from elmjax.methods.elmer_training import examples as lessons
 from elmjax.methods.elmer_training.settings import ElmerTraining
 from elmjax.mutate.elmer import Elmer
 from elmjax.mutate.elmer_prompts import STRENGTHS, Terse
@@ -81,7 +82,7 @@ def teach(
     progress: bool,
 ) -> dict[str, Any]:
     """Nothing here knows of trading."""
-    from elmjax.methods.elmer_training import courses, probes
+    from elmjax.methods.elmer_training import metrics, trainers
     from elmjax.report.progress import say
 
     started, rng = time.perf_counter(), Random(f"lessons {settings.seed}")
@@ -106,9 +107,11 @@ def teach(
 
     def test() -> dict[str, Any]:
         elmer = operator_of(model, task, settings)
-        found = probes.trials(elmer, task, [(p, text[p.program]) for p in tests], STRENGTHS, 0)
-        compiler = probes.conversion(elmer, task, [(p, descriptions[p.program]) for p in tests])
-        return {"compiler": compiler, "calibration": probes.calibration(found)}
+        found = metrics.sample_mutations(
+            elmer, task, [(p, text[p.program]) for p in tests], STRENGTHS, 0
+        )
+        compiler = metrics.conversion(elmer, task, [(p, descriptions[p.program]) for p in tests])
+        return {"compiler": compiler, "calibration": metrics.calibration(found)}
 
     say(f"SFT on {len(examples):,} examples.", progress)
     summary: dict[str, Any] = {
@@ -116,13 +119,13 @@ def teach(
         "examples": len(examples),
         "edges": bins.edges,
     }
-    taken = courses.supervise(model, examples, settings, folder / files.SFT, progress)
+    taken = trainers.supervise(model, examples, settings, folder / files.SFT, progress)
     summary["sft"] = taken | test()
     if settings.odpo.parents:
         chosen = rng.sample(families, min(settings.odpo.parents, len(families)))
         say(f"oDPO on the children of {len(chosen):,} parents.", progress)
         elmer, place = operator_of(model, task, settings), folder / files.ODPO
-        taken = courses.prefer(model, chosen, elmer, task, text, bins, settings, place, progress)
+        taken = trainers.prefer(model, chosen, elmer, task, text, bins, settings, place, progress)
         summary["odpo"] = taken | test()
     model.export(folder)
     return summary | {"seconds": round(time.perf_counter() - started, 1)}

@@ -17,10 +17,10 @@ from elmjax.config import Layer, flatten
 from elmjax.core import PathLike, Unavailable, UsageError, printable
 from elmjax.runs.objects import split_own
 from elmjax.runtime import job as workplace
-from elmjax.runtime.hosts.joining import place
+from elmjax.runtime.hosts.cluster import place
 from elmjax.runtime.launch import Launch
 from elmjax.store import folder as files
-from elmjax.sweeps.checking import checked
+from elmjax.sweeps.checks import checked
 from elmjax.sweeps.results import Sweep, describe
 from elmjax.sweeps.settings import SweepSettings
 from elmjax.sweeps.space import read_space

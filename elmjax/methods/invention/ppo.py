@@ -9,8 +9,8 @@ from statistics import fmean
 from typing import Any
 
 from elmjax.lm.model import Model
-from elmjax.methods.invention.conditioned import Conditioned
-from elmjax.methods.invention.racecourse import Racecourse
+from elmjax.methods.invention.evaluator import WalkerEvaluator
+from elmjax.methods.invention.policy import TerrainPolicy
 from elmjax.methods.invention.settings import Stage3Training
 from elmjax.report.progress import show_training
 from elmjax.runtime.checkpointer import Checkpointer
@@ -27,11 +27,11 @@ LOWER = "lower train.learning_rate"
 
 
 @dataclass(frozen=True)
-class Reinforcement:
+class PpoLoop:
     """It changes `policy`."""
 
-    policy: Conditioned
-    racecourse: Racecourse
+    policy: TerrainPolicy
+    evaluator: WalkerEvaluator
     settings: Stage3Training
     progress: bool
 
@@ -100,7 +100,7 @@ class Reinforcement:
         figures, failed = {}, 0
         for row, name in enumerate(names):
             own = samples[row :: len(names)]
-            (outcomes,) = self.racecourse.race(own, [read_terrain(name)])
+            (outcomes,) = self.evaluator.race(own, [read_terrain(name)])
             rewards = [
                 settings.failure_reward if o.fitness is None else o.fitness for o in outcomes
             ]

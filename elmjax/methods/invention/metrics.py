@@ -12,17 +12,17 @@ from scipy.stats import spearmanr
 from elmjax.core import RUNNABLE, Candidate, Outcome, Status
 from elmjax.lm.model import Model
 from elmjax.lm.tree import Tokens
-from elmjax.methods.invention.data import PROPERTIES, Specimen, comment
-from elmjax.methods.invention.racecourse import Racecourse
+from elmjax.methods.invention.data import PROPERTIES, WalkerRecord, comment
+from elmjax.methods.invention.evaluator import WalkerEvaluator
+from elmjax.methods.invention.samples import Sample, opening, write
 from elmjax.methods.invention.settings import Stage2Training
-from elmjax.methods.invention.writing import Sample, opening, write
 
 COMMENT = re.compile("# " + ", ".join(rf"{name} (\d{{1,9}})" for name in PROPERTIES) + "\n")
 
 
-def draws(specimens: Sequence[Specimen], count: int, seed: int) -> list[Specimen]:
+def draws(records: Sequence[WalkerRecord], count: int, seed: int) -> list[WalkerRecord]:
     """Independent ones, as a model's samples are."""
-    return Random(f"draws {seed}").choices(specimens, k=count)
+    return Random(f"draws {seed}").choices(records, k=count)
 
 
 def runnable_share(outcomes: Sequence[Outcome]) -> float:
@@ -30,16 +30,16 @@ def runnable_share(outcomes: Sequence[Outcome]) -> float:
 
 
 @dataclass(frozen=True)
-class Probes:
-    specimens: list[Specimen]
-    racecourse: Racecourse
+class Stage2Metrics:
+    records: list[WalkerRecord]
+    evaluator: WalkerEvaluator
     settings: Stage2Training
 
     def sampling(self, model: Model) -> dict[str, Any]:
         """Samples into an empty map, against as many draws from the data."""
         samples = self._write(model, [opening(model)] * self.settings.samples)
-        drawn = [Sample(s.program) for s in draws(self.specimens, len(samples), self.settings.seed)]
-        outcomes, learned = self._race(samples), [s for s in self.specimens if not s.held_out]
+        drawn = [Sample(s.program) for s in draws(self.records, len(samples), self.settings.seed)]
+        outcomes, learned = self._race(samples), [s for s in self.records if not s.held_out]
         texts, bodies = {s.program for s in learned}, {_body(s.properties) for s in learned}
         ran = [outcome for outcome in outcomes if outcome.status == Status.OK]
         new = [outcome for outcome in ran if _body(_properties(outcome)) not in bodies]
@@ -74,33 +74,33 @@ class Probes:
         best = max(distances, default=0.0)
         return {
             "original": original.fitness,
-            "in_the_data": any(specimen.program == program for specimen in self.specimens),
+            "in_the_data": any(record.program == program for record in self.records),
             "runnable_share": runnable_share(outcomes),
             "best": best,
             "share": best / original.fitness if original.fitness else None,
         }
 
-    def annotation(self, model: Model, specimens: Sequence[Specimen]) -> dict[str, Any]:
+    def annotation(self, model: Model, records: Sequence[WalkerRecord]) -> dict[str, Any]:
         """Rank correlations: of what is asked with what is made, or of predictions with truth."""
-        specimens = specimens[: self.settings.samples]
+        records = records[: self.settings.samples]
         if self.settings.annotate == "prefix":
-            prompts = [opening(model, comment(s.properties), s.program) for s in specimens]
+            prompts = [opening(model, comment(s.properties), s.program) for s in records]
             made = self._race(self._write(model, prompts))
             answers = [_properties(o) if o.status == Status.OK else None for o in made]
         else:
-            prompts = [opening(model, s.program, "#") for s in specimens]
+            prompts = [opening(model, s.program, "#") for s in records]
             said = self._write(model, prompts, temperature=0)
             found = [COMMENT.search(sample.program) for sample in said]
             answers = [
                 f and dict(zip(PROPERTIES, map(float, f.groups()), strict=True)) for f in found
             ]
-        pairs = [(s.properties, a) for s, a in zip(specimens, answers, strict=True) if a]
+        pairs = [(s.properties, a) for s, a in zip(records, answers, strict=True) if a]
         spearman = {}
         for name in PROPERTIES:
             sides = [[pair[side][name] for pair in pairs] for side in (0, 1)]
             varies = all(len(set(side)) > 1 for side in sides)
             spearman[name] = float(spearmanr(*sides).statistic) if varies else None
-        return {"asked": len(specimens), "answered": len(pairs), "spearman": spearman}
+        return {"asked": len(records), "answered": len(pairs), "spearman": spearman}
 
     def _half(self, model: Model, program: str, original: Outcome) -> Tokens:
         lines = program.splitlines(keepends=True)
@@ -113,10 +113,10 @@ class Probes:
         return write(model, prompts, settings.max_tokens, f"probe {settings.seed}", temperature)
 
     def _race(self, samples: list[Sample]) -> list[Outcome]:
-        return self.racecourse.race_at_home(samples)
+        return self.evaluator.race_at_home(samples)
 
     def _fill(self, outcomes: list[Outcome]) -> dict[str, float]:
-        archive = self.racecourse.empty_map()
+        archive = self.evaluator.empty_map()
         for id, outcome in enumerate(outcomes):
             archive.add(Candidate(id, (), "", "", outcome))
         empty = {"best_fitness": 0.0, "niches": 0, "qd_score": 0.0}

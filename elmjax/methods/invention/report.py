@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from elmjax.core import UsageError
-from elmjax.methods.invention.racecourse import Racecourse
+from elmjax.methods.invention.evaluator import WalkerEvaluator
 from elmjax.store import folder as files
 from elmjax.store.folder import read_result
 from elmjax.store.run import Run
@@ -36,8 +36,8 @@ def _stage(folder: Path) -> dict[str, Any]:
     )
     races = {}
     if summary and manifest.kind == "stage3":
-        with closing(Racecourse(manifest, 1)) as racecourse:
+        with closing(WalkerEvaluator(manifest, 1)) as evaluator:
             for name, program in summary["inventions"].items():
-                races[name] = program and record(program, racecourse.task, read_terrain(name))
+                races[name] = program and record(program, evaluator.task, read_terrain(name))
     history = read_result(folder, files.HISTORY, [])
     return {"settings": manifest.settings, "summary": summary, "history": history, "races": races}
