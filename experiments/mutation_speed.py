@@ -27,7 +27,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import elmjax
 from elmjax.core import Artifact
 from elmjax.lm import sampler
-from elmjax.lm.draw import Sampling
+from elmjax.lm.next_token import Sampling
 from elmjax.lm.transformer import Transformer, Vocabulary
 from elmjax.runs import tasks
 from elmjax.runs.settings import DEFAULT_MODEL, read_settings
@@ -58,7 +58,7 @@ def equal_work(theirs, rounds):
         options = {"do_sample": True, "top_k": 0, "min_new_tokens": 32, "max_new_tokens": 32}
         return theirs.generate(torch.tensor([prompt]), num_return_sequences=count, **options)
 
-    prompts = [model.codec.encode(text)[n : n + 256] for n in range(rounds + 1)]
+    prompts = [model.tokenizer.encode(text)[n : n + 256] for n in range(rounds + 1)]
     ours(prompts[0], 0), generate(prompts[0], 1)
     jax.monitoring.register_event_duration_secs_listener(
         lambda event, *_, **__: compiled.append(event) if "compile" in event else None

@@ -42,9 +42,9 @@ def sft(model, folder):
     learner = Learner(model.transformer, TrainSettings(**ADAM, epochs=3, remat=True), 0)
     before, course = start_of(learner), SftTrainer(learner, siblings(), 0)
     steps = figures_of(course.run())
-    Checkpoints(folder / f"host-{jax.process_index()}").save(1, course.descent.state)
-    state = [course.descent.state["weights"]["blocks-0-up-weight"]]
-    state += [array for array in course.descent.state["optimizer"] if array.shape == (48, 32)]
+    Checkpoints(folder / f"host-{jax.process_index()}").save(1, course.optimizer.state)
+    state = [course.optimizer.state["weights"]["blocks-0-up-weight"]]
+    state += [array for array in course.optimizer.state["optimizer"] if array.shape == (48, 32)]
     model.transformer, base = learner.model(), model.transformer
     logits, model.transformer = model.logits([[1, 2, 3]]), base
     shards = sorted({array.addressable_shards[0].data.shape for array in state})
@@ -81,7 +81,7 @@ def measure(folder, mesh):
     batch = physics.pack([random_walker(rng, 4 + k % 4) for k in range(21)])
     devices = model.transformer.mesh.devices
     return {
-        "devices": meshes.of_all_hosts(model.transformer.mesh).size,
+        "devices": meshes.global_mesh(model.transformer.mesh).size,
         "distance": physics.simulate(
             batch, physics.terrain("bumpy"), 1.0, devices=devices
         ).distance,

@@ -24,7 +24,7 @@ class KV(NamedTuple):
     values: jax.Array
 
 
-class Seating(NamedTuple):
+class SharedCacheIndex(NamedTuple):
     """Which rows read which shared cache. The caches are never copied; the queries go to them."""
 
     rows: ArrayLike  # [caches, seats], the row in each seat
@@ -32,13 +32,13 @@ class Seating(NamedTuple):
     visible: ArrayLike  # [caches, seats, slots]
 
 
-class Place(NamedTuple):
+class TokenLayout(NamedTuple):
     """Where the tokens of a forward pass stand."""
 
     positions: ArrayLike  # [batch, time], in their text
     slot: ArrayLike = 0  # [], the first slot of the rows' own cache to write
     reach: ArrayLike | None = None  # [batch, slots], as in `tree.Tree`; None for plain text
-    seating: Seating | None = None
+    seating: SharedCacheIndex | None = None
 
 
 class Attention(nnx.Module):
@@ -55,7 +55,7 @@ class Attention(nnx.Module):
         self.key_norm = nnx.data(norm(shape.head_size, shape, rngs) if shape.head_norm else None)
 
     def __call__(
-        self, x: jax.Array, place: Place, cache: KV | None, shared: KV | None
+        self, x: jax.Array, place: TokenLayout, cache: KV | None, shared: KV | None
     ) -> tuple[jax.Array, KV]:
         shape, (batch, time, _) = self.shape, x.shape
         query, key, value = (
@@ -133,7 +133,9 @@ def _read_in_bands(query: jax.Array, cache: KV, visible: jax.Array) -> _Reading:
     return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=3), *bands)
 
 
-def _read_shared(query: jax.Array, shared: KV, seating: Seating, shape: Architecture) -> _Reading:
+def _read_shared(
+    query: jax.Array, shared: KV, seating: SharedCacheIndex, shape: Architecture
+) -> _Reading:
     """Each row brings one token. A cache's seats stand in for time."""
     if native.attends(shape):
         cache, seat = jnp.divmod(jnp.asarray(seating.seats), jnp.shape(seating.rows)[1])

@@ -47,7 +47,7 @@ def make_mesh(settings: MeshSettings = MeshSettings()) -> Mesh:  # noqa: B008
     return Mesh(np.array(devices[: rows * model]).reshape(rows, model), AXES)
 
 
-def of_all_hosts(own: Mesh) -> Mesh:
+def global_mesh(own: Mesh) -> Mesh:
     """Every host's rows, one below the other."""
     devices = [jax.local_devices(host)[: own.size] for host in range(jax.process_count())]
     return Mesh(np.array(devices).reshape(-1, own.shape["model"]), AXES)
@@ -78,7 +78,7 @@ def parameter_sharding(
     return NamedSharding(mesh, PartitionSpec(*over))
 
 
-def by_rows(mesh: Mesh, arrays: Tree, axis: int = 0) -> Tree:
+def shard_batch(mesh: Mesh, arrays: Tree, axis: int = 0) -> Tree:
     """Puts each array on the devices, split along its batch axis. Every host gives the whole."""
     shardings = jax.tree.map(lambda array: split(mesh, np.shape(array), axis, "data"), arrays)
     if mesh.is_multi_process:
@@ -106,7 +106,7 @@ def from_shards(
     return jax.make_array_from_single_device_arrays(shape, sharding, shards)
 
 
-def moved(arrays: Tree, mesh: Mesh) -> Tree:
+def move_to_mesh(arrays: Tree, mesh: Mesh) -> Tree:
     """From a host's rows to those of all hosts, or back. No array may be split along `data`.
 
     So each device keeps the shard that it has, and nothing is copied.

@@ -20,14 +20,14 @@ from jax.typing import ArrayLike
 from elmjax.core import PathLike, UsageError
 from elmjax.lm import checkpoint, hub
 from elmjax.lm.architecture import read_architecture
-from elmjax.lm.attention import Place
-from elmjax.lm.draw import Sampling
+from elmjax.lm.attention import TokenLayout
 from elmjax.lm.grammar import Grammars
-from elmjax.lm.mesh import AXES, by_rows, make_mesh
+from elmjax.lm.mesh import AXES, make_mesh, shard_batch
+from elmjax.lm.next_token import Sampling
 from elmjax.lm.sampler import Row, sample
 from elmjax.lm.settings import MeshSettings
 from elmjax.lm.tensors import read_json
-from elmjax.lm.text import Codec, Conversation
+from elmjax.lm.tokenizer import Conversation, Tokenizer
 from elmjax.lm.tree import Tokens
 
 DTYPES = ("float32", "bfloat16")
@@ -74,12 +74,14 @@ class Model:
         self.checksum = f"{checksum:08x}"  # Of the model as it was loaded.
 
     @cached_property
-    def codec(self) -> Codec:
-        return Codec(self._folder, self.transformer.shape.vocabulary)
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer(self._folder, self.transformer.shape.vocabulary)
 
     @cached_property
     def grammars(self) -> Grammars:
-        return Grammars(self.codec.as_json(), self.transformer.shape.vocabulary, self.end_tokens)
+        return Grammars(
+            self.tokenizer.as_json(), self.transformer.shape.vocabulary, self.end_tokens
+        )
 
     def logits(
         self, token_ids: ArrayLike | Sequence[Sequence[int]], *, prefix: ArrayLike | None = None
@@ -103,7 +105,10 @@ class Model:
         tokens = jnp.concatenate([leads, tokens.astype(jnp.int32)], axis=1)
         if (time := tokens.shape[1]) > shape.context:
             raise UsageError(f"{time} tokens do not fit the context of {shape.context}")
-        tokens, place = by_rows(self.transformer.mesh, tokens), Place(np.arange(time)[None])
+        tokens, place = (
+            shard_batch(self.transformer.mesh, tokens),
+            TokenLayout(np.arange(time)[None]),
+        )
         features, _ = self.transformer(tokens, place, vectors=vectors)
         return self.transformer.vocabulary.logits(features[:, leads.shape[1] :])
 
@@ -135,7 +140,7 @@ class Model:
 
         def read(prompt: Tokens, new: list[int]) -> tuple[str, bool]:
             ended = bool(new) and new[-1] in self.end_tokens
-            text = self.codec.continuation(prompt, new[:-1] if ended else new)
+            text = self.tokenizer.continuation(prompt, new[:-1] if ended else new)
             found = [text.index(string) for string in stops if string in text]
             return text[: min(found, default=None)], ended or bool(found)
 
@@ -153,13 +158,13 @@ class Model:
 
     def encode(self, prompt: str | Conversation) -> Tokens:
         if isinstance(prompt, str):
-            return self.codec.encode(prompt)
+            return self.tokenizer.encode(prompt)
         if not isinstance(prompt, list | tuple) or not all(
             isinstance(message, dict) and {"role", "content"} <= message.keys()
             for message in prompt
         ):
             raise UsageError("a prompt is a string, or a list of dicts with a role and a content")
-        return self.codec.encode_chat(prompt)
+        return self.tokenizer.encode_chat(prompt)
 
     def export(self, folder: Path) -> None:
         """Write the model as it is now into a folder, for transformers or `load_model` to read."""

@@ -3,8 +3,8 @@
 import jax
 
 # A dry run names an accelerator here, before anything is traced. It has only CPU devices.
-pretended: str | None = None
+override: str | None = None
 
 
 def is_cpu() -> bool:
-    return (pretended or jax.default_backend()) == "cpu"
+    return (override or jax.default_backend()) == "cpu"

@@ -10,8 +10,8 @@ from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from elmjax.lm.architecture import Architecture
-from elmjax.lm.attention import KV, Place
-from elmjax.lm.mesh import by_rows, split
+from elmjax.lm.attention import KV, TokenLayout
+from elmjax.lm.mesh import shard_batch, split
 from elmjax.lm.transformer import Transformer
 from elmjax.lm.tree import Tree, padded
 
@@ -50,8 +50,8 @@ def prefill(
         pieces = []
         for start in range(0, size, PIECE):
             piece = slice(start, min(start + PIECE, size + -size % 64))
-            place = Place(batch.positions[:, piece], start, batch.reach)
-            tokens, place = by_rows(model.mesh, (batch.tokens[:, piece], place))
+            place = TokenLayout(batch.positions[:, piece], start, batch.reach)
+            tokens, place = shard_batch(model.mesh, (batch.tokens[:, piece], place))
             made, cache = model(tokens, place, cache, vectors=vectors)
             pieces.append(made)
         caches = jax.tree.map(partial(_insert, row=first), caches, cache)

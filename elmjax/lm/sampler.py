@@ -20,12 +20,12 @@ from jax.typing import ArrayLike
 from elmjax.core import UsageError
 from elmjax.lm import native
 from elmjax.lm.architecture import Architecture
-from elmjax.lm.attention import KV, Place, Seating
-from elmjax.lm.draw import Sampling, draw
-from elmjax.lm.mesh import by_rows, split
+from elmjax.lm.attention import KV, SharedCacheIndex, TokenLayout
+from elmjax.lm.mesh import shard_batch, split
+from elmjax.lm.next_token import Sampling, sample_next_token
 from elmjax.lm.prefill import empty_cache, power_of_two, prefill
 from elmjax.lm.transformer import Transformer
-from elmjax.lm.tree import Tokens, families, grow, padded
+from elmjax.lm.tree import Tokens, build_tree, group_by_prefix, padded
 
 # One wave of decoding holds at most this many rows, and about this many bytes of caches, a device.
 WAVE_ROWS, WAVE_BYTES = 256, 4 << 30
@@ -72,7 +72,7 @@ def sample(
     for wave in _waves(model, rows):
         trees, live = [], []
         for number, group in enumerate(wave):
-            tree, paths = grow(rows[index].prompt for index in group)
+            tree, paths = build_tree(rows[index].prompt for index in group)
             trees.append(tree)
             for index in group:
                 row = rows[index]
@@ -106,7 +106,7 @@ def _waves(model: Transformer, rows: Sequence[Row]) -> Iterator[list[list[int]]]
         return both * (dear + both) <= a * (dear + a) + b * (dear + b)
 
     room, most_rows = wave_limits(model, max((row.max_new_tokens for row in rows), default=0))
-    found = families(by_prompt, joins)
+    found = group_by_prefix(by_prompt, joins)
     wave: list[list[int]] = []
     slots = 0
     for family in sorted(found, key=lambda family: -family.nodes):
@@ -133,7 +133,7 @@ def _decode(
     """Draw tokens until every row is done, shrinking the batch as rows finish."""
     mesh, least = model.mesh, FEWEST_ROWS * model.mesh.shape["data"]
     spare = power_of_two(len(live), least) - len(live)
-    features: ArrayLike = by_rows(
+    features: ArrayLike = shard_batch(
         mesh, np.stack(first_features + first_features[-1:] * spare)[:, None]
     )
     batch: dict[int, _Live] = dict(enumerate(live))  # By their place in the arrays.
@@ -144,7 +144,7 @@ def _decode(
         logits = _restrict(model.vocabulary.logits(features), batch)
         uniform = np.zeros(len(logits), np.float32)
         uniform[list(batch)] = [r.rng.random() for r in batch.values()]
-        drawn = np.asarray(draw(logits, uniform, sampling)).tolist()
+        drawn = np.asarray(sample_next_token(logits, uniform, sampling)).tolist()
         if not (batch := {place: r for place, r in batch.items() if r.take(drawn[place])}):
             return
 
@@ -162,13 +162,13 @@ def _decode(
         tokens, positions = np.zeros((2, size, 1), np.int32)
         tokens[list(batch), 0] = [r.new[-1] for r in batch.values()]
         positions[list(batch), 0] = [len(r.row.prompt) + slot for r in batch.values()]
-        inputs, places = by_rows(mesh, (tokens, positions))
-        features, cache = model(inputs, Place(places, slot, None, seating), cache, shared)
+        inputs, places = shard_batch(mesh, (tokens, positions))
+        features, cache = model(inputs, TokenLayout(places, slot, None, seating), cache, shared)
 
 
 def _seat(
     model: Transformer, live: list[_Live], size: int, prefilled: list[KV], reach: np.ndarray
-) -> tuple[list[KV], Seating]:
+) -> tuple[list[KV], SharedCacheIndex]:
     """The caches to share, and the rows' seats at them. One shape serves however rows are divided.
 
     To the kernel an empty seat costs nothing. For XLA, a tree with many rows gets several caches.
@@ -186,7 +186,7 @@ def _seat(
         held[cache], rows[cache, seat], seats[place] = r.tree, place, cache * width + seat
         visible[cache, seat, : r.node + 1] = reach[r.tree, : r.node + 1] > r.node
     shared = prefilled if roomy else _select(prefilled, held, slots, model.mesh)
-    return shared, by_rows(model.mesh, Seating(rows, seats, visible))
+    return shared, shard_batch(model.mesh, SharedCacheIndex(rows, seats, visible))
 
 
 def _restrict(logits: jax.Array, batch: dict[int, _Live]) -> jax.Array:

@@ -25,11 +25,11 @@ HALF_A_PAIR = re.compile(rb"\\ud[89a-f]", re.I)
 CHARACTERS_IN_A_TOKEN = 4
 
 
-class TooLong(Exception):
+class ContextLengthExceeded(Exception):
     """The prompt does not fit the model."""
 
 
-class Refused(Exception):
+class PromptRefused(Exception):
     """The server objects to a request, perhaps only to this one."""
 
 
@@ -37,7 +37,7 @@ class _Passing(Exception):
     """A failure that may pass: the reason, and the wait that the server asks for."""
 
 
-class Order(NamedTuple):
+class CompletionRequest(NamedTuple):
     prompt: str | Sequence[Mapping[str, str]]
     replies: int
     seed: int
@@ -89,7 +89,7 @@ class Server:
     def __init__(
         self, url: str, model: str, *, chats: bool, key: str, retries: int, seconds: float
     ) -> None:
-        self.chats, self.most_replies = chats, MAX_REPLIES
+        self.chats, self.max_choices = chats, MAX_REPLIES
         self._url, self._model, self._key, self._retries = url, model, key, retries
         self._client = openai.OpenAI(
             base_url=url, api_key=key or "none", max_retries=0, timeout=seconds
@@ -99,7 +99,7 @@ class Server:
         self._has_answered, self._refusals = False, list[str]()  # Those since its last answer.
         self._lock, self._closed = threading.Lock(), threading.Event()
 
-    def complete(self, order: Order) -> list[Reply]:
+    def complete(self, order: CompletionRequest) -> list[Reply]:
         """At least one reply, and at most `order.replies`. The first is billed for the prompt."""
         for attempt in range(self._retries + 1):
             try:
@@ -114,7 +114,7 @@ class Server:
                     break
         raise self._unavailable(f"failed {self._retries + 1} times: {reason}")
 
-    def require_willing(self) -> None:
+    def check_refusals(self) -> None:
         """Raises Unavailable if its refusals cannot be put down to single prompts."""
         if len(self._refusals) >= (MAX_REFUSALS if self._has_answered else 1):
             raise self._unavailable(f"refused the request: {self._refusals[-1]}")
@@ -123,7 +123,7 @@ class Server:
         self._closed.set()
         self._client.close()
 
-    def _request(self, order: Order) -> _Response:
+    def _request(self, order: CompletionRequest) -> _Response:
         path = "/chat/completions" if self.chats else "/completions"
         while True:  # Each turn gives up one more parameter.
             body = self._body(order)
@@ -145,7 +145,7 @@ class Server:
         self._has_answered, self._refusals = True, []
         return response
 
-    def _body(self, order: Order) -> dict[str, Any]:
+    def _body(self, order: CompletionRequest) -> dict[str, Any]:
         body = {
             "model": self._model,
             "messages" if self.chats else "prompt": order.prompt,
@@ -164,26 +164,26 @@ class Server:
         code, text = error.status_code, error.response.text
         reason = f"HTTP {code}: {text}"
         if code == 413 or (code in (400, 422) and CONTEXT.search(text)):
-            raise TooLong(self._clean(reason)) from None
+            raise ContextLengthExceeded(self._clean(reason)) from None
         if code in (408, 409, 429) or code >= 500:
             raise _Passing(reason, _seconds(error.response.headers.get("retry-after"))) from None
         if code in (400, 422) and (name := _named(error, body)):
             with self._lock:
                 self._refused.add(name)
             if name == "n":
-                self.most_replies = 1
+                self.max_choices = 1
             remedy = "max_completion_tokens is sent" if name == "max_tokens" else "it is left out"
             return self._say(f"refuses the parameter {name}, so {remedy}")
         if code in (400, 422):  # A content filter, say.
             self._refusals.append(reason)
-            raise Refused(f"the server refused the prompt: {self._clean(reason)}") from None
+            raise PromptRefused(f"the server refused the prompt: {self._clean(reason)}") from None
         hint = {401: "; check the API key", 404: "; check the URL and the model's name"}
         raise self._unavailable(f"refused the request{hint.get(code, '')}: {reason}") from None
 
-    def _replies(self, order: Order, response: _Response) -> list[Reply]:
+    def _replies(self, order: CompletionRequest, response: _Response) -> list[Reply]:
         choices, usage = (response.choices or [])[: order.replies], response.usage or _Usage()
         if len(choices) < order.replies:
-            self.most_replies = len(choices)
+            self.max_choices = len(choices)
             self._say("gives fewer replies than n asks for, so more requests are made")
         read, written = usage.prompt_tokens, usage.completion_tokens
         if read is None or written is None:

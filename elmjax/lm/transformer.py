@@ -16,7 +16,7 @@ from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from elmjax.lm.architecture import Architecture
-from elmjax.lm.attention import KV, Attention, Place
+from elmjax.lm.attention import KV, Attention, TokenLayout
 from elmjax.lm.layers import Linear, norm, project
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
@@ -40,7 +40,7 @@ class Block(nnx.Module):
 
     @partial(jax.jit, donate_argnames="cache")
     def __call__(
-        self, x: jax.Array, place: Place, cache: KV | None, shared: KV | None
+        self, x: jax.Array, place: TokenLayout, cache: KV | None, shared: KV | None
     ) -> tuple[jax.Array, KV]:
         normed = self.attention_norm(x)
         attended, cache = self.attention(normed, place, cache, shared)
@@ -89,7 +89,7 @@ class Transformer(nnx.Module):
     def __call__(
         self,
         tokens: ArrayLike,
-        place: Place,
+        place: TokenLayout,
         cache: list[KV] | None = None,
         shared: list[KV] | None = None,
         *,

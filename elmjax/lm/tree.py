@@ -20,12 +20,12 @@ class Tree(NamedTuple):
     reach: np.ndarray  # [nodes]
 
 
-class Family(NamedTuple):
+class PrefixGroup(NamedTuple):
     sequences: list[Tokens]
     nodes: int  # In their tree.
 
 
-def grow(sequences: Iterable[Tokens]) -> tuple[Tree, dict[Tokens, np.ndarray]]:
+def build_tree(sequences: Iterable[Tokens]) -> tuple[Tree, dict[Tokens, np.ndarray]]:
     """The tree of the sequences, and the nodes of each."""
     ordered = sorted(set(sequences))
     tokens: list[int] = []
@@ -51,7 +51,9 @@ def padded(trees: Sequence[Tree], slots: int) -> Tree:
     return batch
 
 
-def families(sequences: Iterable[Tokens], joins: Callable[[int, int, int], bool]) -> list[Family]:
+def group_by_prefix(
+    sequences: Iterable[Tokens], joins: Callable[[int, int, int], bool]
+) -> list[PrefixGroup]:
     """Divides the distinct sequences among trees, joining first those that share the most.
 
     `joins` is asked with the sizes of two trees and the size that they would have as one.
@@ -67,7 +69,7 @@ def families(sequences: Iterable[Tokens], joins: Callable[[int, int, int], bool]
             other_end[first], other_end[last], nodes[first] = last, first, together
     found, first = [], 0
     while first < len(ordered):
-        found.append(Family(ordered[first : other_end[first] + 1], nodes[first]))
+        found.append(PrefixGroup(ordered[first : other_end[first] + 1], nodes[first]))
         first = other_end[first] + 1
     return found
 

@@ -27,7 +27,7 @@ from elmjax.search.failures import failures_before, recent_failure
 from elmjax.store.database import Database
 from elmjax.train.dpo import DpoTrainer, PreferenceGroup
 from elmjax.train.learner import Diverged, Learner
-from elmjax.train.pairs import pair_up
+from elmjax.train.pairs import preference_pairs
 
 log = logging.getLogger("elmjax")
 
@@ -67,7 +67,7 @@ class EvoTune(Learning):
         )
         for family, members in groupby(asked, lambda child: family_of(settings, child.id)):
             replies = list(members)
-            pairs = pair_up(replies, settings.dpo.pairing, Random(f"pairs {family}"))
+            pairs = preference_pairs(replies, settings.dpo.pairing, Random(f"pairs {family}"))
             if pairs := [pair for pair in pairs if pair[0].merit[0] >= threshold]:
                 question = self._question(replies[0])
                 if (contest := self._tokenise(question, pairs)).pairs:
@@ -97,7 +97,7 @@ class EvoTune(Learning):
         def tokens(child: Candidate) -> Tokens:
             text = child.reply.removeprefix(question.opening)
             ended = not (question.is_complete(text) or child.outcome.detail.startswith(CUT_SHORT))
-            return model.codec.encode_reply(text) + model.end_tokens[:ended]
+            return model.tokenizer.encode_completion(text) + model.end_tokens[:ended]
 
         room = model.transformer.shape.context - len(prompt)
         both = [(tokens(winner), tokens(loser)) for winner, loser in pairs]

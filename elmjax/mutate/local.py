@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from elmjax.core import TokenUsage
-from elmjax.lm.draw import Sampling
 from elmjax.lm.model import Model
+from elmjax.lm.next_token import Sampling
 from elmjax.lm.sampler import Row, sample
 from elmjax.mutate.language_model import Completion, Prompt
 from elmjax.mutate.settings import SamplingSettings
@@ -16,7 +16,7 @@ from elmjax.mutate.settings import SamplingSettings
 class LocalModel:
     def __init__(self, model: Model) -> None:
         self._model = model
-        self.chats, self.writes_diffs = model.codec.has_chat_template, model.writes_diffs
+        self.chats, self.writes_diffs = model.tokenizer.has_chat_template, model.writes_diffs
         self.notes = model.notes
 
     def answer(
@@ -42,10 +42,10 @@ class LocalModel:
 
     def _row(self, question: Prompt, seed: int, longest: int) -> tuple[Row, str]:
         """The row to sample, and its `lead`: what a token across the prompt's end has before it."""
-        model, codec, lead, first_tokens = self._model, self._model.codec, "", None
+        model, tokenizer, lead, first_tokens = self._model, self._model.tokenizer, "", None
         if isinstance(text := question.prompt, str) and (question.follows or question.unlike):
-            tokens, count, lead = codec.cut(text + question.follows, len(text))
-            prompt, first_tokens = tokens[:count], codec.first_tokens(lead, question.unlike)
+            tokens, count, lead = tokenizer.cut(text + question.follows, len(text))
+            prompt, first_tokens = tokens[:count], tokenizer.first_tokens(lead, question.unlike)
         else:
             prompt = model.encode(text)
         text_of = lru_cache(1)(lambda *new: self._text(prompt, lead, list(new)))
@@ -61,12 +61,12 @@ class LocalModel:
             if not new and first_tokens is not None:
                 return first_tokens
             endings = question.endings and question.endings(text_of(*new))
-            return codec.tokens_towards(endings) if endings else None
+            return tokenizer.tokens_towards(endings) if endings else None
 
         room = min(model.transformer.shape.context - len(prompt), longest)
         return Row(prompt, seed, room, is_done, allowed), lead
 
     def _text(self, prompt: Sequence[int], lead: str, new: list[int]) -> str:
         said = new[:-1] if new and new[-1] in self._model.end_tokens else new
-        text = self._model.codec.continuation(prompt, said).removeprefix(lead)
+        text = self._model.tokenizer.continuation(prompt, said).removeprefix(lead)
         return text.replace("\r\n", "\n").replace("\r", "\n")

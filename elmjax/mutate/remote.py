@@ -7,7 +7,7 @@ from multiprocessing.pool import ThreadPool
 from random import Random
 from typing import Any
 
-from elmjax.lm.server import Order, Refused, Server, TooLong
+from elmjax.lm.server import CompletionRequest, ContextLengthExceeded, PromptRefused, Server
 from elmjax.mutate.language_model import Completion, Prompt
 from elmjax.mutate.settings import SamplingSettings
 
@@ -41,11 +41,11 @@ class RemoteModel:
             shape = settings.max_new_tokens, settings.temperature, settings.top_p, question.stops
             try:
                 replies = server.complete(
-                    Order(question.prompt, len(group), seeds[group[0]], *shape)
+                    CompletionRequest(question.prompt, len(group), seeds[group[0]], *shape)
                 )
-            except TooLong as error:
+            except ContextLengthExceeded as error:
                 return server, group, [Completion(too_long=str(error))] * len(group)
-            except Refused as error:
+            except PromptRefused as error:
                 return server, group, [Completion(refused=str(error))] * len(group)
             # A text may run on past its end; in a chat, a first block of code may be a draft.
             answers = [
@@ -66,7 +66,7 @@ class RemoteModel:
                 if rest := group[len(given) :]:
                     waiting.append((server, rest))
         for server in self._servers:
-            server.require_willing()
+            server.check_refusals()
         return [answers[index] for index in range(len(questions))]
 
     def close(self) -> None:
@@ -75,5 +75,5 @@ class RemoteModel:
         self._pool.terminate()
 
     def _parts(self, server: Server, group: Group) -> list[Group]:
-        size = min(server.most_replies, self._siblings)
+        size = min(server.max_choices, self._siblings)
         return [group[start : start + size] for start in range(0, len(group), size)]

@@ -37,8 +37,8 @@ def tokenise(model: "Model", given: Iterable[Commit]) -> list["Example"]:
     examples, context = [], model.transformer.shape.context
     for commit in given:
         # The prompt has the tokens that the `diff` operator will give it.
-        prompt = model.codec.encode(commit.prompt)
-        tokens, tag, _ = model.codec.cut(f"{DIFF_TAG} {commit.diff}", len(DIFF_TAG))
+        prompt = model.tokenizer.encode(commit.prompt)
+        tokens, tag, _ = model.tokenizer.cut(f"{DIFF_TAG} {commit.diff}", len(DIFF_TAG))
         examples.append(Example(prompt + tokens[tag:] + model.end_tokens[:1], len(prompt)))
     fitting = [example for example in examples if len(example.tokens) <= context]
     if left_out := len(examples) - len(fitting):

@@ -35,7 +35,7 @@ def open_model(name: str, settings: Any) -> "Model":
     keep_compiled_programs()
     mesh = make_mesh(settings.mesh)
     model = Model(hub.locate(copies.of_model(name)), settings.dtype, mesh)
-    _ = model.codec
+    _ = model.tokenizer
     return model
 
 

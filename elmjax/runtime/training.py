@@ -153,11 +153,11 @@ def follow(
         Checkpointer(folder) as checkpointer,
         closing(Events(folder / files.EVENTS, checkpointer.step)) as events,
     ):
-        course.descent.state = checkpointer.restored(course.descent.state)
+        course.optimizer.state = checkpointer.restored(course.optimizer.state)
         show = show_training(course.steps, progress)
         for step, figures in enumerate(course.run(checkpointer.step), checkpointer.step + 1):
             events.add(figures, step)
             show(step, {"loss": figures["loss"]})
             if due := step % every == 0 or step == course.steps:
                 events.add(measure(step), step)
-            checkpointer.reach(step, course.descent.state, save=due)
+            checkpointer.reach(step, course.optimizer.state, save=due)

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from elmjax.lm.mesh import by_rows, fetch
+from elmjax.lm.mesh import fetch, shard_batch
 from elmjax.lm.prefill import round_up
-from elmjax.lm.tree import Tokens, Tree, grow
+from elmjax.lm.tree import Tokens, Tree, build_tree
 from elmjax.train.learner import Arrays, Learner, assemble
 from elmjax.train.losses import dpo_loss, forward_dpo_loss
 from elmjax.train.packing import stack_trees
@@ -79,14 +79,14 @@ class DpoTrainer(Trainer):
         rows, even = settings.batch or 1, self._learner.rows
         for start in range(0, len(packs), rows):
             some = packs[start : start + rows]
-            yield some, by_rows(mesh, _stack(some, even, settings.pack_tokens, self._pairs))
+            yield some, shard_batch(mesh, _stack(some, even, settings.pack_tokens, self._pairs))
 
 
 def trace_step(learner: Learner, dpo: DpoSettings) -> Any:
     """The trace of a pass over full rows, each of one pair."""
     settings, slots = learner.settings, learner.settings.pack_tokens
     packs = [_pack([PreferenceGroup((0,), [((0,) * (slots // 2 - 1), (1,) * (slots // 2))])])]
-    batch = by_rows(learner.mesh, _stack(packs, learner.rows, slots, 32))
+    batch = shard_batch(learner.mesh, _stack(packs, learner.rows, slots, 32))
     fixed = learner.layout, settings.remat, dpo.kl
     return _gradient.trace(learner.weights, learner.frozen, batch, dpo.beta, *fixed)
 
@@ -99,7 +99,7 @@ def _fill_rows(contests: Sequence[PreferenceGroup], slots: int) -> list[list[Pre
     """In the order of their prompts, so that neighbours share the most."""
     rows: list[list[PreferenceGroup]] = []
     for contest in sorted(contests):
-        if rows and len(grow(_sequences([*rows[-1], contest]))[0].tokens) <= slots:
+        if rows and len(build_tree(_sequences([*rows[-1], contest]))[0].tokens) <= slots:
             rows[-1].append(contest)
         else:
             rows.append([contest])
@@ -107,7 +107,7 @@ def _fill_rows(contests: Sequence[PreferenceGroup], slots: int) -> list[list[Pre
 
 
 def _pack(contests: list[PreferenceGroup]) -> Pack:
-    tree, paths = grow(_sequences(contests))
+    tree, paths = build_tree(_sequences(contests))
     pairs = [(prompt, pair) for prompt, own, _ in contests for pair in own]
     edges: dict[tuple[int, int], int] = {}
     sides = np.zeros((2, len(pairs), len(tree.tokens)), np.float32)

@@ -13,8 +13,8 @@ from jax.sharding import Mesh, NamedSharding
 
 from elmjax.core import UsageError
 from elmjax.lm import lora
-from elmjax.lm.attention import Place
-from elmjax.lm.mesh import moved, of_all_hosts, parameter_sharding, place, replicated
+from elmjax.lm.attention import TokenLayout
+from elmjax.lm.mesh import global_mesh, move_to_mesh, parameter_sharding, place, replicated
 from elmjax.lm.transformer import Transformer
 from elmjax.lm.tree import Tree
 from elmjax.train.settings import TrainSettings
@@ -43,7 +43,10 @@ class Network(nnx.Module):
         self.mesh = mesh
 
     def __call__(self, tree: Tree, remat: bool = False) -> jax.Array:
-        place, vectors = Place(tree.positions, reach=tree.reach), self.prefix and self.prefix()
+        place, vectors = (
+            TokenLayout(tree.positions, reach=tree.reach),
+            self.prefix and self.prefix(),
+        )
         return self.transformer(
             tree.tokens, place, vectors=vectors, remat=remat, gather=self._gather
         )[0]
@@ -80,7 +83,7 @@ class Learner:
     def __init__(
         self, model: Transformer, settings: TrainSettings, seed: int, **beside: nnx.Module
     ) -> None:
-        self._home, self.mesh = model.mesh, of_all_hosts(model.mesh)
+        self._home, self.mesh = model.mesh, global_mesh(model.mesh)
         size = sum(array.size for array in jax.tree.leaves(model))
         self.settings = settings = settings.resolved(size, self.mesh.shape["data"])
         batch = settings.batch or 1
@@ -93,7 +96,7 @@ class Learner:
             for path, variable in nnx.to_flat_state(nnx.state(network, nnx.Param))
             if not settings.lora_rank or path[0] in beside or isinstance(variable, nnx.LoRAParam)
         }
-        leaves, structure = jax.tree.flatten_with_path(moved(network, self.mesh))
+        leaves, structure = jax.tree.flatten_with_path(move_to_mesh(network, self.mesh))
         arrays = {_name(_keys(path)): array for path, array in leaves}
         shardings = {n: self._sharding(n, array, n in learning) for n, array in arrays.items()}
         self.layout = Layout(structure, tuple(arrays), tuple(shardings.values()))
@@ -115,14 +118,14 @@ class Learner:
 
     def prefix(self) -> Any:
         """Likewise."""
-        return moved(self.network().prefix, self._home)
+        return move_to_mesh(self.network().prefix, self._home)
 
     def _at_home(self, dtype: Any) -> Network:
         whole = {
             name: jax.device_put(array.astype(dtype), self._sharding(name, array, False))
             for name, array in self.weights.items()
         }
-        return moved(assemble(self.layout, whole, self.frozen), self._home)
+        return move_to_mesh(assemble(self.layout, whole, self.frozen), self._home)
 
     def _sharding(self, name: str, array: jax.Array, learns: bool) -> NamedSharding:
         return parameter_sharding(self.mesh, tuple(name.split("-")), array.shape, learns)
@@ -166,7 +169,7 @@ class Optimizer:
         return {"loss": loss, "gradient_norm": norm, "learning_rate": rate}
 
 
-def rate_at(step: int, steps: int, settings: TrainSettings) -> float:
+def learning_rate_at(step: int, steps: int, settings: TrainSettings) -> float:
     """It rises in a line to its peak, and falls in a line to zero."""
     assert settings.learning_rate
     rising = math.ceil(settings.warmup * steps)

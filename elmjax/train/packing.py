@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from elmjax.lm.prefill import round_up
-from elmjax.lm.tree import Tokens, Tree, families, grow, padded
+from elmjax.lm.tree import Tokens, Tree, build_tree, group_by_prefix, padded
 
 
 class Example(NamedTuple):
@@ -49,7 +49,7 @@ def fill_rows(sequences: Iterable[Tokens], slots: int, stretch: bool = True) -> 
         longer = round_up(a + b - together + slots // 4, slots // 2)
         return together <= slots or (stretch and together <= longer)
 
-    for family in sorted(families(sequences, joins), key=lambda family: -family.nodes):
+    for family in sorted(group_by_prefix(sequences, joins), key=lambda family: -family.nodes):
         if (fit := bisect_left(spaces, (family.nodes, 0))) < len(spaces):
             free, row = spaces.pop(fit)
         else:
@@ -61,7 +61,7 @@ def fill_rows(sequences: Iterable[Tokens], slots: int, stretch: bool = True) -> 
 
 
 def _make_pack(sequences: list[Tokens], prompts: dict[Tokens, list[int]]) -> Pack:
-    tree, paths = grow(sequences)
+    tree, paths = build_tree(sequences)
     counts: Counter[tuple[int, int]] = Counter()
     for tokens, path in paths.items():
         for prompt in prompts[tokens]:

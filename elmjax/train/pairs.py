@@ -6,7 +6,7 @@ from random import Random
 from elmjax.core import Candidate
 
 
-def pair_up(
+def preference_pairs(
     replies: Sequence[Candidate], pairing: str, rng: Random
 ) -> list[tuple[Candidate, Candidate]]:
     """(winner, loser): the better half against the worse, and a valid reply against each failure.

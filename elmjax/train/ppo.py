@@ -15,9 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from elmjax.lm.mesh import by_rows, fetch, moved
+from elmjax.lm.mesh import fetch, move_to_mesh, shard_batch
 from elmjax.lm.prefill import round_up
-from elmjax.lm.tree import Tokens, Tree, grow
+from elmjax.lm.tree import Tokens, Tree, build_tree
 from elmjax.train import losses
 from elmjax.train.learner import Arrays, Learner, Network, Optimizer, assemble
 from elmjax.train.packing import fill_rows, stack_trees
@@ -64,7 +64,11 @@ class Ppo:
     def __init__(
         self, policy: Learner, value: Learner, reference: Network, settings: PpoSettings
     ) -> None:
-        self._policy, self._value, self._reference = policy, value, moved(reference, policy.mesh)
+        self._policy, self._value, self._reference = (
+            policy,
+            value,
+            move_to_mesh(reference, policy.mesh),
+        )
         self._settings, self._descents = settings, (Optimizer(policy), Optimizer(value))
 
     @property
@@ -140,7 +144,7 @@ class Ppo:
     def _lay_out(self, episodes: Sequence[Episode]) -> tuple[Nodes, np.ndarray, np.ndarray]:
         """The rows; [episodes, time] nodes, counted through all rows; and which are actions."""
         slots = self._policy.settings.pack_tokens
-        grown = list(map(grow, fill_rows((e.tokens for e in episodes), slots, stretch=False)))
+        grown = list(map(build_tree, fill_rows((e.tokens for e in episodes), slots, stretch=False)))
         trees = stack_trees([tree for tree, _ in grown], len(grown), slots)
         parents, found = np.zeros_like(trees.tokens), {}
         for row, (_, own) in enumerate(grown):
@@ -158,7 +162,7 @@ class Ppo:
         for start in range(0, len(rows), size):
             chosen = rows[start : start + size]
             spare = self._policy.rows - len(chosen)
-            yield by_rows(mesh, jax.tree.map(partial(_take, chosen, spare), arrays))
+            yield shard_batch(mesh, jax.tree.map(partial(_take, chosen, spare), arrays))
 
     def _over(self, nodes: Nodes, rows: np.ndarray, read: Any, network: Network) -> np.ndarray:
         size = self._policy.settings.batch
@@ -169,9 +173,9 @@ class Ppo:
 def trace_step(policy: Learner, value: Learner, settings: PpoSettings, longest: int) -> list[Any]:
     """The traces of both models' passes, over full rows or rows of the longest episode."""
     own, mesh = policy.settings, policy.mesh
-    trees = stack_trees([grow([(0,) * longest])[0]], policy.rows, own.pack_tokens)
+    trees = stack_trees([build_tree([(0,) * longest])[0]], policy.rows, own.pack_tokens)
     lesson = PpoBatch(*np.zeros((5, *trees.tokens.shape), "f4"))
-    batch = by_rows(mesh, (Nodes(trees, trees.positions), lesson))
+    batch = shard_batch(mesh, (Nodes(trees, trees.positions), lesson))
     return [
         _gradient.trace(m.weights, m.frozen, batch, settings.clip, m.layout, loss, own.remat)
         for m, loss in ((policy, _policy_loss), (value, _value_loss))

@@ -13,7 +13,7 @@ from elmjax.lm.checkpoint import write_weights
 from elmjax.lm.hub import CONFIG
 from elmjax.lm.mesh import make_mesh
 from elmjax.lm.transformer import Transformer
-from elmjax.train.copying import wire_for_copying
+from elmjax.train.induction_heads import init_induction_heads
 from elmjax.train.settings import ScratchSettings
 
 END = "<|end|>"
@@ -42,7 +42,7 @@ def write_new_model(
         for linear in (block.attention.output, block.down):
             linear.weight[...] *= 0
     if shape.copying:
-        wire_for_copying(model)
+        init_induction_heads(model)
     write_weights(model, folder)
     tokenizer.save(str(folder / "tokenizer.json"))
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": END}

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from elmjax.lm.mesh import by_rows
+from elmjax.lm.mesh import shard_batch
 from elmjax.lm.prefill import round_up
 from elmjax.train.learner import Arrays, Learner, assemble
 from elmjax.train.losses import next_token_loss
@@ -55,7 +55,7 @@ def batches(learner: Learner, packs: Sequence[Pack], predictions: int) -> Iterat
     rows, slots = learner.settings.batch or 1, learner.settings.pack_tokens
     for start in range(0, len(packs), rows):
         some = packs[start : start + rows]
-        yield by_rows(learner.mesh, stack(some, learner.rows, slots, predictions))
+        yield shard_batch(learner.mesh, stack(some, learner.rows, slots, predictions))
 
 
 def _loss(weights: Arrays, frozen: Arrays, batch: Batch, layout: Any, remat: bool) -> jax.Array:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from elmjax.train.learner import Arrays, Diverged, Learner, Optimizer, rate_at
+from elmjax.train.learner import Arrays, Diverged, Learner, Optimizer, learning_rate_at
 
 # From some rows: each pass's summed loss with its gradient, and how many terms the sums have.
 Gradients = Callable[[list[Any]], tuple[Iterable[tuple[Any, Arrays]], int]]
@@ -27,7 +27,7 @@ class Trainer:
         self._settings = settings = learner.settings
         self._rows = min((settings.batch or 1) * (settings.accumulate or 1), len(packs))
         self.steps = math.ceil(settings.epochs * len(packs) / self._rows)
-        self.descent = Optimizer(learner)
+        self.optimizer = Optimizer(learner)
 
     def run(self, done: int = 0) -> Iterator[dict[str, float]]:
         """Take the steps after the first `done`, and yield each one's figures."""
@@ -35,8 +35,8 @@ class Trainer:
         for step in range(done, self.steps):
             passes, terms = self._gradients(list(islice(order, self._rows)))
             try:
-                figures = self.descent.step(
-                    passes, terms, rate_at(step, self.steps, self._settings)
+                figures = self.optimizer.step(
+                    passes, terms, learning_rate_at(step, self.steps, self._settings)
                 )
             except Diverged:
                 raise Diverged(

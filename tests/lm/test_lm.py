@@ -11,7 +11,7 @@ from helpers import DATA, SQUARE, TINY, skip_unless_served
 
 import elmjax
 from elmjax.lm import prefill, sampler
-from elmjax.lm.draw import Sampling, draw
+from elmjax.lm.next_token import Sampling, sample_next_token
 from elmjax.lm.sampler import Row, sample
 from elmjax.lm.tensors import open_tensors
 
@@ -104,13 +104,16 @@ def test_a_warm_sampler_compiles_nothing(tiny, caplog):
 
 
 def test_each_row_may_have_its_own_prefix(tiny):
-    prefix, prompt = np.random.default_rng(0).normal(size=(2, 3, 32)), tiny.codec.encode("def f")
+    prefix, prompt = (
+        np.random.default_rng(0).normal(size=(2, 3, 32)),
+        tiny.tokenizer.encode("def f"),
+    )
     rows = [Row((*lead, *prompt), 0, 5, lambda new: False) for lead in [(-1, -2, -3), (-4, -5, -6)]]
     outputs = sample(tiny.transformer, rows, GREEDY, np.float32(prefix.reshape(6, 32)))
     for own, new in zip(prefix, outputs, strict=True):
         assert_greedy(tiny, prompt, new, own)
     texts = tiny.generate(["def f"] * 2, 5, 0, prefix=prefix)
-    assert texts == [tiny.codec.continuation(prompt, new) for new in outputs]
+    assert texts == [tiny.tokenizer.continuation(prompt, new) for new in outputs]
     assert texts[0] != texts[1]
 
 
@@ -136,7 +139,7 @@ def test_a_conversation_goes_through_the_models_template(chat_folder):
 def test_draws_follow_the_hand_worked_distribution(sampling, weights):
     uniform = (np.arange(1000, dtype=np.float32) + 0.5) / 1000
     logits = np.tile(np.log([0.1, 0.4, 0.2, 0.3], dtype=np.float32), (1000, 1, 1))
-    counts = Counter(np.asarray(draw(logits, uniform, sampling)).tolist())
+    counts = Counter(np.asarray(sample_next_token(logits, uniform, sampling)).tolist())
     shares = [counts[token] / 1000 for token in range(4)]
     assert shares == pytest.approx(np.divide(weights, sum(weights)), abs=0.002)
 
@@ -155,10 +158,10 @@ def test_generate_is_seeded_and_stops(tiny):
 
 def test_a_cut_inside_a_token_is_healed(tiny):
     offset = SQUARE.index("joint") + 2
-    tokens, count, lead = tiny.codec.cut(SQUARE, offset)
-    assert lead and tiny.codec.continuation([], tokens[:count]) + lead == SQUARE[:offset]
-    assert tiny.codec.first_tokens(lead)[tokens[count]]
-    assert not tiny.codec.first_tokens(lead, unlike=SQUARE[offset:])[tokens[count]]
+    tokens, count, lead = tiny.tokenizer.cut(SQUARE, offset)
+    assert lead and tiny.tokenizer.continuation([], tokens[:count]) + lead == SQUARE[:offset]
+    assert tiny.tokenizer.first_tokens(lead)[tokens[count]]
+    assert not tiny.tokenizer.first_tokens(lead, unlike=SQUARE[offset:])[tokens[count]]
 
 
 @pytest.mark.parametrize(

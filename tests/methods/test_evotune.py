@@ -21,7 +21,7 @@ from elmjax.store.database import Database
 from elmjax.train.dpo import DpoTrainer, PreferenceGroup
 from elmjax.train.learner import Learner
 from elmjax.train.losses import dpo_loss, forward_dpo_loss
-from elmjax.train.pairs import pair_up
+from elmjax.train.pairs import preference_pairs
 from elmjax.train.settings import DpoSettings, TrainSettings
 
 
@@ -41,7 +41,7 @@ def test_the_exponent_is_guarded_and_an_unlikely_winner_is_still_pulled_up():
 def test_the_better_half_meets_the_worse_and_each_failure_a_valid_reply():
     def pairs(scores, pairing, seed=0):
         replies = [Candidate(0, (), "", "", Outcome(Status.OK, score)) for score in scores]
-        found = pair_up(replies, pairing, Random(seed))
+        found = preference_pairs(replies, pairing, Random(seed))
         return tuple((a.outcome.fitness, b.outcome.fitness) for a, b in found)
 
     assert pairs([1, 5, 3, 2, 4], "rank") == ((5, 2), (4, 1))
@@ -122,7 +122,9 @@ def test_evotune_trains_on_the_prompts_that_it_asked_and_resumes_exactly(tmp_pat
 
         most, fewer = contests(0), contests(90)
     assert {c.prompt for c in most} <= set(map(model.encode, asked))
-    assert any("A recent attempt failed" in model.codec.continuation([], c.prompt) for c in most)
+    assert any(
+        "A recent attempt failed" in model.tokenizer.continuation([], c.prompt) for c in most
+    )
     assert 0 < sum(len(c.pairs) for c in fewer) < sum(len(c.pairs) for c in most)
 
     part = elmjax.evolve(evaluations=21, out=tmp_path / "part", **tuned)

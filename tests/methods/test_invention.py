@@ -112,7 +112,7 @@ def test_stage2_learns_and_keeps_its_lowest_checkpoints(whole):
     model = elmjax.load_model(whole / "stage2" / "model-lowest-test-loss")
     rows = map(json.loads, (whole / "stage2" / "programs.jsonl").read_text().splitlines())
     losses = []
-    for tokens in ([0, *model.codec.encode(r["program"]), 0] for r in rows if r["held_out"]):
+    for tokens in ([0, *model.tokenizer.encode(r["program"]), 0] for r in rows if r["held_out"]):
         logits = np.asarray(model.logits([(tokens + [0] * 128)[:128]]), float)[0]
         logs = logits - np.log(np.exp(logits).sum(-1, keepdims=True))
         losses += [-logs[at, token] for at, token in enumerate(tokens[1:])]
@@ -313,7 +313,7 @@ def test_a_prompt_ends_on_a_token_of_the_whole_text(tiny):
     for cut in range(0, 200, 7):
         prompt = opening(tiny, SQUARE[:cut], SQUARE[cut:])
         assert prompt == tokens[: len(prompt)]
-        assert cut - 20 < len(tiny.codec.continuation((), prompt[1:])) <= cut
+        assert cut - 20 < len(tiny.tokenizer.continuation((), prompt[1:])) <= cut
 
 
 def test_a_walker_too_long_to_complete_is_refused_before_training(whole, tmp_path):

@@ -53,17 +53,19 @@ def test_a_model_from_scratch_learns(small, finished):
 
 
 def test_transformers_reads_its_tokenizer_alike_and_any_text_survives(small):
-    codec, text = elmjax.load_model(small).codec, "<BEF> x = f(1.5, -2)\n+\té → 3\n"
-    assert tuple(AutoTokenizer.from_pretrained(small)(text).input_ids) == codec.encode(text)
-    assert codec.continuation([], codec.encode(text)) == text
+    tokenizer, text = elmjax.load_model(small).tokenizer, "<BEF> x = f(1.5, -2)\n+\té → 3\n"
+    assert tuple(AutoTokenizer.from_pretrained(small)(text).input_ids) == tokenizer.encode(text)
+    assert tokenizer.continuation([], tokenizer.encode(text)) == text
 
 
 def test_only_the_diff_and_its_end_carry_loss(tiny, caplog):
     commit = Commit("f.py", "x = 1\n", "Fixed bugs.", "@@ -1 +1 @@\n-x = 1\n+x = 2\n")
     ((tokens, prompt),) = tokenise(tiny, [commit, replace(commit, before="é" * 900)])
     assert "1 of 2 diffs are left out" in caplog.text
-    assert tiny.codec.continuation([], tokens[:prompt]).endswith("<MSG> Fixed bugs.\n<DFF>")
-    assert tiny.codec.continuation([], tokens[prompt:-1]) == f" {commit.diff}" and tokens[-1] == 0
+    assert tiny.tokenizer.continuation([], tokens[:prompt]).endswith("<MSG> Fixed bugs.\n<DFF>")
+    assert (
+        tiny.tokenizer.continuation([], tokens[prompt:-1]) == f" {commit.diff}" and tokens[-1] == 0
+    )
 
 
 def test_a_stopped_training_resumes_exactly_even_when_moved(

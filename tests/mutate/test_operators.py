@@ -33,12 +33,12 @@ def answer(tiny, monkeypatch):
         def scripted(_, rows, sampling):
             outputs = []
             for row in rows:
-                shown.append(model.codec.continuation([], row.prompt))
+                shown.append(model.tokenizer.continuation([], row.prompt))
                 # The model must first finish a token that the prompt's end has cut in two.
                 lead = next(
                     after[n:] for n in range(len(after), -1, -1) if shown[-1].endswith(after[:n])
                 )
-                tokens, new = iter(model.codec.encode(lead + reply)), []
+                tokens, new = iter(model.tokenizer.encode(lead + reply)), []
                 while len(new) < row.max_new_tokens and not (new and row.is_done(new)):
                     new.append(next(tokens))
                 outputs.append(new)

@@ -8,7 +8,7 @@ import pytest
 from helpers import DATA
 
 import elmjax
-from elmjax.lm.tree import families, grow
+from elmjax.lm.tree import build_tree, group_by_prefix
 from elmjax.train.learner import Learner
 from elmjax.train.losses import next_token_loss
 from elmjax.train.packing import Example, pack
@@ -54,10 +54,10 @@ def test_the_loss_by_hand():
 
 
 def test_a_tree_by_hand():
-    tree, paths = grow([(7, 8, 9), (7, 5), (7, 8), (4,)])
+    tree, paths = build_tree([(7, 8, 9), (7, 5), (7, 8), (4,)])
     assert [part.tolist() for part in tree] == [[4, 7, 5, 8, 9], [0, 0, 1, 1, 2], [1, 5, 3, 5, 5]]
     assert paths[7, 8, 9].tolist() == [1, 3, 4]
-    found = families(paths, lambda a, b, together: together <= 3)
+    found = group_by_prefix(paths, lambda a, b, together: together <= 3)
     assert found == [([(4,), (7, 5)], 3), ([(7, 8), (7, 8, 9)], 3)]
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from elmjax.lm.draw import Sampling
+from elmjax.lm.next_token import Sampling
 from elmjax.lm.sampler import Row, sample
 from elmjax.train import losses
 from elmjax.train.learner import Learner, Network

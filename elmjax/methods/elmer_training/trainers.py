@@ -107,5 +107,5 @@ def _enlarged(
 def _reply(model: Model, text: str) -> Tokens:
     """A model with no end token ends with a blank line."""
     if model.end_tokens:
-        return (*model.codec.encode_reply(text), model.end_tokens[-1])
-    return model.codec.encode_reply(f"{text}\n")
+        return (*model.tokenizer.encode_completion(text), model.end_tokens[-1])
+    return model.tokenizer.encode_completion(f"{text}\n")

@@ -17,7 +17,7 @@ from elmjax.runtime.checkpointer import Checkpointer
 from elmjax.store import folder as files
 from elmjax.store.events import Events
 from elmjax.tasks.sodarace.terrains import read_terrain
-from elmjax.train.learner import Diverged, Learner, Network, rate_at
+from elmjax.train.learner import Diverged, Learner, Network, learning_rate_at
 from elmjax.train.ppo import Episode, Ppo, ValueHead
 from elmjax.train.ten import Ten
 
@@ -70,7 +70,7 @@ class PpoLoop:
                 due = step % settings.train.checkpoint_every == 0 or step == total
                 checkpointer.reach(step, ppo.state, save=due)
                 if step < total:
-                    rate, seed = rate_at(step, total, learner.settings), self._seed(step)
+                    rate, seed = learning_rate_at(step, total, learner.settings), self._seed(step)
                     try:
                         figures |= assessed | ppo.learn(nodes, lesson, rate, seed)
                     except Diverged as error:

@@ -22,7 +22,7 @@ def opening(model: "Model", text: str = "", follows: str = "") -> tuple[int, ...
     """The end token also starts a program. A token that would reach into `follows` is left out."""
     if not model.end_tokens:
         raise UsageError("the model's config.json names no eos_token_id, which programs need")
-    tokens, count, _ = model.codec.cut(text + follows, len(text))
+    tokens, count, _ = model.tokenizer.cut(text + follows, len(text))
     return model.end_tokens[:1] + tokens[:count]
 
 
@@ -35,7 +35,7 @@ def write(
     vectors: Any = None,
 ) -> list[Sample]:
     """Each prompt and what follows it, from the model's whole distribution."""
-    from elmjax.lm.draw import Sampling
+    from elmjax.lm.next_token import Sampling
     from elmjax.lm.sampler import Row, sample
 
     def is_done(new: list[int]) -> bool:
@@ -48,6 +48,6 @@ def write(
     outputs = share(lambda own: sample(model.transformer, own, sampling, vectors), rows)
     for prompt, new in zip(prompts, outputs, strict=True):
         tokens, whole = (*prompt, *new), is_done(new)
-        text = model.codec.continuation((), tokens[1 : -1 if whole else None])
+        text = model.tokenizer.continuation((), tokens[1 : -1 if whole else None])
         samples.append(Sample(tidy(text), whole, tokens))
     return samples

@@ -52,7 +52,7 @@ def pretend(settings: MeshSettings) -> Mesh:
         jax.config.update("jax_num_cpu_devices", (settings.data or 1) * settings.model)
     except RuntimeError:
         raise UsageError("a dry run needs a process in which jax has not yet started") from None
-    platform.pretended = "tpu"
+    platform.override = "tpu"
     return make_mesh(settings)
 
 

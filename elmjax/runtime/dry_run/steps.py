@@ -11,8 +11,8 @@ from flax import nnx
 from jax.sharding import Mesh
 
 import physics
-from elmjax.lm import rehearsal, shapes
-from elmjax.lm.draw import Sampling
+from elmjax.lm import sampler_trace, shapes
+from elmjax.lm.next_token import Sampling
 from elmjax.lm.transformer import Transformer
 from elmjax.methods.invention.settings import Stage3Settings
 from elmjax.runtime.dry_run.memory import (
@@ -68,10 +68,10 @@ def sampling(
     drawing = Sampling(settings.temperature, settings.top_k, settings.top_p)
     prompt = min(prompt, max(model.shape.context - new, model.shape.context // 2))
     sizes = rows, prompts, prompt, new, drawing
-    caches, traces = rehearsal.trace_step(model, *sizes)
+    caches, traces = sampler_trace.trace_step(model, *sizes)
     lower(*traces)
     scratch = map(
-        scratch_of, rehearsal.trace_step(shortened(model, 1), *sizes)[1]
+        scratch_of, sampler_trace.trace_step(shortened(model, 1), *sizes)[1]
     )  # Blocks run singly.
     return Need(step, size_of(model), work=size_of(caches) + max(scratch))
 

@@ -58,9 +58,7 @@ def together() -> Iterator[None]:
     outside, unwatched = _team.set(team), before_a_pass.set(lambda: barrier("a pass"))
     try:
         with signals.by_agreement():
-            barrier(
-                "the start"
-            )  # Only the first exchange has a time limit: no work precedes it.
+            barrier("the start")  # Only the first exchange has a time limit: no work precedes it.
             yield
             barrier("the end")
     except BaseException as error:

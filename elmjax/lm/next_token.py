@@ -25,12 +25,14 @@ class Sampling:
             raise UsageError(f"top_p must be above 0 and at most 1, not {self.top_p}")
 
 
-def draw(logits: jax.Array, uniform: jax.typing.ArrayLike, sampling: Sampling) -> jax.Array:
+def sample_next_token(
+    logits: jax.Array, uniform: jax.typing.ArrayLike, sampling: Sampling
+) -> jax.Array:
     """[rows, 1, vocabulary] logits and [rows] numbers in [0, 1) to [rows] tokens.
 
     Temperature applies first, then top-k, then top-p, as in transformers.
     """
-    return _draw(
+    return _sample(
         logits,
         uniform,
         float(sampling.temperature or 1),
@@ -40,7 +42,7 @@ def draw(logits: jax.Array, uniform: jax.typing.ArrayLike, sampling: Sampling) -
 
 
 @partial(jax.jit, static_argnames="top_k")
-def _draw(
+def _sample(
     logits: jax.Array, uniform: jax.Array, temperature: float, top_p: float | None, *, top_k: int
 ) -> jax.Array:
     tokens, logits = None, logits[:, 0]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tokenizers import Tokenizer
+import tokenizers
 
 from elmjax.core import UsageError
 from elmjax.lm.tensors import read_json
@@ -20,34 +20,34 @@ LAST = "\U0010ffff"  # Sorts after every other character.
 Conversation = Sequence[Mapping[str, str]]
 
 
-class Codec:
+class Tokenizer:
     def __init__(self, folder: Path, vocabulary: int) -> None:
         self._folder, self._vocabulary = folder, vocabulary
         if (path := folder / "tokenizer.json").exists():
             try:
-                self._tokenizer = Tokenizer.from_file(str(path))
+                self._backend = tokenizers.Tokenizer.from_file(str(path))
             except Exception as error:  # tokenizers raises nothing narrower.
                 raise UsageError(f"cannot read {path}: {error}") from None
         elif (folder / "vocab.json").exists():
-            self._tokenizer = self._from_transformers.backend_tokenizer
+            self._backend = self._from_transformers.backend_tokenizer
         else:
             raise UsageError(f"{folder} holds no tokenizer.json, which text needs")
-        if self._tokenizer.get_vocab_size() > vocabulary:
+        if self._backend.get_vocab_size() > vocabulary:
             raise UsageError(f"the tokenizer in {folder} has more than the model's {vocabulary}")
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
+        self._backend.no_truncation()
+        self._backend.no_padding()
         self._encode_with_ends = lru_cache(maxsize=16)(self._encode_afresh)
         self._towards = lru_cache(maxsize=8192)(self._towards_afresh)
 
     def as_json(self) -> str:
-        return self._tokenizer.to_str()
+        return self._backend.to_str()
 
     def encode(self, text: str) -> Tokens:
         return self._encode_with_ends(text)[0]
 
-    def encode_reply(self, text: str) -> Tokens:
+    def encode_completion(self, text: str) -> Tokens:
         """Without the start token that a text of its own may be given."""
-        return tuple(self._tokenizer.encode(text, add_special_tokens=False).ids)
+        return tuple(self._backend.encode(text, add_special_tokens=False).ids)
 
     def cut(self, text: str, offset: int) -> tuple[Tokens, int, str]:
         """The text's tokens, how many end by the character `offset`, and the text left over."""
@@ -56,7 +56,7 @@ class Codec:
         return tokens, count, text[ends[count - 1] if count else 0 : offset]
 
     def _encode_afresh(self, text: str) -> tuple[Tokens, list[int]]:
-        encoding = self._tokenizer.encode(text)
+        encoding = self._backend.encode(text)
         return tuple(encoding.ids), list(accumulate((end for _, end in encoding.offsets), max))
 
     @cached_property
@@ -81,12 +81,12 @@ class Codec:
             )
         except Exception as error:  # A template may raise anything.
             raise UsageError(f"the chat template refused the conversation: {error}") from None
-        return self.encode_reply(text)
+        return self.encode_completion(text)
 
     def continuation(self, prompt: Sequence[int], new: Sequence[int]) -> str:
         """The text that `new` adds. Decoded alone, some tokenizers would drop its first space."""
         context = [token for token in prompt[-CONTEXT_TOKENS:] if token >= 0]
-        return self._tokenizer.decode([*context, *new])[len(self._tokenizer.decode(context)) :]
+        return self._backend.decode([*context, *new])[len(self._backend.decode(context)) :]
 
     def first_tokens(self, lead: str, unlike: str = "") -> np.ndarray:
         """[vocabulary]: the tokens that start with `lead` and do not go on as `unlike` does."""
@@ -114,9 +114,9 @@ class Codec:
     @cached_property
     def _dictionary(self) -> tuple[list[str], np.ndarray]:
         """Every token's spelling, in order, and the tokens in that order."""
-        anchor = self._tokenizer.encode("a", add_special_tokens=False).ids
-        texts = self._tokenizer.decode_batch([[*anchor, i] for i in range(self._vocabulary)])
-        skip = len(self._tokenizer.decode(anchor))
+        anchor = self._backend.encode("a", add_special_tokens=False).ids
+        texts = self._backend.decode_batch([[*anchor, i] for i in range(self._vocabulary)])
+        skip = len(self._backend.decode(anchor))
         entries = sorted((text[skip:], token) for token, text in enumerate(texts))
         return [spelling for spelling, _ in entries], np.array([token for _, token in entries])
 

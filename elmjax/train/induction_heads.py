@@ -15,7 +15,7 @@ HEADS = 2  # Of each of the first two blocks.
 FAST, SLOW = 1 / 4, 7 / 16  # The shares of rotary frequencies that tell places apart, and do not.
 
 
-def wire_for_copying(model: Transformer) -> None:
+def init_induction_heads(model: Transformer) -> None:
     """The blocks' outputs must be zero."""
     width, size = model.shape.width, model.shape.head_size
     half, carried = size // 2, min(size, width // 4)

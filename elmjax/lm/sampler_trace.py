@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 
-from elmjax.lm.attention import KV, Place, Seating
-from elmjax.lm.draw import Sampling, draw
+from elmjax.lm.attention import KV, SharedCacheIndex, TokenLayout
 from elmjax.lm.mesh import split
+from elmjax.lm.next_token import Sampling, sample_next_token
 from elmjax.lm.prefill import PIECE, power_of_two
 from elmjax.lm.sampler import FEWEST_ROWS, wave_limits
 from elmjax.lm.transformer import Transformer
@@ -33,18 +33,18 @@ def trace_step(
     wave, slots = min(rows, most_rows), power_of_two(prompt, 256)
     trees = power_of_two(min(-(-prompts * wave // rows), -(-room // prompt)), devices)
     size, piece = power_of_two(wave, FEWEST_ROWS * devices), array("i4", devices, min(PIECE, slots))
-    place = Place(piece, 0, array("i4", devices, slots))
+    place = TokenLayout(piece, 0, array("i4", devices, slots))
     prefill = _forward.trace(model, piece, place, cache(devices, slots), None, None, None)
 
     seated, width = (1, size) if trees == 1 else (min(2 * trees, size), -(-size // trees))
     visible = array(bool, seated, width, slots)
-    seating = Seating(array("i4", seated, width), array("i4", size), visible)
+    seating = SharedCacheIndex(array("i4", seated, width), array("i4", size), visible)
     own, shared, tokens = (
         cache(size, power_of_two(new, 16)),
         cache(seated, slots),
         array("i4", size, 1),
     )
-    place, uniform = Place(tokens, 0, None, seating), array("f4", size)
+    place, uniform = TokenLayout(tokens, 0, None, seating), array("f4", size)
     decode = _forward.trace(model, tokens, place, own, shared, uniform, sampling)
     # Growing or shrinking the batch makes a second cache of the rows, for a moment.
     return [own, own, shared, cache(trees, slots) if trees > 1 else []], [prefill, decode]
@@ -54,13 +54,13 @@ def trace_step(
 def _forward(
     model: Transformer,
     tokens: jax.Array,
-    place: Place,
+    place: TokenLayout,
     cache: list[KV],
     shared: list[KV] | None,
     uniform: jax.Array,
     sampling: Sampling | None,
 ) -> tuple[jax.Array, list[KV]]:
     features, cache = model(tokens, place, cache, shared)
-    return draw(
+    return sample_next_token(
         model.vocabulary.logits(features), uniform, sampling
     ) if sampling else features, cache
