@@ -29,7 +29,7 @@ KINDS = {
     "stage2": "invention.stage2",
     "stage3": "invention.stage3",
     "pipeline": "invention.pipeline",
-    "elmer": "elmer_training.teaching",
+    "elmer": "elmer_training.training",
 }
 STEMS = {"diff": "diff-model"}  # Of a new folder's name, where it is not the kind.
 FREE = ("mesh.model", "workers")
