@@ -1,13 +1,10 @@
 """The records that pass between the parts, and the roles that the parts play."""
 
-import ast
 import math
 import os
-import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import lru_cache
 from random import Random
 from typing import Any, NamedTuple, Protocol
 
@@ -115,43 +112,6 @@ class Proposal(NamedTuple):
     usage: TokenUsage = TokenUsage()
 
 
-Prefix = tuple[str, ...]  # A tree: each node, and then its children.
-
-
-class Primitives:
-    """What trees are made of: functions with their arities, terminals, and perhaps any number."""
-
-    def __init__(
-        self, functions: Mapping[str, int], terminals: Sequence[str], any_number: bool = False
-    ) -> None:
-        self.functions, self.terminals, self.any_number = functions, terminals, any_number
-        self.depth = lru_cache(maxsize=16_384)(self._depth)
-
-    def __str__(self) -> str:
-        return ", ".join([*self.functions, *self.terminals, *["any number"] * self.any_number])
-
-    def levels(self, tree: Prefix) -> list[int]:
-        """How far each node lies below the root."""
-        levels, waiting, functions = [], [0], self.functions
-        for node in tree:
-            levels.append(level := waiting.pop())
-            if node in functions:
-                waiting += [level + 1] * functions[node]
-        return levels
-
-    def _depth(self, tree: Prefix) -> int:
-        """Functions take one argument or two."""
-        depths, functions = [], self.functions
-        for node in reversed(tree):
-            if node not in functions:
-                depths.append(0)
-            elif functions[node] == 2 and (left := depths.pop()) > depths[-1]:
-                depths[-1] = left + 1
-            else:
-                depths[-1] += 1
-        return depths[0]
-
-
 class Artifact(NamedTuple):
     """What a program made, as checked plain data. Artifacts with one key have one score."""
 
@@ -195,50 +155,6 @@ class Task(Protocol):
 
     def score(self, artifacts: Sequence[Artifact], /) -> list[Outcome]:
         """Score artifacts, each independently of the others."""
-
-
-class Behaviour(NamedTuple):
-    """What a program does on the data that a model may learn from."""
-
-    fitness: float
-    feedback: str  # For a prompt.
-    trace: Any  # An array with an action for each step, on inputs that all programs share.
-
-
-class Traced(Protocol):
-    """A task on which a model can learn how far a mutation moves behaviour."""
-
-    rules: str  # The language of its programs, in a few sentences.
-    example: str  # One of them.
-    pieces: str  # A pattern for the texts that a new tokenizer should keep apart.
-
-    def observe(self, programs: Sequence[str], /) -> list[Behaviour | None]:
-        """None for a program that fails."""
-
-    def invent(self, rng: Random, /) -> str:
-        """A random program."""
-
-    def edit(self, program: str, donor: str, rng: Random, /) -> tuple[str, str]:
-        """The kind of a random edit, which may borrow from the donor; and the child."""
-
-    def describe(self, program: str, /) -> str:
-        """In plain words, with a line end."""
-
-
-class Language(Protocol):
-    """Programs that are trees."""
-
-    @property
-    def primitives(self) -> Primitives: ...
-
-    def parse(self, text: str, /) -> Prefix:
-        """Raises ValueError, saying why, if the text is no program."""
-
-    def show(self, tree: Prefix, /) -> str:
-        """A program's text, with its line end."""
-
-    def grammar(self, terms: int, /) -> str:
-        """Lark rules for `expression`: the programs of up to about so many terms."""
 
 
 class Population(Protocol):
@@ -289,12 +205,3 @@ class Journal(Protocol):
 def printable(text: str) -> str:
     """Untrusted text with its control characters spelt out, safe for a terminal or a database."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-
-
-def parsed(program: str) -> ast.Module:
-    """The tree of an untrusted program; an empty one if it does not parse."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(program)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return ast.Module([], [])

@@ -24,7 +24,7 @@ def measure(bars):
     for seed in SEEDS:
         task, rng = trading_task(TradingSettings(bars=bars, data_seed=seed), None), Random(seed)
         task.score(task.build([task.example]))
-        programs = [task.invent(rng) for _ in range(STRATEGIES)]
+        programs = [task.random_program(rng) for _ in range(STRATEGIES)]
         started = time.perf_counter()
         assert all(outcome.status == "ok" for outcome in task.score(task.build(programs)))
         rates.append(STRATEGIES / (time.perf_counter() - started))

@@ -23,9 +23,9 @@ from scipy.stats import t as student
 import elmjax
 from elmjax import config
 from elmjax.methods.elmer_training import examples, metrics
-from elmjax.methods.elmer_training.operator import make_elmer
 from elmjax.methods.elmer_training.settings import ElmerTraining
 from elmjax.methods.elmer_training.training import choose
+from elmjax.mutate.elmer import make_elmer
 from elmjax.mutate.elmer_prompts import STRENGTHS
 from elmjax.mutate.local import LocalModel
 from elmjax.runs import built_in

@@ -22,7 +22,15 @@ from random import Random
 from typing import Any, NamedTuple
 
 from elmjax.core import EditError, UsageError
-from elmjax.mutate import consulting, edits, functions, hunks, llm_gp, parts, replies
+from elmjax.mutate import (
+    continuations,
+    edits,
+    functions,
+    hunks,
+    json_client,
+    llm_gp,
+    partial_programs,
+)
 from elmjax.tasks.heuristics.or_library import read_instances
 from elmjax.tasks.regression import data, expressions
 from elmjax.tasks.regression.settings import RegressionSettings
@@ -86,13 +94,13 @@ def edit(reply, parent):
 
 
 def chat(reply, parent):
-    edits.propose("improve", parent, parts.read_chat(parent, reply))
+    edits.propose("improve", parent, partial_programs.parse_chat_reply(parent, reply))
 
 
 def continuation(reply):
-    replies.read_expression(reply)
-    replies.read_line_end(reply)
-    replies.read_statements(reply, "    ", 2)
+    continuations.read_expression(reply)
+    continuations.read_line_end(reply)
+    continuations.read_statements(reply, "    ", 2)
     functions.body_in(reply)
 
 
@@ -124,9 +132,9 @@ class Parser(NamedTuple):
 PARSERS = {
     "edits": Parser([edit, chat], EDITS, edits.MAX_CHARACTERS, EditError, parents=True),
     "replies": Parser(
-        [continuation, *(partial(consulting._read, form=form) for form in FORMS)],
+        [continuation, *(partial(json_client._read, form=form) for form in FORMS)],
         CONTINUATIONS,
-        consulting.MAX_CHARACTERS,
+        json_client.MAX_CHARACTERS,
         ValueError,
     ),
     "gptl": Parser([strategy], STRATEGIES, parser.MAX_CHARACTERS, parser.GptlError),

@@ -7,19 +7,19 @@ The next version is a random change of the last. No program is ever run.
 from random import Random
 
 from elmjax.core import Candidate, Outcome, Request, Status
-from elmjax.mutate.improve import ask_for_better
+from elmjax.mutate.improve import improve_prompt
 from elmjax.mutate.settings import PromptSettings
 from elmjax.runs.settings import DiffTraining
 from elmjax.runtime import models
 from elmjax.store import folder as files
-from elmjax.tasks.heuristics.settings import OUTLINES
+from elmjax.tasks.heuristics.settings import HEURISTICS
 from elmjax.train.learner import Learner
 from elmjax.train.packing import Example
 from elmjax.train.settings import TrainSettings
 from elmjax.train.sft import SftTrainer
 from experiments.common import RUNS
 
-BRIEF, SEEDS, _ = OUTLINES["bin-packing"]
+BRIEF, SEEDS, _ = HEURISTICS["bin-packing"]
 SEED = SEEDS["best-fit"].read_text()
 HEAD = SEED[: SEED.index("    return")]
 NUMBERS = (0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 40, 50, 60, 80, 100)
@@ -85,8 +85,8 @@ def example(rng):
         for id, (lines, score) in enumerate(zip((best, other), scores, strict=True))
     ]
     request = Request(tuple(parents[: 1 if rng.random() < 0.05 else 2]), 0)
-    question = ask_for_better(request, BRIEF, PromptSettings(feedback=0), chat=False)
-    return question.prompt, program(changed(best, other, rng)).partition(question.opening)[2]
+    question = improve_prompt(request, BRIEF, PromptSettings(feedback=0), chat=False)
+    return question.content, program(changed(best, other, rng)).partition(question.prefill)[2]
 
 
 def small_model(examples=20_000):

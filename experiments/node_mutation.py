@@ -8,9 +8,9 @@ from collections import Counter
 
 import numpy as np
 
-from elmjax.core import Primitives
 from elmjax.mutate.subtrees import replace_nodes
 from elmjax.tasks.regression.expressions import evaluate
+from elmjax.tasks.regression.primitives import PrimitiveSet
 from elmjax.tasks.repair.problems import PROBLEMS
 
 ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
@@ -35,7 +35,7 @@ def buggy_tree(task, bugs):
 def fixes(task, bugs, rate, trials, rng):
     """How many mutants are right, if each node is drawn afresh with probability `rate`."""
     problem, functions = PROBLEMS[task], FUNCTIONS[task]
-    primitives = Primitives(dict.fromkeys(functions, 2), ARGUMENTS[task] + OTHER_TERMINALS[task])
+    primitives = PrimitiveSet(dict.fromkeys(functions, 2), ARGUMENTS[task] + OTHER_TERMINALS[task])
     values = dict(zip(ARGUMENTS[task], np.array(problem.cases, float).T, strict=True))
     # An undefined name raises in Python. Here it is NaN, which spoils every case too.
     values |= {name: np.nan for name in OTHER_TERMINALS[task] if not name.isdigit()}

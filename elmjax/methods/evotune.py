@@ -17,7 +17,7 @@ from elmjax.core import Candidate, Request
 from elmjax.lm.model import Model
 from elmjax.lm.tree import Tokens
 from elmjax.mutate.language_model import Prompt
-from elmjax.mutate.llm_mutator import CUT_SHORT, bare
+from elmjax.mutate.llm_mutator import TRUNCATED, minimal_request
 from elmjax.mutate.local import LocalModel
 from elmjax.runs import operators
 from elmjax.runs.learning import Learning
@@ -81,7 +81,9 @@ class EvoTune(Learning):
         parents = tuple(next(self._database.candidates(id, id + 1)) for id in child.parents)
         failures = self._failures(child.id - (child.id - 1) % (self._settings.batch or 1))
         request = Request(parents, 0, recent_failure(failures, parents[0]))
-        question = self._asker.ask(request if parents[1:] else bare(request), Random(0))
+        question = self._asker.make_prompt(
+            request if parents[1:] else minimal_request(request), Random(0)
+        )
         assert isinstance(question, Prompt)
         return question
 
@@ -92,11 +94,11 @@ class EvoTune(Learning):
         self, question: Prompt, pairs: list[tuple[Candidate, Candidate]]
     ) -> PreferenceGroup:
         model = self._model
-        prompt = model.encode(question.prompt)
+        prompt = model.encode(question.content)
 
         def tokens(child: Candidate) -> Tokens:
-            text = child.reply.removeprefix(question.opening)
-            ended = not (question.is_complete(text) or child.outcome.detail.startswith(CUT_SHORT))
+            text = child.reply.removeprefix(question.prefill)
+            ended = not (question.is_complete(text) or child.outcome.detail.startswith(TRUNCATED))
             return model.tokenizer.encode_completion(text) + model.end_tokens[:ended]
 
         room = model.transformer.shape.context - len(prompt)

@@ -28,11 +28,11 @@ class Commit:
         return f"{self.prompt} {self.diff}"
 
 
-def draw_message(brief: Brief, rng: Random) -> str:
+def sample_message(brief: Brief, rng: Random) -> str:
     return rng.choices(list(brief.messages), list(brief.messages.values()))[0]
 
 
-def commit_of(parent: Candidate, child: Candidate, brief: Brief) -> Commit:
+def make_commit(parent: Candidate, child: Candidate, brief: Brief) -> Commit:
     """A child as an example to learn from.
 
     A child of the `diff` operator keeps its message. Any other is given one that is true of it.
@@ -48,5 +48,5 @@ def commit_of(parent: Candidate, child: Candidate, brief: Brief) -> Commit:
             for text, weight in brief.messages.items()
             if not any(untrue.get(word) for word in text.split())
         }
-        message = draw_message(brief._replace(messages=true or brief.messages), Random(child.id))
+        message = sample_message(brief._replace(messages=true or brief.messages), Random(child.id))
     return Commit(brief.file, parent.program, message, diff)

@@ -10,12 +10,12 @@ from functools import partial
 from random import Random
 
 from elmjax.core import Brief, EditError, Mutator, Request
-from elmjax.mutate.commits import Commit, draw_message
+from elmjax.mutate.commits import Commit, sample_message
+from elmjax.mutate.continuations import Reading, read_line_end
 from elmjax.mutate.hunks import HEADER, apply_hunks, write_hunk
 from elmjax.mutate.language_model import LanguageModel, Prompt
 from elmjax.mutate.llm_mutator import LlmMutator
 from elmjax.mutate.plans import plan_edit
-from elmjax.mutate.replies import Reading, read_line_end
 from elmjax.mutate.settings import DiffSettings
 
 PAST_THE_DIFF = re.compile(r"\n(?=[^-+@ \\\n])")
@@ -23,18 +23,18 @@ REMOVED, GONE = re.compile(r"\n-(.*)"), "\0"
 PAST_THE_ADDITIONS = re.compile(r"\n(?=[^+])")
 
 
-def diff_mutator(writer: LanguageModel, settings: DiffSettings, brief: Brief) -> Mutator:
-    usual = "anchored" if writer.writes_diffs else "guided"
+def diff_mutator(model: LanguageModel, settings: DiffSettings, brief: Brief) -> Mutator:
+    usual = "anchored" if model.writes_diffs else "guided"
     mode = usual if settings.mode == "auto" else settings.mode
 
     def ask(request: Request, rng: Random) -> Prompt | str:
-        commit = Commit(brief.file, request.parents[0].program, draw_message(brief, rng))
+        commit = Commit(brief.file, request.parents[0].program, sample_message(brief, rng))
         if mode == "guided":
             return _guided(commit, rng)
         endings = partial(quotable, commit.before) if mode == "anchored" else None
         return _free(commit)._replace(endings=endings)
 
-    return LlmMutator("diff", writer, settings, ask)
+    return LlmMutator("diff", model, settings, ask)
 
 
 def _free(commit: Commit) -> Prompt:
@@ -85,7 +85,7 @@ def _guided(commit: Commit, rng: Random) -> Prompt | str:
         f"{commit.prompt} {hunk}",
         lambda reply: added(reply).complete or bool(PAST_THE_ADDITIONS.search(reply)),
         lambda reply: parent[:start] + added(reply).usable().rstrip("\n") + "\n" + parent[end:],
-        opening=f"{commit.message}\n{hunk}",
+        prefill=f"{commit.message}\n{hunk}",
         follows=parent[plan.cut : parent.index("\n", plan.cut) + 1],
         unlike=plan.unlike,
         reads_part=True,

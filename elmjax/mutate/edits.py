@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from elmjax.core import EditError, Outcome, Proposal, Status, UsageError, parsed, printable
-from elmjax.mutate.blocks import SEARCH, apply_blocks
+from elmjax.core import EditError, Outcome, Proposal, Status, UsageError, printable
 from elmjax.mutate.fences import PYTHON, after_reasoning, fenced_blocks
 from elmjax.mutate.hunks import HEADER, apply_hunks, unified_diff
+from elmjax.mutate.line_match import numbered
 from elmjax.mutate.markers import require_frozen_code, without_spacing
-from elmjax.mutate.matching import numbered
+from elmjax.mutate.search_replace import SEARCH, apply_blocks
+from elmjax.sandbox.syntax import parse_or_empty
 
 MAX_REPLY, MAX_CHARACTERS = 1_000_000, 200_000  # With reasoning; and of an answer or a parent.
 DEFINITION = re.compile(r"^(?:def|async def|class) (\w+)", re.M)
@@ -65,7 +66,7 @@ def read_edit(
     if first:
         return apply_hunks(parent, lines)
     codes = ["\n".join(block.lines).strip("\n") + "\n" for block in blocks if block.tag in PYTHON]
-    if not blocks and _names(parent) & _names(answer) and parsed(answer).body:
+    if not blocks and _names(parent) & _names(answer) and parse_or_empty(answer).body:
         codes = [answer.strip("\n") + "\n"]  # With no fence, only a program passes for one.
     child = (assemble or choose_program)(parent, codes)
     return parent if child.strip("\n") == parent.strip("\n") else child

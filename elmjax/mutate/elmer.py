@@ -3,37 +3,46 @@
 A child keeps its description as its reply, and its own children start from that.
 """
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from elmjax.core import Candidate, EditError, Outcome, Proposal, Request, Status, TokenUsage
 from elmjax.mutate.edits import bad_edit, propose
-from elmjax.mutate.elmer_prompts import STRENGTHS, Instructed, Terse
+from elmjax.mutate.elmer_prompts import STRENGTHS, DescribedTask, InstructionPrompts, TrainedPrompts
 from elmjax.mutate.fences import after_reasoning, fenced_blocks
 from elmjax.mutate.language_model import Conversation, LanguageModel, Prompt
-from elmjax.mutate.llm_mutator import CUT_SHORT
+from elmjax.mutate.llm_mutator import TRUNCATED
 from elmjax.mutate.settings import ElmerSettings
+
+log = logging.getLogger("elmjax")
 
 NAME = "elmer"
 
 
-class Written(NamedTuple):
+class ElmerTask(DescribedTask, Protocol):
+    @property
+    def dates(self) -> Mapping[str, str]:
+        """`validated_from` is the first date of the data on which fitness is measured."""
+
+
+class Generation(NamedTuple):
     text: str
-    problem: str  # Why it is of no use; empty if it is.
+    error: str  # Why it is of no use; empty if it is.
     usage: TokenUsage
 
 
 @dataclass(frozen=True)
 class Elmer:
-    """A mutator. With `in_words` false, the model mutates the code itself."""
+    """A mutator. With `mutates_description` false, the model mutates the code itself."""
 
-    writer: LanguageModel
-    prompts: Terse | Instructed
+    model: LanguageModel
+    prompts: TrainedPrompts | InstructionPrompts
     settings: ElmerSettings
     describe: Callable[[str], str]  # By rule.
-    in_words: bool = True
+    mutates_description: bool = True
 
     def __call__(self, requests: Sequence[Request]) -> list[Proposal]:
         weights = self.settings.strengths
@@ -54,61 +63,63 @@ class Elmer:
         new = {
             c.text: None
             for c, t in zip(children, texts, strict=True)
-            if not c.problem and c.text != t.text
+            if not c.error and c.text != t.text
         }
-        compiled = dict(zip(new, self.compile(list(new)), strict=True)) if self.in_words else {}
+        compiled = (
+            dict(zip(new, self.compile(list(new)), strict=True)) if self.mutates_description else {}
+        )
 
         proposals = []
         for parent, text, child, strength in zip(parents, texts, children, strengths, strict=True):
             name = f"{NAME}-{strength}" if strength else NAME
-            code = compiled.get(child.text, child._replace(spent=TokenUsage()))
-            if problem := child.problem or code.problem:
-                proposal = bad_edit(name, problem, child.text)
+            code = compiled.get(child.text, child._replace(usage=TokenUsage()))
+            if error := child.error or code.error:
+                proposal = bad_edit(name, error, child.text)
             elif child.text == text.text:
                 failure = Outcome(Status.UNCHANGED, detail="the edit changes nothing")
                 proposal = Proposal(name, parent.program, child.text, failure=failure)
             else:
                 proposal = propose(name, parent.program, code.text, child.text)
             if child.text in compiled:  # It was compiled once, so it is billed once.
-                compiled[child.text] = code._replace(spent=TokenUsage())
+                compiled[child.text] = code._replace(usage=TokenUsage())
             spent = TokenUsage(*map(sum, zip(text.usage, child.usage, code.usage, strict=True)))
-            proposals.append(proposal._replace(spent=spent))
+            proposals.append(proposal._replace(usage=spent))
         return proposals
 
-    def compile(self, descriptions: Sequence[str]) -> list[Written]:
+    def compile(self, descriptions: Sequence[str]) -> list[Generation]:
         return self._greedily(list(map(self.prompts.compile, descriptions)))
 
-    def translate(self, programs: Sequence[str]) -> list[Written]:
+    def translate(self, programs: Sequence[str]) -> list[Generation]:
         return self._greedily(list(map(self.prompts.translate, programs)))
 
-    def _genotypes(self, parents: Sequence[Candidate]) -> list[Written]:
+    def _genotypes(self, parents: Sequence[Candidate]) -> list[Generation]:
         """The seed, and the child of another operator, have no description of their own."""
 
         def own(parent: Candidate) -> str:
-            if not self.in_words:
+            if not self.mutates_description:
                 return parent.program
             return parent.reply if parent.operator.startswith(NAME) else ""
 
         bare = [*{parent.program: None for parent in parents if not own(parent)}]
         bare = bare if self.settings.translate else []
-        told = {p: w for p, w in zip(bare, self.translate(bare), strict=True) if not w.problem}
+        told = {p: w for p, w in zip(bare, self.translate(bare), strict=True) if not w.error}
         texts = []
         for parent in parents:
             if not own(parent) and (translation := told.get(parent.program)):
-                told[parent.program] = translation._replace(spent=TokenUsage())
+                told[parent.program] = translation._replace(usage=TokenUsage())
                 texts.append(translation)
             else:
                 texts.append(
-                    Written(own(parent) or self.describe(parent.program), "", TokenUsage())
+                    Generation(own(parent) or self.describe(parent.program), "", TokenUsage())
                 )
         return texts
 
-    def _greedily(self, prompts: Sequence[str | Conversation]) -> list[Written]:
+    def _greedily(self, prompts: Sequence[str | Conversation]) -> list[Generation]:
         return self._write(prompts, [0] * len(prompts), replace(self.settings, temperature=0))
 
     def _write(
         self, prompts: Sequence[str | Conversation], seeds: Sequence[int], settings: ElmerSettings
-    ) -> list[Written]:
+    ) -> list[Generation]:
         questions = [
             Prompt(p, lambda reply: "\n\n" in reply, str, stops=("\n\n",))
             if isinstance(p, str)
@@ -117,16 +128,32 @@ class Elmer:
         ]
         written = []
         for prompt, answer in zip(
-            prompts, self.writer.answer(questions, seeds, settings), strict=True
+            prompts, self.model.complete(questions, seeds, settings), strict=True
         ):
             text = answer.text.replace("\r\n", "\n")
-            text, problem = _read(text.partition("\n\n")[0] if isinstance(prompt, str) else text)
+            text, error = _read(text.partition("\n\n")[0] if isinstance(prompt, str) else text)
             if not answer.finished:
-                problem = f"{CUT_SHORT} after {answer.usage.completion} tokens"
+                error = f"{TRUNCATED} after {answer.usage.completion} tokens"
             written.append(
-                Written(text, answer.too_long or answer.refused or problem, answer.usage)
+                Generation(text, answer.too_long or answer.refused or error, answer.usage)
             )
         return written
+
+
+def make_elmer(task: ElmerTask, model: LanguageModel, settings: ElmerSettings) -> Elmer:
+    """The `elmer` operator for a task.
+
+    A model from `elmjax train elmer` records how it was trained, which decides the prompts and
+    what is mutated unless the settings do. A warning is logged if it saw the validation period.
+    """
+    notes = model.notes.get("elmer", {})
+    trained = bool(notes) if settings.style == "auto" else settings.style == "trained"
+    if (until := notes.get("trained_until", "")) and until >= task.dates["validated_from"]:
+        leak = "The model learned from bars up to %s, and this validation period begins on %s."
+        log.warning(leak, until, task.dates["validated_from"])
+    prompts = TrainedPrompts() if trained else InstructionPrompts(task, model.chats)
+    output = settings.output or notes.get("output", "description")
+    return Elmer(model, prompts, settings, task.describe, output == "description")
 
 
 def _read(reply: str) -> tuple[str, str]:

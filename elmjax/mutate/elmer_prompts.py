@@ -5,15 +5,25 @@ it is about, so all that concern one parent share a pass over it.
 """
 
 from dataclasses import dataclass
+from typing import Protocol
 
-from elmjax.core import Traced
 from elmjax.mutate.language_model import Conversation
 
 STRENGTHS = ("low", "medium", "high")
 MEANINGS = {"low": "a little", "medium": "moderately", "high": "a great deal"}
 
 
-class Terse:
+class DescribedTask(Protocol):
+    """A task whose programs can be described in words."""
+
+    rules: str  # The language of its programs, in a few sentences.
+    example: str  # One program.
+
+    def describe(self, program: str, /) -> str:
+        """The program in plain words, ending in a newline."""
+
+
+class TrainedPrompts:
     def mutate(self, text: str, feedback: str, strength: str) -> str:
         """`strength` may be empty."""
         return f"{text}{feedback}\nMutate{f', strength {strength}' if strength else ''}:\n"
@@ -26,10 +36,10 @@ class Terse:
 
 
 @dataclass(frozen=True)
-class Instructed:
+class InstructionPrompts:
     """For any other model."""
 
-    task: Traced
+    task: DescribedTask
     chats: bool
 
     def mutate(self, text: str, feedback: str, strength: str) -> str | Conversation:

@@ -12,7 +12,7 @@ PAST_THE_FUNCTION = re.compile(r"\n(?=[^\s)])")
 STOPS = ("\ndef ", "\n#", "\nif ", "\nprint")
 
 
-def first_open_function(program: str) -> str | None:
+def first_editable_function(program: str) -> str | None:
     """The name of the first function at the top level that may change."""
     for statement in markers.open_statements(program):
         if statement.kind is ast.FunctionDef and not statement.indent:

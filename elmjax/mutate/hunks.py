@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from elmjax.core import EditError
-from elmjax.mutate.matching import Match, find, first_missing, numbered
+from elmjax.mutate.line_match import Match, find, first_missing, numbered
 
 HEADER = re.compile(
     r"(?:<DFF> ?)?@@(?: ?-(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? ?@@|[^@]*@@|\s*$)"

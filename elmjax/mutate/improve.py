@@ -9,14 +9,14 @@ from elmjax.core import Brief, Candidate, EditError, Request
 from elmjax.mutate import functions, markers
 from elmjax.mutate.fences import ends_block
 from elmjax.mutate.language_model import Prompt
-from elmjax.mutate.parts import read_chat
+from elmjax.mutate.partial_programs import parse_chat_reply
 from elmjax.mutate.settings import PromptSettings
 
 METRICS_SHOWN = 12
 NEXT = "# Version "
 
 
-def ask_for_better(request: Request, brief: Brief, settings: PromptSettings, chat: bool) -> Prompt:
+def improve_prompt(request: Request, brief: Brief, settings: PromptSettings, chat: bool) -> Prompt:
     """The edit is made to the first parent. Siblings are asked the same question."""
     parent = request.parents[0]
     versions = sorted({p.id: p for p in request.parents[:2]}.values(), key=lambda p: p.merit)
@@ -56,7 +56,7 @@ def _in_words(
         f"Reply with one Python code block that holds {scope}."
     )
     conversation = [{"role": "user", "content": "\n\n".join(filter(None, parts))}]
-    return Prompt(conversation, ends_block, lambda r: read_chat(parent.program, r))
+    return Prompt(conversation, ends_block, lambda r: parse_chat_reply(parent.program, r))
 
 
 def _as_code(

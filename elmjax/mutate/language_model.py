@@ -10,10 +10,10 @@ Conversation = Sequence[Mapping[str, str]]
 
 
 class Prompt(NamedTuple):
-    prompt: str | Conversation
+    content: str | Conversation
     is_complete: Callable[[str], bool]  # Asked of the reply so far.
     read: Callable[[str], str]  # From the reply to the child. May raise EditError.
-    opening: str = ""  # Recorded before the reply: the part of the answer that was supplied.
+    prefill: str = ""  # Recorded before the reply: the part of the answer that was supplied.
     follows: str = ""  # What stood after the prompt; it decides the tokens at the prompt's end.
     unlike: str = ""  # The reply may not begin as this does.
     shows_all: bool = True  # The prompt holds the whole parent.
@@ -45,7 +45,7 @@ class LanguageModel(Protocol):
     def notes(self) -> Mapping[str, Any]:
         """What its training left in its configuration."""
 
-    def answer(
+    def complete(
         self, questions: Sequence[Prompt], seeds: Sequence[int], settings: SamplingSettings, /
     ) -> list[Completion]:
         """One for each question, in order."""

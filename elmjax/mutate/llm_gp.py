@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-from elmjax.core import Candidate, Language, Prefix
-from elmjax.mutate.breeding import Job, Made, Variation
-from elmjax.mutate.consulting import Consultant, Form
+from elmjax.core import Candidate
+from elmjax.mutate.gp import Job, Made, TreeLanguage, Variation
+from elmjax.mutate.json_client import Form, JsonClient
 from elmjax.mutate.settings import GpSettings
-from elmjax.mutate.subtrees import random_tree
+from elmjax.mutate.subtrees import Tree, random_tree
 
 CHOICE_FIELDS = {"selection": "parents", "replacement": "survivors", "best": "best"}
 CHARACTERS_SHOWN = 300  # Of each program in a list.
 
 
-def variation(kind: str, language: Language, model: Consultant, settings: GpSettings) -> Variation:
+def variation(
+    kind: str, language: TreeLanguage, model: JsonClient, settings: GpSettings
+) -> Variation:
     """`kind` is initialisation, crossover or mutation.
 
     The examples are members of the population; before there is one, random trees of one function.
@@ -21,17 +23,17 @@ def variation(kind: str, language: Language, model: Consultant, settings: GpSett
     form = _expressions(language, 2 if kind == "crossover" else 1, settings.terms)
     primitives, wanted = language.primitives, settings.examples
 
-    def listed(trees: Sequence[Prefix]) -> str:
+    def listed(trees: Sequence[Tree]) -> str:
         return "".join(map(language.show, trees)).rstrip()
 
-    def query(job: Job, members: Sequence[Prefix]) -> tuple[str, dict[str, str]]:
+    def query(job: Job, members: Sequence[Tree]) -> tuple[str, dict[str, str]]:
         examples = members[:wanted] or [
             random_tree(primitives, 1, job.rng, True) for _ in range(wanted)
         ]
         fields = {"examples": listed(examples), "parents": listed(job.trees)}
         return str(job.rng.getrandbits(64)), fields | {"primitives": str(primitives)}
 
-    def apply(jobs: Sequence[Job], members: Sequence[Prefix]) -> list[Made]:
+    def apply(jobs: Sequence[Job], members: Sequence[Tree]) -> list[Made]:
         queries = [query(job, members) for job in jobs]
         return [Made(trees or [], reply) for trees, reply in model.ask(kind, queries, form)]
 
@@ -39,7 +41,7 @@ def variation(kind: str, language: Language, model: Consultant, settings: GpSett
 
 
 def choose(
-    kind: str, model: Consultant, pool: Sequence[Candidate], count: int, key: str
+    kind: str, model: JsonClient, pool: Sequence[Candidate], count: int, key: str
 ) -> list[Candidate] | None:
     """`kind` is selection, replacement or best. None if the reply was of no use.
 
@@ -56,8 +58,8 @@ def choose(
     return [pool[number - 1] for number in numbers] if numbers else None
 
 
-def _expressions(language: Language, count: int, terms: int) -> Form[list[Prefix]]:
-    def read(value: Any) -> list[Prefix]:
+def _expressions(language: TreeLanguage, count: int, terms: int) -> Form[list[Tree]]:
+    def read(value: Any) -> list[Tree]:
         texts = value if count > 1 else [value]
         if not (isinstance(texts, list) and [*map(type, texts)] == [str] * count):
             raise ValueError(f"the reply does not hold {count} expression(s) as text")

@@ -13,10 +13,10 @@ from elmjax.mutate.settings import SamplingSettings
 
 log = logging.getLogger("elmjax")
 
-CUT_SHORT = "the reply was cut short"
+TRUNCATED = "the reply was cut short"
 
 
-def bare(request: Request) -> Request:
+def minimal_request(request: Request) -> Request:
     """For a shorter prompt: just the first parent, without notes or a recent_failure."""
     parent = request.parents[0]
     return Request((replace(parent, outcome=replace(parent.outcome, detail="")),), request.seed)
@@ -27,15 +27,15 @@ class LlmMutator:
     """A mutator. `ask` gives a request's question, or the child if no model is needed."""
 
     name: str
-    writer: LanguageModel
+    model: LanguageModel
     settings: SamplingSettings
-    ask: Callable[[Request, Random], Prompt | str]
+    make_prompt: Callable[[Request, Random], Prompt | str]
     parents: int = 1
     _warned: set[str] = field(default_factory=set)
 
     def __call__(self, requests: Sequence[Request]) -> list[Proposal]:
         proposals, overlong = self._propose(requests)
-        again, still = self._propose([bare(requests[index]) for index in overlong])
+        again, still = self._propose([minimal_request(requests[index]) for index in overlong])
         for place, (index, (_, reason)) in enumerate(overlong.items()):
             if place in still and still[place][0].shows_all and not requests[index].parents[0].id:
                 raise UsageError(f"{self.name} cannot edit the starting program: {reason}")
@@ -55,7 +55,7 @@ class LlmMutator:
         for index, request in enumerate(requests):
             rng = Random(request.seed)
             try:
-                if isinstance(question := self.ask(request, rng), str):
+                if isinstance(question := self.make_prompt(request, rng), str):
                     proposals[index] = propose(self.name, request.parents[0].program, question)
                 else:
                     asked[index] = question
@@ -63,7 +63,7 @@ class LlmMutator:
             except EditError as error:
                 proposals[index] = bad_edit(self.name, str(error))
 
-        answers = self.writer.answer(list(asked.values()), seeds, self.settings) if asked else []
+        answers = self.model.complete(list(asked.values()), seeds, self.settings) if asked else []
         for (index, question), answer in zip(asked.items(), answers, strict=True):
             proposal = self._read(requests[index], question, answer)
             proposals[index] = proposal._replace(usage=answer.usage)
@@ -78,10 +78,10 @@ class LlmMutator:
         if reason := answer.too_long or answer.refused:
             return bad_edit(self.name, reason)
         reply = re.sub(r"\r\n?", "\n", answer.text)
-        whole = question.opening + reply
+        whole = question.prefill + reply
         try:
             if not (question.reads_part or answer.finished):
-                raise EditError(f"{CUT_SHORT} after {answer.usage.completion} tokens")
+                raise EditError(f"{TRUNCATED} after {answer.usage.completion} tokens")
             return propose(self.name, request.parents[0].program, question.read(reply), whole)
         except EditError as error:
             return bad_edit(self.name, str(error), whole)

@@ -15,8 +15,8 @@ from elmjax.mutate.settings import LmSettings
 PREAMBLE = "# Python 3\n"  # So that even a cut in the first line follows a token.
 
 
-def lm_mutator(writer: LanguageModel, settings: LmSettings) -> Mutator:
-    return LlmMutator("lm", writer, settings, _ask)
+def lm_mutator(model: LanguageModel, settings: LmSettings) -> Mutator:
+    return LlmMutator("lm", model, settings, _ask)
 
 
 def _ask(request: Request, rng: Random) -> Prompt | str:

@@ -19,7 +19,7 @@ class LocalModel:
         self.chats, self.writes_diffs = model.tokenizer.has_chat_template, model.writes_diffs
         self.notes = model.notes
 
-    def answer(
+    def complete(
         self, questions: Sequence[Prompt], seeds: Sequence[int], settings: SamplingSettings
     ) -> list[Completion]:
         """Every prompt's tokens are counted, though siblings share one pass over them."""
@@ -43,7 +43,7 @@ class LocalModel:
     def _row(self, question: Prompt, seed: int, longest: int) -> tuple[Row, str]:
         """The row to sample, and its `lead`: what a token across the prompt's end has before it."""
         model, tokenizer, lead, first_tokens = self._model, self._model.tokenizer, "", None
-        if isinstance(text := question.prompt, str) and (question.follows or question.unlike):
+        if isinstance(text := question.content, str) and (question.follows or question.unlike):
             tokens, count, lead = tokenizer.cut(text + question.follows, len(text))
             prompt, first_tokens = tokens[:count], tokenizer.first_tokens(lead, question.unlike)
         else:

@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from elmjax.core import parsed
+from elmjax.sandbox.syntax import parse_or_empty
 
 Scope = dict[str, int]  # Each local name, and the offset from which it has a value.
 
@@ -69,7 +69,7 @@ def outline(program: str) -> list[Statement]:
     """The statements in order of their start; none if the program does not parse."""
     reader = _Reader(program)
     try:
-        reader.read_block(parsed(program).body, {}, ())
+        reader.read_block(parse_or_empty(program).body, {}, ())
     except (ValueError, RecursionError):
         return []
     return reader.statements

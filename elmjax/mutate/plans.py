@@ -7,9 +7,9 @@ from random import Random
 from typing import NamedTuple
 
 from elmjax.core import EditError
+from elmjax.mutate.continuations import Reading, read_expression, read_line_end, read_statements
 from elmjax.mutate.markers import may_change, open_statements
 from elmjax.mutate.outline import Statement
-from elmjax.mutate.replies import Reading, read_expression, read_line_end, read_statements
 
 
 class Plan(NamedTuple):

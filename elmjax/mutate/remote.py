@@ -27,13 +27,13 @@ class RemoteModel:
         self.chats: bool = self._servers[0].chats
         self._pool = ThreadPool(concurrency)  # Its threads are daemons: Ctrl-C waits for no reply.
 
-    def answer(
+    def complete(
         self, questions: Sequence[Prompt], seeds: Sequence[int], settings: SamplingSettings
     ) -> list[Completion]:
         groups: dict[tuple[Server, str], Group] = defaultdict(list)
         for index, (question, seed) in enumerate(zip(questions, seeds, strict=True)):
             (server,) = Random(f"ensemble {seed}").choices(self._servers, self._weights)
-            groups[server, json.dumps(question.prompt)].append(index)
+            groups[server, json.dumps(question.content)].append(index)
 
         def ask(job: tuple[Server, Group]) -> tuple[Server, Group, list[Completion]]:
             server, group = job
@@ -41,7 +41,7 @@ class RemoteModel:
             shape = settings.max_new_tokens, settings.temperature, settings.top_p, question.stops
             try:
                 replies = server.complete(
-                    CompletionRequest(question.prompt, len(group), seeds[group[0]], *shape)
+                    CompletionRequest(question.content, len(group), seeds[group[0]], *shape)
                 )
             except ContextLengthExceeded as error:
                 return server, group, [Completion(too_long=str(error))] * len(group)

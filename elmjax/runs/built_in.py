@@ -4,17 +4,17 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from elmjax.core import Brief, Task
 from elmjax.config import Layer
+from elmjax.core import Brief, Task
 from elmjax.runs.settings import Settings
-from elmjax.tasks.heuristics.settings import OUTLINES
+from elmjax.tasks.heuristics.settings import HEURISTICS
 from elmjax.tasks.regression import settings as regression
 from elmjax.tasks.repair import problems
 from elmjax.tasks.sodarace import settings as sodarace
 from elmjax.tasks.trading import settings as trading
 
 if TYPE_CHECKING:
-    from elmjax.tasks.heuristics.task import Rules
+    from elmjax.tasks.heuristics.task import Benchmark
     from elmjax.tasks.trading.task import Trading
 
 HEURISTIC_DEFAULTS: dict[str, Layer] = {
@@ -38,7 +38,7 @@ class Kind(NamedTuple):
     splits: tuple[str, ...] = ()  # Those that the search never sees.
     reads_data: bool = False
     trees: bool = False  # Its programs are parsed whole and never run, so no part can be frozen.
-    traced: bool = False  # It is a `core.Traced`: it has edits of its own, and suits ELMER.
+    traced: bool = False  # It has edits of its own, and suits ELMER.
 
 
 def _sodarace(settings: Settings) -> Task:
@@ -62,7 +62,7 @@ def _heuristics(settings: Settings) -> Task:
     return Heuristics(settings.task, _rules(settings), settings.sandbox, settings.workers)
 
 
-def _rules(settings: Settings) -> "Rules":
+def _rules(settings: Settings) -> "Benchmark":
     from elmjax.tasks.heuristics import bin_packing, flatpack
 
     if settings.task == "bin-packing":
@@ -103,7 +103,7 @@ BUILT_IN = {
             *(*outline, _heuristics, "funsearch", HEURISTIC_DEFAULTS[name], ("perturbed", "test")),
             reads_data=name == "bin-packing",
         )
-        for name, outline in OUTLINES.items()
+        for name, outline in HEURISTICS.items()
     },
     "regression": Kind(
         *(regression.BRIEF, regression.SEEDS, regression.BOUNDS, _regression, "llm-gp"),

@@ -7,19 +7,17 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
-from elmjax.runs.settings import read_settings
-from elmjax.core import UsageError
 from elmjax import config
-from elmjax.runs import gp as llm_gp
-from elmjax.runs import servers
-from elmjax.runs import tasks
 from elmjax.config import Layer, require_one_of
-from elmjax.runtime.models import lasting_name
+from elmjax.core import UsageError
+from elmjax.runs import gp as llm_gp
+from elmjax.runs import servers, tasks
+from elmjax.runs.method import METHODS
 from elmjax.runs.operators import groups_asked, operator_weights, uses_model
 from elmjax.runs.populations import MAPS, POPULATIONS
-from elmjax.runs.method import METHODS
-from elmjax.runs.settings import Settings
-from elmjax.tasks.heuristics.settings import OUTLINES
+from elmjax.runs.settings import Settings, read_settings
+from elmjax.runtime.models import lasting_name
+from elmjax.tasks.heuristics.settings import HEURISTICS
 
 ON_A_SERVER = {group: {"max_new_tokens": 4096} for group in ("prompt", "gp", "elmer")}
 SMALL_MODEL_BYTES = 120_000_000
@@ -118,7 +116,7 @@ def _usual_siblings(settings: Settings) -> int:
         return 2
     if "elmer" in weights:
         return 1
-    if not uses_model(settings) or (settings.server and settings.task not in OUTLINES):
+    if not uses_model(settings) or (settings.server and settings.task not in HEURISTICS):
         return 1
     if settings.server or "improve" in weights or _is_small(settings.model):
         return REPLIES

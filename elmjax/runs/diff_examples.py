@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from elmjax.core import Brief, Candidate
-from elmjax.mutate.commits import DIFF_TAG, Commit, commit_of
+from elmjax.mutate.commits import DIFF_TAG, Commit, make_commit
 from elmjax.store.database import Database
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def commits(
 
     for child in (database.admitted if accepted else database.runnable)(max(start, 1), stop):
         if child.diff:  # The gp operator also makes copies, and children with no parent.
-            yield commit_of(candidate(child.parents[0]), child, brief)
+            yield make_commit(candidate(child.parents[0]), child, brief)
 
 
 def tokenise(model: "Model", given: Iterable[Commit]) -> list["Example"]:

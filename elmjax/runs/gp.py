@@ -4,17 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from elmjax.core import Candidate
-from elmjax.core import Language
-from elmjax.lm.calls import Ledger
-from elmjax.core import Mutator
-from elmjax.core import UsageError
 from elmjax.config import Layer
-from elmjax.runs.settings import Settings
-from elmjax.mutate import breeding, llm_gp
-from elmjax.mutate.language_model import LanguageModel
-from elmjax.mutate.consulting import Consultant
+from elmjax.core import Candidate, Mutator, UsageError
+from elmjax.lm.calls import Ledger
+from elmjax.mutate import llm_gp
+from elmjax.mutate.gp import GpMutator, TreeLanguage, classic_variation
 from elmjax.mutate.gp_prompts import templates
+from elmjax.mutate.json_client import JsonClient
+from elmjax.mutate.language_model import LanguageModel
+from elmjax.runs.settings import Settings
 from elmjax.search.generations import Generations, elitist, fittest, tournaments
 from elmjax.store.database import Database
 
@@ -62,16 +60,16 @@ def asks_model(settings: Settings, breeds: bool) -> bool:
 
 
 def make_breeder(
-    settings: Settings, language: Language, writer: LanguageModel | None, ledger: Ledger
+    settings: Settings, language: TreeLanguage, writer: LanguageModel | None, ledger: Ledger
 ) -> Mutator:
-    model, chosen = Consultant(writer, ledger, settings.gp), operators(settings)
+    model, chosen = JsonClient(writer, ledger, settings.gp), operators(settings)
     steps = [
         llm_gp.variation(kind, language, model, settings.gp)
         if chosen[kind] == "model"
-        else breeding.classic(kind, language, settings.gp)
+        else classic_variation(kind, language, settings.gp)
         for kind in VARIATIONS
     ]
-    return breeding.Breeder(language, settings.gp, *steps)
+    return GpMutator(language, settings.gp, *steps)
 
 
 def make_generations(
@@ -85,7 +83,7 @@ def make_generations(
     def ask(kind: str, pool: Sequence[Candidate], count: int, generation: int) -> Any:
         if chosen[kind] != "model" or ledger is None:
             return None
-        model, key = Consultant(writer, ledger, gp), f"{settings.seed} {generation}"
+        model, key = JsonClient(writer, ledger, gp), f"{settings.seed} {generation}"
         return llm_gp.choose(kind, model, pool, count, key)
 
     def select(members: Sequence[Candidate], count: int, generation: int) -> Sequence[Candidate]:
@@ -103,13 +101,15 @@ def make_generations(
     return Generations(size, parents, selects, survive, fresh=settings.mutator == "gp")
 
 
-def name_best(settings: Settings, database: Database, writer: LanguageModel | None) -> Candidate | None:
+def name_best(
+    settings: Settings, database: Database, writer: LanguageModel | None
+) -> Candidate | None:
     """The model's choice among the last two generations; if it is of no use, their fittest."""
     if operators(settings)["best"] != "model":
         return None
     population, model = (
         make_generations(settings, 2, writer, database),
-        Consultant(writer, database, settings.gp),
+        JsonClient(writer, database, settings.gp),
     )
     for candidate in database.admitted(0, len(database)):
         population.add(candidate)

@@ -34,7 +34,7 @@ def write_held_out(run: Run, settings: Settings, named: Candidate | None) -> Non
 def _test_once(run: Run, settings: Settings) -> None:
     """The first result stands, however the run is extended."""
     from elmjax.tasks.trading.markets import load
-    from elmjax.tasks.trading.task import try_winner
+    from elmjax.tasks.trading.task import backtest_held_out
 
     unfinished = len(run) <= settings.evaluations  # Its token budget is spent.
     if unfinished or not settings.trading.final_test or (run.folder / files.HELD_OUT).exists():
@@ -42,7 +42,7 @@ def _test_once(run: Run, settings: Settings) -> None:
     winner, bars = run.best, load(settings.trading, settings.data)
     if bars.checksum != files.read_manifest(run.folder, files.Manifest).task_checksum:
         raise UsageError("the bars changed during the run; put them back, and resume to test it")
-    found = try_winner(winner.program, bars, settings.trading)
+    found = backtest_held_out(winner.program, bars, settings.trading)
     scores = {
         "tested_id": winner.id,
         "tested_after": len(run) - 1,

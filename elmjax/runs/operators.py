@@ -4,24 +4,24 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from elmjax.lm.calls import Ledger
-from elmjax.core import Mutator
-from elmjax.core import UsageError
-from elmjax.runs import gp as llm_gp
-from elmjax.runs import tasks
 from elmjax.config import require_one_of
-from elmjax.methods.elmer_training.operator import make_elmer, native_edits
-from elmjax.runtime.hosts.sharing import shared_mutator
-from elmjax.runs.method import METHODS
-from elmjax.runs.settings import Settings
+from elmjax.core import Mutator, UsageError
+from elmjax.lm.calls import Ledger
 from elmjax.mutate import own
+from elmjax.mutate.ast_mutator import mutate_ast
+from elmjax.mutate.diff import diff_mutator
+from elmjax.mutate.elmer import make_elmer
 from elmjax.mutate.language_model import LanguageModel
 from elmjax.mutate.llm_mutator import LlmMutator
-from elmjax.mutate.diff import diff_mutator
 from elmjax.mutate.lm import lm_mutator
 from elmjax.mutate.mixture import mixture
-from elmjax.mutate.prompting import TWO_PARENTS, prompt_mutator
-from elmjax.mutate.tree import mutate_trees
+from elmjax.mutate.native_edits import native_edits
+from elmjax.mutate.prompt_mutators import TWO_PARENTS, prompt_mutator
+from elmjax.runs import gp as llm_gp
+from elmjax.runs import tasks
+from elmjax.runs.method import METHODS
+from elmjax.runs.settings import Settings
+from elmjax.runtime.hosts.sharing import shared_mutator
 
 
 class Parts(NamedTuple):
@@ -42,7 +42,7 @@ class Operator(NamedTuple):
 
 
 def _ast(p: Parts) -> Mutator:
-    return native_edits(p.task) if p.settings.task in tasks.TRACED else mutate_trees
+    return native_edits(p.task) if p.settings.task in tasks.TRACED else mutate_ast
 
 
 def _diff(p: Parts) -> Mutator:

@@ -4,12 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from elmjax.core import Brief, UsageError
-from elmjax.runs.built_in import BUILT_IN
 from elmjax.config import Layer, read_yaml
-from elmjax.runs.settings import Settings
+from elmjax.core import Brief, UsageError
 from elmjax.mutate import markers
-from elmjax.mutate.functions import first_open_function
+from elmjax.mutate.functions import first_editable_function
+from elmjax.runs.built_in import BUILT_IN
+from elmjax.runs.settings import Settings
 from elmjax.tasks.own import folder as own_folder
 from elmjax.tasks.own.settings import FUNCTION_TASK, Problem
 from elmjax.tasks.source import read_program, tidy
@@ -111,7 +111,7 @@ def fit_to(settings: Settings, program: str, needs_map: bool) -> Settings:
     """Fill in what a user's own task leaves to its starting program."""
     if settings.task in BUILT_IN:
         return settings
-    function = settings.own.function or first_open_function(program)
+    function = settings.own.function or first_editable_function(program)
     if settings.own.function and f"def {function}(" not in program:
         raise UsageError(f"own.function is {function}, which the starting program does not define")
     by_length = {"length": (0.0, float(max(4 * len(program), 2000)))} if needs_map else {}

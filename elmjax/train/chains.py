@@ -4,15 +4,44 @@ shows improving edits of known displacement.
 
 from collections.abc import Iterator, Sequence
 from random import Random
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from elmjax.core import Behaviour, Traced, UsageError
+import numpy as np
+
+from elmjax.core import UsageError
 from elmjax.train.displacement import displacement
 from elmjax.train.settings import ChainSettings
 
 STRETCHES = (1, 2, 4)
 AT_ONCE = 256  # Chains. Their traces are all that is held.
 CLIMBS, TRIES = 150, 12  # Edits tried on the way to a start, and for each link.
+
+
+class Behaviour(Protocol):
+    """What a program does on the data that a model may learn from."""
+
+    @property
+    def fitness(self) -> float: ...
+
+    @property
+    def feedback(self) -> str:
+        """A summary for a prompt."""
+
+    @property
+    def trace(self) -> np.ndarray:
+        """[steps, ...]: its action at each step, on inputs that all programs share."""
+
+
+class ChainTask(Protocol):
+    """A task that can make, edit and observe its own programs."""
+
+    def observe(self, programs: Sequence[str], /) -> Sequence[Behaviour | None]:
+        """Each program's behaviour, or None if it fails."""
+
+    def random_program(self, rng: Random, /) -> str: ...
+
+    def edit(self, program: str, donor: str, rng: Random, /) -> tuple[str, str]:
+        """Make a random edit, which may borrow from the donor. Returns its kind and the child."""
 
 
 class Link(NamedTuple):
@@ -26,7 +55,7 @@ Chain = list[Link]
 Point = tuple[str, Behaviour]
 
 
-def degrade(task: Traced, settings: ChainSettings, seed: int) -> Iterator[Chain]:
+def degrade(task: ChainTask, settings: ChainSettings, seed: int) -> Iterator[Chain]:
     """`settings.count` chains of two links or more. No two have one start."""
     rng, starts, barren = Random(f"chains {seed}"), set[str](), 0
     while len(starts) < settings.count:
@@ -45,9 +74,9 @@ def degrade(task: Traced, settings: ChainSettings, seed: int) -> Iterator[Chain]
             )
 
 
-def _climb(task: Traced, count: int, settings: ChainSettings, rng: Random) -> list[Point]:
+def _climb(task: ChainTask, count: int, settings: ChainSettings, rng: Random) -> list[Point]:
     """Random programs, edited for the better until they are fit enough."""
-    programs = [task.invent(rng) for _ in range(count)]
+    programs = [task.random_program(rng) for _ in range(count)]
     points = [(p, seen) for p, seen in zip(programs, task.observe(programs), strict=True) if seen]
     for _ in range(CLIMBS):
         low = [at for at, (_, seen) in enumerate(points) if seen.fitness <= settings.start_fitness]
@@ -57,7 +86,9 @@ def _climb(task: Traced, count: int, settings: ChainSettings, rng: Random) -> li
     return [point for point in points if point[1].fitness > settings.start_fitness]
 
 
-def _descend(task: Traced, lines: list[list[Point]], settings: ChainSettings, rng: Random) -> None:
+def _descend(
+    task: ChainTask, lines: list[list[Point]], settings: ChainSettings, rng: Random
+) -> None:
     failures = [0] * len(lines)
     while going := [
         at for at, n in enumerate(failures) if n < TRIES and len(lines[at]) <= settings.edits
@@ -75,7 +106,7 @@ def _descend(task: Traced, lines: list[list[Point]], settings: ChainSettings, rn
 
 
 def _edits(
-    task: Traced, points: Sequence[Point], chosen: Sequence[int], rng: Random
+    task: ChainTask, points: Sequence[Point], chosen: Sequence[int], rng: Random
 ) -> list[tuple[int, Point]]:
     programs = [task.edit(points[at][0], rng.choice(points)[0], rng)[1] for at in chosen]
     tried = zip(chosen, programs, task.observe(programs), strict=True)

@@ -12,14 +12,15 @@ import pytest
 from mock_server import MockServer, completion
 
 import elmjax
-from elmjax.core import Behaviour, Candidate, Outcome, Status
+from elmjax.core import Candidate, Outcome, Status
 from elmjax.methods.elmer_training import examples as lessons
 from elmjax.methods.elmer_training import metrics
 from elmjax.methods.elmer_training.training import choose
 from elmjax.search.generations import Generations, elitist, tournaments
+from elmjax.tasks.trading.descriptions import describe
 from elmjax.tasks.trading.parser import parse
 from elmjax.tasks.trading.settings import SEEDS
-from elmjax.tasks.trading.words import describe
+from elmjax.tasks.trading.task import Behaviour
 from elmjax.train.chains import degrade
 from elmjax.train.displacement import Bins, displacement, margins, preferred
 from elmjax.train.dpo import DpoTrainer, PreferenceGroup
@@ -37,7 +38,7 @@ class Thermostat:
     def observe(self, programs):
         return [Behaviour(int(p) / 1000, "", np.arange(1000) < int(p)) for p in programs]
 
-    def invent(self, rng):
+    def random_program(self, rng):
         return str(rng.randrange(1000))
 
     def edit(self, program, donor, rng):

@@ -93,17 +93,17 @@ def test_packed_pairs_have_the_loss_of_separate_sequences_and_learn(tiny, kl):
 @pytest.fixture
 def asked(monkeypatch):
     """The tiny model writes no Python, so its replies are made into numbers, or into failures."""
-    prompts, answer = [], LocalModel.answer
+    prompts, answer = [], LocalModel.complete
 
     def as_numbers(self, questions, seeds, settings):
-        prompts.extend(question.prompt for question in questions)
+        prompts.extend(question.content for question in questions)
         numbers = [sum(a.text.encode()) % 60 for a in answer(self, questions, seeds, settings)]
         return [
             Completion(f"\n    return {n if n % 5 else 'no'}\n#", True, TokenUsage(1, 1))
             for n in numbers
         ]
 
-    monkeypatch.setattr(LocalModel, "answer", as_numbers)
+    monkeypatch.setattr(LocalModel, "complete", as_numbers)
     return prompts
 
 

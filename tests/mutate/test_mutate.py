@@ -8,15 +8,15 @@ from helpers import SQUARE, requests
 
 import elmjax
 from elmjax.core import Proposal
+from elmjax.mutate.ast_mutator import mutate_ast
+from elmjax.mutate.continuations import read_expression, read_line_end, read_statements
 from elmjax.mutate.edits import propose
 from elmjax.mutate.lm import lm_mutator
 from elmjax.mutate.local import LocalModel
 from elmjax.mutate.mixture import mixture
 from elmjax.mutate.outline import outline
 from elmjax.mutate.plans import plan_edit
-from elmjax.mutate.replies import read_expression, read_line_end, read_statements
 from elmjax.mutate.settings import LmSettings
-from elmjax.mutate.tree import mutate_trees
 from elmjax.tasks.sodarace.settings import SEEDS
 
 AWKWARD = '''\
@@ -40,7 +40,7 @@ def f(a, *rest, b=2):
 
 @pytest.mark.parametrize("name", SEEDS)
 def test_ast_children_mostly_run_and_differ(name):
-    children = mutate_trees(requests(SEEDS[name].read_text(), 60))
+    children = mutate_ast(requests(SEEDS[name].read_text(), 60))
     outcomes = elmjax.evaluate([child.program for child in children])
     assert sum(outcome.status == "ok" for outcome in outcomes) >= 40
     assert len({outcome.fitness for outcome in outcomes}) >= 20
@@ -51,7 +51,7 @@ def test_ast_lineages_stay_well_formed(program):
     for lineage in range(20):
         parent = program
         for seed in range(15 * lineage, 15 * lineage + 15):
-            (child,) = mutate_trees([requests(parent, 1)[0]._replace(seed=seed)])
+            (child,) = mutate_ast([requests(parent, 1)[0]._replace(seed=seed)])
             if not child.failure:
                 assert child.program != parent and ast.parse(child.program)
                 parent = child.program
@@ -66,7 +66,7 @@ def test_outline_places_are_right_after_non_ascii_text():
 
 @pytest.mark.parametrize("program", ["\n", "import math\n", "x = (\n"])
 def test_nothing_to_change_is_a_counted_failure(tiny, program):
-    for mutate in (mutate_trees, lm_mutator(LocalModel(tiny), LmSettings())):
+    for mutate in (mutate_ast, lm_mutator(LocalModel(tiny), LmSettings())):
         assert mutate(requests(program, 1))[0].failure.status == "bad_edit"
 
 
@@ -139,7 +139,7 @@ def test_lm_plans_cover_every_kind_of_edit():
 
 def test_recorded_diffs_apply_with_git(tiny, tmp_path):
     asked = requests(SQUARE, 16)
-    children = mutate_trees(asked) + lm_mutator(LocalModel(tiny), LmSettings(max_new_tokens=16))(
+    children = mutate_ast(asked) + lm_mutator(LocalModel(tiny), LmSettings(max_new_tokens=16))(
         asked
     )
     applied = Counter()

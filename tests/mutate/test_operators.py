@@ -8,11 +8,11 @@ from helpers import SQUARE, TINY, requests
 import elmjax
 from elmjax.core import Candidate, Outcome, Status
 from elmjax.mutate import diff, llm_mutator, lm, local
-from elmjax.mutate.commits import commit_of
+from elmjax.mutate.commits import make_commit
+from elmjax.mutate.continuations import read_expression, read_statements
 from elmjax.mutate.language_model import Prompt
 from elmjax.mutate.local import LocalModel
 from elmjax.mutate.plans import Plan
-from elmjax.mutate.replies import read_expression, read_statements
 from elmjax.mutate.settings import DiffSettings
 from elmjax.runs import operators
 from elmjax.runs.settings import read_settings
@@ -229,7 +229,7 @@ def test_a_diff_of_another_operator_gets_a_message_that_is_true_of_it():
     def messages(program, reply=""):
         parent, ok = requests(PARENT, 1)[0].parents[0], Outcome(Status.OK, 1.0)
         children = [Candidate(id, (0,), "any", program, ok, reply) for id in range(1, 40)]
-        return {commit_of(parent, child, BRIEF).message.split()[1] for child in children}
+        return {make_commit(parent, child, BRIEF).message.split()[1] for child in children}
 
     assert messages(PARENT.replace("20", "-2.5")) == {"make_walker", "parameters", "change"}
     assert messages(PARENT.replace("20", "x")) == {"make_walker", "change"}

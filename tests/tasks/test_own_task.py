@@ -13,7 +13,7 @@ from helpers import GUESS, NEAR_40, TINY, task_folder
 import elmjax
 from elmjax.core import EditError
 from elmjax.mutate.markers import require_frozen_code
-from elmjax.mutate.parts import read_chat
+from elmjax.mutate.partial_programs import parse_chat_reply
 from elmjax.sandbox import landlock
 from elmjax.tasks.own.folder import EXAMPLES
 
@@ -263,7 +263,7 @@ NEW = "def guess():\n    return 2\n"
     ],
 )
 def test_a_reply_may_hold_the_program_the_block_or_the_function(code):
-    child = read_chat(FRAMED, f"```python\n{code}```")
+    child = parse_chat_reply(FRAMED, f"```python\n{code}```")
     require_frozen_code(FRAMED, child)
     assert NEW in child and child.count("def ") == 2
 
@@ -293,18 +293,22 @@ SEVERAL = f"import os, math\nN = 1\n{HELPER}{USES.replace('*', '+')}{OTHER}print
     ],
 )
 def test_definitions_replace_their_namesakes_and_spare_the_rest(frame, reply, expected):
-    assert read_chat(frame.format(SEVERAL), reply) == frame.format(expected)
+    assert parse_chat_reply(frame.format(SEVERAL), reply) == frame.format(expected)
 
 
 def test_a_marked_block_needs_no_function():
     block = "    # EVOLVE-BLOCK-START\n    x = {}\n    # EVOLVE-BLOCK-END\n"
     program = f"def f():\n{block}    return x\n"
-    assert read_chat(program.format(1), f"```python\n{block.format(2)}```") == program.format(2)
+    assert parse_chat_reply(
+        program.format(1), f"```python\n{block.format(2)}```"
+    ) == program.format(2)
 
 
 def test_dropping_the_markers_does_not_thaw_the_rest():
     with pytest.raises(EditError, match="outside"):
-        child = read_chat(FRAMED, f"```python\nOFFSET = 0\n{NEW}\ndef main():\n    return 9\n```")
+        child = parse_chat_reply(
+            FRAMED, f"```python\nOFFSET = 0\n{NEW}\ndef main():\n    return 9\n```"
+        )
         require_frozen_code(FRAMED, child)
 
 

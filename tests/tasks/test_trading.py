@@ -12,11 +12,11 @@ import pytest
 import elmjax
 from elmjax.tasks.trading import backtest, edits, gptl, markets
 from elmjax.tasks.trading.bars import DAY, Bars, divide
-from elmjax.tasks.trading.drawing import random_strategy
+from elmjax.tasks.trading.descriptions import describe
 from elmjax.tasks.trading.indicators import Indicators
 from elmjax.tasks.trading.parser import GptlError, parse
+from elmjax.tasks.trading.random_strategies import random_strategy
 from elmjax.tasks.trading.settings import TradingSettings
-from elmjax.tasks.trading.words import describe
 
 BARS, COST = markets.synthetic(300, 1), 0.001
 COMPARE = {">": operator.gt, "<": operator.lt, ">=": operator.ge, "<=": operator.le}

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from elmjax.core import Traced, UsageError
+from elmjax.core import UsageError
 from elmjax.methods.elmer_training.settings import ElmerTraining
+from elmjax.methods.elmer_training.task import TracedTask
 from elmjax.mutate.elmer import Elmer
-from elmjax.mutate.elmer_prompts import Instructed
+from elmjax.mutate.elmer_prompts import InstructionPrompts
 from elmjax.runs import servers
 from elmjax.runs.settings import Settings, read_settings
 from elmjax.runtime.hosts.sharing import SharedModel
@@ -20,7 +21,7 @@ log = logging.getLogger("elmjax")
 AT_ONCE = 512  # Descriptions asked for between saves.
 
 
-def chains_in(folder: Path, task: Traced, settings: ElmerTraining) -> list[Chain]:
+def chains_in(folder: Path, task: TracedTask, settings: ElmerTraining) -> list[Chain]:
     if not (path := folder / files.CHAINS).exists():
         files.write_lines(path, list(degrade(task, settings.chains, settings.seed)))
     return files.read_lines(path, Chain)
@@ -39,7 +40,7 @@ def describer_of(settings: ElmerTraining) -> Settings | None:
 
 
 def descriptions_in(
-    folder: Path, task: Traced, chains: Sequence[Chain], settings: ElmerTraining
+    folder: Path, task: TracedTask, chains: Sequence[Chain], settings: ElmerTraining
 ) -> dict[str, str]:
     """By program. A reply that is of no use is kept as empty, and the rule stands in for it."""
     programs = list(dict.fromkeys(link.program for chain in chains for link in chain))
@@ -49,10 +50,13 @@ def descriptions_in(
         told = files.read_lines(path, str) if path.exists() else []
         with closing(servers.connect(remote)) as server:
             elmer = Elmer(
-                SharedModel(server), Instructed(task, server.chats), settings.elmer, task.describe
+                SharedModel(server),
+                InstructionPrompts(task, server.chats),
+                settings.elmer,
+                task.describe,
             )
             while rest := programs[len(told) : len(told) + AT_ONCE]:
-                told += ["" if reply.problem else reply.text for reply in elmer.translate(rest)]
+                told += ["" if reply.error else reply.text for reply in elmer.translate(rest)]
                 files.write_lines(path, told)
         if unusable := told.count(""):
             log.warning(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from random import Random
 from typing import NamedTuple
 
-from elmjax.mutate.elmer_prompts import STRENGTHS, Terse
+from elmjax.mutate.elmer_prompts import STRENGTHS, TrainedPrompts
 from elmjax.train.chains import Chain, Link
 from elmjax.train.displacement import Bins, margins, preferred
 
@@ -46,7 +46,9 @@ def mutations(
     examples = []
     for parent, child, moved in rng.sample(steps, min(count, len(steps))):
         strength = STRENGTHS[bins.find(moved)] if bins else rng.choice((*STRENGTHS, "", "", ""))
-        examples.append((Terse().mutate(text[parent.program], parent.feedback, strength), child))
+        examples.append(
+            (TrainedPrompts().mutate(text[parent.program], parent.feedback, strength), child)
+        )
     return examples
 
 
@@ -56,9 +58,9 @@ def conversions(
     """For these shares of the programs."""
     for program, description in descriptions.items():
         if rng.random() < compiling:
-            yield Terse().compile(description), program
+            yield TrainedPrompts().compile(description), program
         if rng.random() < translating:
-            yield Terse().translate(program), description
+            yield TrainedPrompts().translate(program), description
 
 
 def choices(
@@ -72,7 +74,7 @@ def choices(
         ranked += sorted({(bin, winner, len(texts)) for bin, winner, _ in ranked})
         texts, moved = [*texts, text[parent.program]], [*moved, 0]
         for bin, winner, loser in ranked:
-            prompt = Terse().mutate(text[parent.program], parent.feedback, STRENGTHS[bin])
+            prompt = TrainedPrompts().mutate(text[parent.program], parent.feedback, STRENGTHS[bin])
             pairs.append((prompt, texts[winner], texts[loser]))
             gaps.append(abs(moved[winner] - moved[loser]))
     by_prompt = defaultdict(list)

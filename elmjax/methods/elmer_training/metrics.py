@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.stats import spearmanr
 
-from elmjax.core import Candidate, Outcome, Request, Status, Traced
+from elmjax.core import Candidate, Outcome, Request, Status
+from elmjax.methods.elmer_training.task import TracedTask
 from elmjax.mutate.elmer import NAME, Elmer
 from elmjax.mutate.elmer_prompts import STRENGTHS
 from elmjax.train.chains import Link
@@ -28,7 +29,7 @@ class Mutation(NamedTuple):
 
 def sample_mutations(
     elmer: Elmer,
-    task: Traced,
+    task: TracedTask,
     parents: Sequence[tuple[Link, str]],
     strengths: Sequence[str],
     seed: int | str,
@@ -78,16 +79,16 @@ def calibration(found: Sequence[Mutation]) -> dict[str, Any]:
     }
 
 
-def conversion(elmer: Elmer, task: Traced, known: Sequence[tuple[Link, str]]) -> dict[str, float]:
+def conversion(
+    elmer: Elmer, task: TracedTask, known: Sequence[tuple[Link, str]]
+) -> dict[str, float]:
     """Shares of these programs and descriptions."""
     valid = same = translated = 0
     for start in range(0, len(known), AT_ONCE):
         programs, texts = zip(
             *((link.program, t) for link, t in known[start : start + AT_ONCE]), strict=True
         )
-        compiled = task.observe(
-            ["" if code.problem else code.text for code in elmer.compile(texts)]
-        )
+        compiled = task.observe(["" if code.error else code.text for code in elmer.compile(texts)])
         for wanted, made in zip(task.observe(programs), compiled, strict=True):
             valid += bool(made)
             same += bool(wanted and made and not displacement(wanted.trace, made.trace))

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from elmjax.core import Traced, UsageError
+from elmjax.core import UsageError
 from elmjax.lm.model import Model
 from elmjax.lm.tree import Tokens
 from elmjax.methods.elmer_training import metrics
 from elmjax.methods.elmer_training.examples import Family, choices
 from elmjax.methods.elmer_training.settings import ElmerTraining
+from elmjax.methods.elmer_training.task import TracedTask
 from elmjax.mutate.elmer import Elmer
 from elmjax.mutate.elmer_prompts import STRENGTHS
 from elmjax.runtime import training
@@ -48,7 +49,7 @@ def prefer(
     model: Model,
     families: Sequence[Family],
     elmer: Elmer,
-    task: Traced,
+    task: TracedTask,
     text: Mapping[str, str],
     bins: Bins,
     settings: ElmerTraining,
@@ -85,7 +86,7 @@ def prefer(
 def _enlarged(
     families: Sequence[Family],
     elmer: Elmer,
-    task: Traced,
+    task: TracedTask,
     text: Mapping[str, str],
     settings: ElmerTraining,
     folder: Path,

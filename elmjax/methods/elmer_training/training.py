@@ -7,12 +7,13 @@ from random import Random
 from typing import TYPE_CHECKING, Any
 
 from elmjax import config as configuration
-from elmjax.core import PathLike, Traced, UsageError
+from elmjax.core import PathLike, UsageError
 from elmjax.methods.elmer_training import corpus
 from elmjax.methods.elmer_training import examples as lessons
 from elmjax.methods.elmer_training.settings import ElmerTraining
+from elmjax.methods.elmer_training.task import TracedTask
 from elmjax.mutate.elmer import Elmer
-from elmjax.mutate.elmer_prompts import STRENGTHS, Terse
+from elmjax.mutate.elmer_prompts import STRENGTHS, TrainedPrompts
 from elmjax.runs import built_in
 from elmjax.runtime import models, training
 from elmjax.runtime.hosts import exchange
@@ -76,7 +77,7 @@ def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str,
 def teach(
     folder: Path,
     manifest: files.Training,
-    task: Traced,
+    task: TracedTask,
     settings: ElmerTraining,
     notes: dict[str, Any],
     progress: bool,
@@ -101,7 +102,7 @@ def teach(
     examples = lessons.mutations(families, text, labels, count, rng)
     examples += lessons.conversions(known, *settings.mix[1:], rng)
     texts = [prompt + reply for prompt, reply in examples]
-    model = model or models.starting_model(folder, settings, texts, task.pieces)
+    model = model or models.starting_model(folder, settings, texts, task.token_pattern)
     model.notes = {"elmer": notes | {"edges": bins.edges}}
     tests = Random(0).sample(unseen, min(settings.tests, len(unseen)))
 
@@ -131,8 +132,10 @@ def teach(
     return summary | {"seconds": round(time.perf_counter() - started, 1)}
 
 
-def operator_of(model: "Model", task: Traced, settings: ElmerTraining) -> Elmer:
+def operator_of(model: "Model", task: TracedTask, settings: ElmerTraining) -> Elmer:
     from elmjax.mutate.local import LocalModel
 
     in_words = settings.output == "description"
-    return Elmer(SharedModel(LocalModel(model)), Terse(), settings.elmer, task.describe, in_words)
+    return Elmer(
+        SharedModel(LocalModel(model)), TrainedPrompts(), settings.elmer, task.describe, in_words
+    )

@@ -15,7 +15,7 @@ from elmjax.methods.invention.samples import opening
 from elmjax.methods.invention.settings import SIZES, Stage2Settings, Stage2Training
 from elmjax.runtime import models, training
 from elmjax.store import folder as files
-from elmjax.tasks.sodarace.settings import STRANGERS
+from elmjax.tasks.sodarace.settings import HELD_OUT_WALKERS
 from elmjax.tasks.source import read_program, tidy
 from elmjax.train.settings import ScratchSettings
 
@@ -126,7 +126,7 @@ def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str,
 
 
 def _strangers(settings: Stage2Settings) -> dict[str, str]:
-    paths = STRANGERS if settings.complete is None else map(Path, settings.complete)
+    paths = HELD_OUT_WALKERS if settings.complete is None else map(Path, settings.complete)
     return {str(p) if settings.complete else p.stem: tidy(read_program(p)) for p in paths}
 
 

@@ -27,11 +27,11 @@ class SharedModel:
         self._writer = writer
         self.chats, self.writes_diffs, self.notes = writer.chats, writer.writes_diffs, writer.notes
 
-    def answer(
+    def complete(
         self, questions: Sequence[Prompt], seeds: Sequence[int], settings: SamplingSettings
     ) -> list[Completion]:
         def answer(own: Sequence[int]) -> list[Completion]:
-            return self._writer.answer(
+            return self._writer.complete(
                 [questions[i] for i in own], [seeds[i] for i in own], settings
             )
 

@@ -36,7 +36,7 @@ class BinPacking:
             raise ValueError("it overfilled a bin")
         return bins
 
-    def mark(self, decisions: Sequence[np.ndarray]) -> Outcome:
+    def score(self, decisions: Sequence[np.ndarray]) -> Outcome:
         used = bound = tight = 0
         ages = []
         for (capacity, items), bins in zip(self.instances, decisions, strict=True):

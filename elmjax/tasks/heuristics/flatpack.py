@@ -39,7 +39,7 @@ class FlatPack:
             raise ValueError("it placed a block on a cell that was taken")
         return placements
 
-    def mark(self, decisions: Sequence[np.ndarray]) -> Outcome:
+    def score(self, decisions: Sequence[np.ndarray]) -> Outcome:
         rows = []
         for (grid, blocks), placements in zip(self.instances, decisions, strict=True):
             cells = np.sum(blocks, axis=(1, 2))[placements[:, 0]]

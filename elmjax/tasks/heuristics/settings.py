@@ -58,20 +58,20 @@ class FlatPackSettings:
     """Of each side."""
 
 
-class Outline(NamedTuple):
+class HeuristicInfo(NamedTuple):
     brief: Brief
     seeds: dict[str, Path]
     bounds: dict[str, tuple[float, float]]
 
 
-def _outline(seed: str, function: str, goal: str, **bounds: tuple[float, float]) -> Outline:
+def _info(seed: str, function: str, goal: str, **bounds: tuple[float, float]) -> HeuristicInfo:
     brief = Brief("heuristic.py", function, goal, {f"Improved the {function} function.": 1.0})
     path = Path(__file__).with_name("seeds") / f"{seed.replace('-', '_')}.py"
-    return Outline(brief, {seed: path}, bounds)
+    return HeuristicInfo(brief, {seed: path}, bounds)
 
 
-OUTLINES = {
-    "bin-packing": _outline(
+HEURISTICS = {
+    "bin-packing": _info(
         "best-fit",
         "priority",
         "Online bin packing: each item goes into the bin of highest priority(), among those with "
@@ -79,7 +79,7 @@ OUTLINES = {
         tight=(0.0, 1.0),
         age=(0.0, 0.5),
     ),
-    "tsp": _outline(
+    "tsp": _info(
         "longest-edge",
         "heuristics",
         "Guided local search for the travelling salesman: heuristics() returns a matrix of how bad "
@@ -87,7 +87,7 @@ OUTLINES = {
         correlation=(-1.0, 1.0),
         progress=(0.0, 1.0),
     ),
-    "flatpack": _outline(
+    "flatpack": _info(
         "first-place",
         "priority",
         "Cover a grid with 3x3 blocks. current_grid is 0 where empty, blocks is [block, 3, 3], "

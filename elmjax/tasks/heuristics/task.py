@@ -10,10 +10,10 @@ import numpy as np
 from elmjax.core import Artifact, Outcome, Status
 from elmjax.sandbox.limits import Limits
 from elmjax.sandbox.pool import Returned, Sandbox
-from elmjax.tasks.heuristics.settings import OUTLINES
+from elmjax.tasks.heuristics.settings import HEURISTICS
 
 
-class Rules(Protocol):
+class Benchmark(Protocol):
     @property
     def instances(self) -> Sequence[Sequence[Any]]:
         """For each, the arguments of its player in the harness, as plain data."""
@@ -21,13 +21,13 @@ class Rules(Protocol):
     def check(self, instance: Any, decisions: Any, /) -> np.ndarray:
         """The decisions on one instance. Raises ValueError, saying why, if they are illegal."""
 
-    def mark(self, decisions: Sequence[np.ndarray], /) -> Outcome:
+    def score(self, decisions: Sequence[np.ndarray], /) -> Outcome:
         """From the checked decisions on every instance."""
 
 
 class Heuristics:
-    def __init__(self, name: str, rules: Rules, limits: Limits, workers: int | None) -> None:
-        self._rules, function = rules, OUTLINES[name].brief.function
+    def __init__(self, name: str, rules: Benchmark, limits: Limits, workers: int | None) -> None:
+        self._rules, function = rules, HEURISTICS[name].brief.function
         given = {"task": name, "function": function, "instances": rules.instances}
         self._sandbox = Sandbox("elmjax.tasks.heuristics.harness", limits, workers, given)
         self.checksum = hashlib.blake2b(json.dumps(given).encode(), digest_size=8).hexdigest()
@@ -37,7 +37,7 @@ class Heuristics:
         return [self._check(r.value) if isinstance(r, Returned) else r for r in results]
 
     def score(self, artifacts: Sequence[Artifact]) -> list[Outcome]:
-        return [self._rules.mark(artifact.data) for artifact in artifacts]
+        return [self._rules.score(artifact.data) for artifact in artifacts]
 
     def close(self) -> None:
         self._sandbox.close()

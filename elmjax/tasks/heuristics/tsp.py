@@ -21,7 +21,7 @@ from elmjax.tasks.heuristics.settings import TspSettings
 from physics.cache import cache_folder
 
 
-class SftTrainer(NamedTuple):
+class Baseline(NamedTuple):
     distance: np.ndarray
     start: np.ndarray  # The first local optimum, which no program has a say in.
     reference: float
@@ -54,9 +54,9 @@ class Tsp:
             raise ValueError("heuristics() gave an edge a badness that is not finite")
         return matrix / 2 + matrix.T / 2
 
-    def mark(self, decisions: Sequence[np.ndarray]) -> Outcome:
+    def score(self, decisions: Sequence[np.ndarray]) -> Outcome:
         rounds, rows = self._settings.rounds, []
-        for (distance, start, reference), badness in zip(self.courses, decisions, strict=True):
+        for (distance, start, reference), badness in zip(self.baselines, decisions, strict=True):
             found = local_search.guided_search(distance, badness, start, rounds)
             gap = 100 * (_length(distance, found.tour) / reference - 1)
             rows.append((-gap, _correlation(distance, badness), int(found.round) / rounds))
@@ -64,14 +64,14 @@ class Tsp:
         return Outcome(Status.OK, fitness, {"correlation": correlation, "progress": progress})
 
     @cached_property
-    def courses(self) -> list[SftTrainer]:
-        courses = []
+    def baselines(self) -> list[Baseline]:
+        baselines = []
         for (points,) in self.instances:
             distance = np.linalg.norm(np.array(points)[:, None] - np.array(points), axis=-1)
             start = np.asarray(local_search.first_optimum(distance))
             reference = _reference_tour(distance, start, self._settings.reference_rounds)
-            courses.append(SftTrainer(distance, start, _length(distance, reference)))
-        return courses
+            baselines.append(Baseline(distance, start, _length(distance, reference)))
+        return baselines
 
 
 def _reference_tour(distance: np.ndarray, start: np.ndarray, rounds: int) -> np.ndarray:

@@ -4,7 +4,7 @@ import ast
 import sys
 from collections.abc import Iterable
 
-from elmjax.core import parsed
+from elmjax.sandbox.syntax import parse_or_empty
 
 # Others may start threads, which a process that forks must not have.
 SAFE = {*sys.stdlib_module_names, "numpy", "scipy"}
@@ -19,7 +19,7 @@ def safe(modules: Iterable[str]) -> list[str]:
 def imported_by(program: str) -> list[str]:
     """With the names in each `from` import, which may be modules too."""
     names = []
-    for node in ast.walk(parsed(program)):
+    for node in ast.walk(parse_or_empty(program)):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from elmjax.core import Prefix, Primitives
 from elmjax.tasks.numerals import numeral
 from elmjax.tasks.regression.grammar import infix_grammar
+from elmjax.tasks.regression.primitives import PrimitiveSet, Tree
 
 MAX_CHARACTERS, MAX_NODES, MAX_DEPTH = 20_000, 2047, 100
 REMEMBERED = 16_384
@@ -29,25 +29,28 @@ class NotAllowed(ValueError):
 
 
 class Expressions:
-    """Implements `core.Language`. `constants` of None allows every number; 0 is always allowed."""
+    """Parses and prints expressions. It is the `TreeLanguage` of the `gp` operator.
+
+    If `constants` is None, every number is allowed. 0 is always allowed.
+    """
 
     def __init__(
         self, variables: Sequence[str], functions: Sequence[str], constants: Sequence[float] | None
     ) -> None:
         numerals = tuple(dict.fromkeys(map(numeral, constants or ())))
         arities = {name: FUNCTIONS[name].nin for name in functions}
-        self.primitives = Primitives(arities, (*variables, *numerals), constants is None)
+        self.primitives = PrimitiveSet(arities, (*variables, *numerals), constants is None)
         self._variables, self._numerals = {*variables}, {"0", *numerals}
-        self._known: dict[str, Prefix] = {}  # What was lately parsed or shown.
+        self._known: dict[str, Tree] = {}  # What was lately parsed or shown.
         self._shown = lru_cache(REMEMBERED)(self._show)
 
     def grammar(self, terms: int) -> str:
         return infix_grammar(self.primitives, terms)
 
-    def show(self, tree: Prefix) -> str:
+    def show(self, tree: Tree) -> str:
         return self._shown(tree)
 
-    def _show(self, tree: Prefix) -> str:
+    def _show(self, tree: Tree) -> str:
         """With just the brackets that give the same tree back."""
         texts: list[str] = []
         bindings: list[int] = []  # How tightly each of the texts holds together.
@@ -66,17 +69,17 @@ class Expressions:
             self._remember(text, tree)
         return text
 
-    def parse(self, text: str) -> Prefix:
+    def parse(self, text: str) -> Tree:
         """Raises NotAllowed, or ValueError if it is no expression at all."""
         return self._known.get(text) or self._remember(text, self._parse(text))
 
-    def _remember(self, text: str, tree: Prefix) -> Prefix:
+    def _remember(self, text: str, tree: Tree) -> Tree:
         if len(self._known) >= REMEMBERED:
             self._known.clear()
         self._known[text] = tree
         return tree
 
-    def _parse(self, text: str) -> Prefix:
+    def _parse(self, text: str) -> Tree:
         if len(text) > MAX_CHARACTERS:
             raise NotAllowed(f"it is past the limit of {MAX_CHARACTERS:,} characters")
         source = text.strip().lower().replace("^", "**")
@@ -131,7 +134,7 @@ class Expressions:
         return name if self.primitives.any_number or name in self._numerals else ""
 
 
-def evaluate(tree: Prefix, values: Mapping[str, Any], functions: Mapping = FUNCTIONS) -> Any:
+def evaluate(tree: Tree, values: Mapping[str, Any], functions: Mapping = FUNCTIONS) -> Any:
     """On whole columns at once. A leaf that `values` lacks is a number."""
     stack: list[Any] = []
     for node in reversed(tree):
@@ -147,7 +150,7 @@ def evaluate(tree: Prefix, values: Mapping[str, Any], functions: Mapping = FUNCT
     return stack[0]
 
 
-def squared_error(tree: Prefix, values: Mapping[str, Any], target: np.ndarray) -> float:
+def squared_error(tree: Tree, values: Mapping[str, Any], target: np.ndarray) -> float:
     """The mean. Raises FloatingPointError if any step, on any row, has no finite result."""
     with np.errstate(all="raise", under="ignore"):
         error = float(np.add.reduce(np.square(evaluate(tree, values) - target))) / len(target)

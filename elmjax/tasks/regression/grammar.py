@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterable
 from itertools import product
 
-from elmjax.core import Primitives
+from elmjax.tasks.regression.primitives import PrimitiveSet
 
 NUMBER = r"(0|[1-9][0-9]{0,3})(\.[0-9]{1,3})?"
 BRACKETS = 4  # Open at one time.
 
 
-def infix_grammar(primitives: Primitives, terms: int) -> str:
+def infix_grammar(primitives: PrimitiveSet, terms: int) -> str:
     """Lark rules for `expression`, of at most so many names, numbers and opening brackets.
 
     The rules count down, so even a model that would repeat itself for ever comes to an end.

@@ -14,7 +14,7 @@ SEEDS = {
     for name in ("square", "radial", "cppn-fixed", "cppn-mutable")
 }
 # Evolved walkers, for the completion test.
-STRANGERS = sorted(Path(__file__).with_name("strangers").glob("*.py"))
+HELD_OUT_WALKERS = sorted(Path(__file__).with_name("held_out_walkers").glob("*.py"))
 BOUNDS = {"height": (0.0, 36.0), "width": (0.0, 36.0), "mass": (0.0, 300.0)}
 BRIEF = Brief(
     "walker.py",

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from random import Random
 from typing import Any, NamedTuple
 
-from elmjax.tasks.trading import drawing, gptl
-from elmjax.tasks.trading.drawing import OSCILLATORS, SMOOTHERS
+from elmjax.tasks.trading import gptl, random_strategies
 from elmjax.tasks.trading.gptl import Boolean, Comparison, Logic, Series, Strategy
+from elmjax.tasks.trading.random_strategies import OSCILLATORS, SMOOTHERS
 
 MOST_COMPARISONS = 3  # No edit makes a signal grow past so many.
 TRIES = 100
@@ -42,8 +42,8 @@ def _parameter(node: Boolean, context: Context) -> Boolean | None:
     side = context.rng.choice(("left", "right"))
     value, other = node[1:] if side == "left" else node[:0:-1]
     if isinstance(value, Series):
-        period = drawing.rounded(value.period * 2 ** context.rng.uniform(-1, 1))
-        period = min(period, max(value.period, drawing.PERIODS[1]))
+        period = random_strategies.rounded(value.period * 2 ** context.rng.uniform(-1, 1))
+        period = min(period, max(value.period, random_strategies.PERIODS[1]))
         changed: Any = value._replace(period=period) if value.indicator else value
     else:
         scale = OSCILLATORS.get(getattr(other, "indicator", ""))
@@ -60,10 +60,10 @@ def _indicator(node: Boolean, context: Context) -> Boolean | None:
     if not isinstance(series := getattr(node, side := rng.choice(("left", "right"))), Series):
         return None
     if series.field != "volume" and rng.random() < 0.3:
-        series = series._replace(field=rng.choice(drawing.PRICES))
+        series = series._replace(field=rng.choice(random_strategies.PRICES))
     elif series.indicator in ("", *SMOOTHERS):
         name = rng.choice(("", *SMOOTHERS))
-        period = (series.period or drawing.random_period(rng)) if name else 0
+        period = (series.period or random_strategies.random_period(rng)) if name else 0
         series = Series(series.field, name, period)
     elif series.indicator in OSCILLATORS and isinstance(node.right, float):
         middle, step, _ = OSCILLATORS[series.indicator]
@@ -92,11 +92,13 @@ def _clause(node: Boolean, context: Context) -> Boolean:
     rng = context.rng
     if isinstance(node, Logic) and node.operator != "~":
         return rng.choice(node.operands)
-    return Logic(rng.choice("&&|"), (node, drawing.random_comparison(rng, context.volume)))
+    return Logic(
+        rng.choice("&&|"), (node, random_strategies.random_comparison(rng, context.volume))
+    )
 
 
 def _subtree(node: Boolean, context: Context) -> Boolean:
-    return drawing.random_boolean(context.rng, context.volume, logic=0.15)
+    return random_strategies.random_boolean(context.rng, context.volume, logic=0.15)
 
 
 def _crossover(node: Boolean, context: Context) -> Boolean:
@@ -104,7 +106,7 @@ def _crossover(node: Boolean, context: Context) -> Boolean:
 
 
 def _signal(node: Boolean, context: Context) -> Boolean:
-    return drawing.random_boolean(context.rng, context.volume)
+    return random_strategies.random_boolean(context.rng, context.volume)
 
 
 # With their weights. An edit that does not apply where it falls is drawn again.

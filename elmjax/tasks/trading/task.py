@@ -1,27 +1,36 @@
 """Fitness is the Sharpe ratio of the validation period. All else tells of the training period.
 
-The task is given no bar of the test period. Only `try_winner` ever trades there.
+The task is given no bar of the test period. Only `backtest_held_out` ever trades there.
 """
 
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from random import Random
+from typing import NamedTuple
 
 import numpy as np
 
-from elmjax.core import Artifact, Behaviour, Outcome, Status, printable
-from elmjax.tasks.trading import edits, gptl, words
+from elmjax.core import Artifact, Outcome, Status, printable
+from elmjax.tasks.trading import descriptions, edits, gptl
 from elmjax.tasks.trading.backtest import Backtester, Statistics
 from elmjax.tasks.trading.bars import Bars, divide
-from elmjax.tasks.trading.drawing import random_strategy
 from elmjax.tasks.trading.parser import GptlError, parse
+from elmjax.tasks.trading.random_strategies import random_strategy
 from elmjax.tasks.trading.settings import SEEDS, TradingSettings
 
 
-class Trading:
-    """Implements `core.Task` and `core.Traced`."""
+class Behaviour(NamedTuple):
+    """What a strategy does in the training period."""
 
-    pieces = words.PIECES
+    fitness: float  # The Sharpe ratio.
+    feedback: str  # A summary for a prompt.
+    trace: np.ndarray  # [bars]: the signals at each bar.
+
+
+class Trading:
+    """A `core.Task` that can also make, edit, describe and observe programs, as ELMER needs."""
+
+    token_pattern = descriptions.TOKEN_PATTERN
     example = SEEDS["averages"]
     rules = (
         "A strategy has four signals, one on each line. Each joins comparisons with &, | and ~. "
@@ -85,7 +94,7 @@ class Trading:
         behaviours = iter(found)
         return [None if isinstance(made, Outcome) else next(behaviours) for made in read]
 
-    def invent(self, rng: Random) -> str:
+    def random_program(self, rng: Random) -> str:
         return gptl.show(random_strategy(rng, self._volume))
 
     def edit(self, program: str, donor: str, rng: Random) -> tuple[str, str]:
@@ -94,7 +103,7 @@ class Trading:
         return kind, gptl.show(child)
 
     def describe(self, program: str) -> str:
-        return words.describe(self._parse(program))
+        return descriptions.describe(self._parse(program))
 
     def close(self) -> None:
         """It holds nothing open."""
@@ -111,7 +120,7 @@ class Trading:
         return strategy
 
 
-def try_winner(program: str, bars: Bars, settings: TradingSettings) -> dict[str, float]:
+def backtest_held_out(program: str, bars: Bars, settings: TradingSettings) -> dict[str, float]:
     """The statistics of the test period, and buy-and-hold's Sharpe ratio there."""
     train, _, test = divide(bars, settings)
     backtester = _backtester(bars, settings, train)

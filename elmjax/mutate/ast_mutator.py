@@ -26,7 +26,7 @@ OPERATOR = re.compile(r"[-+*/%<>=!]+|and|or")
 ATTEMPTS = 20
 
 
-def mutate_trees(requests: Sequence[Request]) -> list[Proposal]:
+def mutate_ast(requests: Sequence[Request]) -> list[Proposal]:
     return [_mutate(request.parents[0].program, Random(request.seed)) for request in requests]
 
 

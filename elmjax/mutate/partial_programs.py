@@ -4,9 +4,9 @@ import ast
 from itertools import accumulate
 from typing import NamedTuple
 
-from elmjax.core import parsed
 from elmjax.mutate import markers
 from elmjax.mutate.edits import DEFINITION, Splice, choose_program, read_edit, splice
+from elmjax.sandbox.syntax import parse_or_empty
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 MAX_PIECES = 1000  # Each is compared with each.
@@ -22,7 +22,7 @@ class Piece(NamedTuple):
     is_demo: bool  # It might only show the program off.
 
 
-def read_chat(parent: str, reply: str) -> str:
+def parse_chat_reply(parent: str, reply: str) -> str:
     """Any edit that `apply_edit` takes; or some definitions; or the marked block."""
     return read_edit(parent, reply, _assemble)
 
@@ -98,7 +98,7 @@ def _merge(parent: str, code: str) -> str | None:
 def _pieces(program: str) -> list[Piece]:
     """No pieces if it does not parse, or has too many."""
     # After a carriage return, the parser would count lines otherwise.
-    if "\r" in program or len(nodes := parsed(program).body) > MAX_PIECES:
+    if "\r" in program or len(nodes := parse_or_empty(program).body) > MAX_PIECES:
         return []
     starts, pieces = [0, *accumulate(len(line) + 1 for line in program.split("\n"))], []
     for node in nodes:

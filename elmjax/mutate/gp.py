@@ -7,36 +7,53 @@ crossover. A child that no step changed is a copy, which lives on with its paren
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from elmjax.core import Language, Prefix, Proposal, Request
+from elmjax.core import Proposal, Request
 from elmjax.mutate import subtrees
 from elmjax.mutate.hunks import unified_diff
 from elmjax.mutate.settings import GpSettings
+from elmjax.mutate.subtrees import PrimitiveSet, Tree
 
 FALLBACK = ("0",)
 
 
+class TreeLanguage(Protocol):
+    """A language whose programs are trees."""
+
+    @property
+    def primitives(self) -> PrimitiveSet: ...
+
+    def parse(self, text: str, /) -> Tree:
+        """Raises ValueError, with the reason, if the text is not a program."""
+
+    def show(self, tree: Tree, /) -> str:
+        """The program's text, ending in a newline."""
+
+    def grammar(self, terms: int, /) -> str:
+        """Lark rules for `expression`, which matches programs of up to about `terms` terms."""
+
+
 class Job(NamedTuple):
-    trees: Sequence[Prefix]  # Its parents: none, one or two.
+    trees: Sequence[Tree]  # Its parents: none, one or two.
     rng: Random
 
 
 class Made(NamedTuple):
-    trees: Sequence[Prefix]  # Empty if the model's reply was of no use.
+    trees: Sequence[Tree]  # Empty if the model's reply was of no use.
     reply: str = ""
 
 
 class Variation(NamedTuple):
     name: str
-    apply: Callable[[Sequence[Job], Sequence[Prefix]], list[Made]]  # Also given some examples.
+    apply: Callable[[Sequence[Job], Sequence[Tree]], list[Made]]  # Also given some examples.
 
 
-def classic(kind: str, language: Language, settings: GpSettings) -> Variation:
+def classic_variation(kind: str, language: TreeLanguage, settings: GpSettings) -> Variation:
     """`kind` is initialisation, crossover or mutation."""
     primitives, depth = language.primitives, settings.depth
 
-    def make(trees: Sequence[Prefix], rng: Random) -> list[Prefix]:
+    def make(trees: Sequence[Tree], rng: Random) -> list[Tree]:
         if kind == "initialisation":
             return [subtrees.ramped(primitives, depth, rng)]
         if kind == "crossover":
@@ -51,7 +68,7 @@ def classic(kind: str, language: Language, settings: GpSettings) -> Variation:
 @dataclass
 class _Child:
     request: Request
-    tree: Prefix
+    tree: Tree
     side: int  # Which of the request's parents it takes after.
     rng: Random
     steps: tuple[str, ...] = ()
@@ -60,10 +77,10 @@ class _Child:
 
 
 @dataclass(frozen=True)
-class Breeder:
+class GpMutator:
     """A mutator."""
 
-    language: Language
+    language: TreeLanguage
     settings: GpSettings
     initialisation: Variation
     crossover: Variation
@@ -91,10 +108,10 @@ class Breeder:
             children.append(_Child(request, tree, side, Random(request.seed)))
         return children
 
-    def _take(self, step: Variation, groups: list[list[_Child]], examples: list[Prefix]) -> None:
+    def _take(self, step: Variation, groups: list[list[_Child]], examples: list[Tree]) -> None:
         """One job for each group. If it fails, its children stay as they are."""
 
-        def trees(child: _Child) -> list[Prefix]:
+        def trees(child: _Child) -> list[Tree]:
             if step is self.crossover:
                 return [self.language.parse(p.program) for p in child.request.parents[:2]]
             return [child.tree] if step is self.mutation else []

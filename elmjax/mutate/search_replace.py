@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from elmjax.core import EditError
-from elmjax.mutate.matching import Match, find, indentation, numbered
+from elmjax.mutate.line_match import Match, find, indentation, numbered
 
 SEARCH = re.compile(r"([ \t]*)<{5,9} ?SEARCH\s*$", re.IGNORECASE)
 DIVIDER = re.compile(r"\s*={5,9}\s*$")

@@ -18,7 +18,7 @@ INDICATORS = {
 }
 # For a new tokenizer: a token for each part of a tree, in a description and in a program alike.
 # A small model loses its place among tokens such as `, ` that say nothing.
-PIECES = "|".join(
+TOKEN_PATTERN = "|".join(
     [
         r"the \d+-bar |(?<=-bar )[\w -]+? of \w+|both |either |it is false that ",
         r"\w+\(\w+, |(?<=[a-z], )\d+\)|~\(|[()]",

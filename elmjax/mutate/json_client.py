@@ -36,11 +36,11 @@ class Form(NamedTuple, Generic[Value]):
     read: Callable[[Any], Value]  # Raises ValueError.
 
 
-class Consultant:
-    """With no `writer`, it can only repeat what is on record."""
+class JsonClient:
+    """With no `model`, it can only repeat what is on record."""
 
-    def __init__(self, writer: LanguageModel | None, ledger: Ledger, settings: GpSettings) -> None:
-        self._writer, self._ledger, self._settings = writer, ledger, settings
+    def __init__(self, model: LanguageModel | None, ledger: Ledger, settings: GpSettings) -> None:
+        self._model, self._ledger, self._settings = model, ledger, settings
         self._templates, self._warned = templates(settings.prompts), set[str]()
 
     def ask(
@@ -56,7 +56,7 @@ class Consultant:
         return [(None if c.error else _read(c.reply, form), c.reply) for c in listed]
 
     def _call(self, operator: str, new: Mapping[str, Mapping[str, str]], form: Form) -> list[Call]:
-        if not self._writer:
+        if not self._model:
             raise UsageError(f"the run's record lacks a call of {operator}; it is damaged")
         template, shape = self._templates[operator], f'{{"{form.field}": {form.sample}}}'
         prompts = [template.substitute(fields, format=shape) for fields in new.values()]
@@ -64,7 +64,7 @@ class Consultant:
         grammar = f'start: {opening} value "}}"\n{form.grammar}' * self._settings.constrained
         questions = [
             Prompt(
-                [{"role": "user", "content": prompt}] if self._writer.chats else f"{prompt}\n\n",
+                [{"role": "user", "content": prompt}] if self._model.chats else f"{prompt}\n\n",
                 lambda reply: "}" in reply and _field(reply, form.field) is not None,
                 str,
                 grammar=grammar,
@@ -72,7 +72,7 @@ class Consultant:
             for prompt in prompts
         ]
         seeds, started = [Random(f"{operator} {k}").getrandbits(64) for k in new], time.monotonic()
-        answers = self._writer.answer(questions, seeds, self._settings)
+        answers = self._model.complete(questions, seeds, self._settings)
         seconds = (time.monotonic() - started) / len(answers)
         return [
             Call(operator, key, prompt, a.text, self._fault(operator, a, form), a.usage, seconds)

@@ -9,14 +9,14 @@ from random import Random
 
 from elmjax.core import Brief, EditError, Request, UsageError
 from elmjax.mutate import functions
-from elmjax.mutate.blocks import apply_blocks
-from elmjax.mutate.commits import draw_message
+from elmjax.mutate.commits import sample_message
 from elmjax.mutate.edits import read_edit
 from elmjax.mutate.fences import ends_block
-from elmjax.mutate.improve import ask_for_better, feedback
+from elmjax.mutate.improve import feedback, improve_prompt
 from elmjax.mutate.language_model import LanguageModel, Prompt
 from elmjax.mutate.llm_mutator import LlmMutator
-from elmjax.mutate.parts import read_chat
+from elmjax.mutate.partial_programs import parse_chat_reply
+from elmjax.mutate.search_replace import apply_blocks
 from elmjax.mutate.settings import PromptSettings
 
 TWO_PARENTS = ("crossover", "improve")
@@ -26,16 +26,16 @@ EXAMPLE_EDIT = f"{SEARCH}    height = 2\n=======\n    height = width + 1\n{REPLA
 
 
 def prompt_mutator(
-    name: str, writer: LanguageModel, settings: PromptSettings, brief: Brief
+    name: str, model: LanguageModel, settings: PromptSettings, brief: Brief
 ) -> LlmMutator:
-    chat = settings.style == "chat" or (settings.style == "auto" and writer.chats)
+    chat = settings.style == "chat" or (settings.style == "auto" and model.chats)
     parents = 2 if name in TWO_PARENTS else 1
 
     def ask(request: Request, rng: Random) -> Prompt:
         if name == "improve":
-            return ask_for_better(request, brief, settings, chat)
+            return improve_prompt(request, brief, settings, chat)
         programs = [parent.program for parent in request.parents[:parents]]
-        message = "Combined the versions above." if parents > 1 else draw_message(brief, rng)
+        message = "Combined the versions above." if parents > 1 else sample_message(brief, rng)
         told = brief._replace(goal=brief.goal + feedback(request, settings.feedback))
         if name == "search-replace":
             return _chat_blocks(programs[0], told) if chat else _base_blocks(programs[0], message)
@@ -48,7 +48,7 @@ def prompt_mutator(
                 raise
             raise UsageError(f"{name} cannot edit the starting program: {error}") from None
 
-    return LlmMutator(name, writer, settings, ask, parents)
+    return LlmMutator(name, model, settings, ask, parents)
 
 
 def _base_rewrite(programs: Sequence[str], message: str, brief: Brief) -> Prompt:
@@ -72,7 +72,7 @@ def _chat_rewrite(programs: Sequence[str], brief: Brief) -> Prompt:
     return Prompt(
         _conversation(programs, request),
         ends_block,
-        lambda reply: read_chat(programs[0], reply),
+        lambda reply: parse_chat_reply(programs[0], reply),
     )
 
 
@@ -85,7 +85,7 @@ def _base_blocks(parent: str, message: str) -> Prompt:
         f"{example}\n\n{commit(parent, message, SEARCH)}",
         lambda reply: REPLACE in reply,
         lambda reply: apply_blocks(parent, (SEARCH + reply).split("\n")),
-        opening=SEARCH,
+        prefill=SEARCH,
         follows="    ",
     )
 
