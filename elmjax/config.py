@@ -64,22 +64,17 @@ def read_yaml(path: Path) -> Layer:
     return layer or {}
 
 
-def to_yaml(settings: Any) -> str:
-    return as_yaml(to_stored(settings))
-
-
-def as_yaml(plain: Layer) -> str:
+def to_yaml(plain: Layer) -> str:
     text, yaml = io.StringIO(), YAML(pure=True)
     yaml.dump(plain, text)
     return text.getvalue()
 
 
-def to_stored(settings: Any) -> dict[str, Any]:
-    """Without what belongs to one launch."""
-    plain = {name: value for name, value in to_plain(settings).items() if name not in NOT_STORED}
-    if "mesh" in plain:
-        del plain["mesh"]["data"]
-    return plain
+def to_stored(settings: object) -> dict[str, Any]:
+    """Settings, typed or plain, without what belongs to one launch."""
+    given = settings if isinstance(settings, Mapping) else to_plain(settings)
+    plain = {name: value for name, value in given.items() if name not in NOT_STORED}
+    return plain | ({"mesh": {"model": plain["mesh"]["model"]}} if "mesh" in plain else {})
 
 
 def completed(stored: Layer, kind: type) -> dict[str, Any]:
@@ -126,9 +121,11 @@ def _choices(kind: Any, name: str) -> list[str]:
 
 
 def _override(merged: dict[str, Any], layer: Layer, defaults: Any, path: str, known: Layer) -> None:
+    fields = dataclasses.fields(defaults)
+    aliases = {f.metadata["alias"]: f.name for f in fields if "alias" in f.metadata}
     for spelling, value in layer.items():
         key = str(spelling).replace("-", "_")
-        if key not in merged:
+        if (key := aliases.get(key, key)) not in merged:
             hint = _suggest(path + key, known)
             raise UsageError(f"unknown setting {path + str(spelling)!r}{hint}")
         if key != spelling and key in layer:
@@ -147,9 +144,11 @@ def _override(merged: dict[str, Any], layer: Layer, defaults: Any, path: str, kn
 
 
 def _plain(value: Any) -> Any:
-    """Paths as text, and a sweep's numpy numbers as Python's."""
+    """Paths and terrains as text, and a sweep's numpy numbers as Python's."""
     if isinstance(value, os.PathLike):
         return str(Path(value).absolute())
+    if hasattr(value, "floor") and hasattr(value, "to_dict"):  # A terrain, in the form of a name.
+        return f"custom:{json.dumps(value.to_dict(), separators=(',', ':'))}"
     if isinstance(value, list | tuple | range):
         return list(map(_plain, value))
     if isinstance(value, Mapping):

@@ -54,7 +54,7 @@ def test_flags_beat_the_file_even_when_they_equal_the_default(tmp_path):
     assert (settings.seed, settings.evaluations) == (0, 1000)
     assert (settings.lm.top_k, settings.lm.temperature) == (7, 1e-5)
     assert settings.map.bounds == {"height": (0, 36), "width": (2, 4), "mass": (1, 9)}
-    assert read(tmp_path, config.to_yaml(settings)) == settings
+    assert read(tmp_path, config.to_yaml(config.to_stored(settings))) == settings
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from elmjax.core import UsageError
 from elmjax.config import Layer
+from elmjax.core import UsageError
 from elmjax.mutate.own import Function, name_of
 from elmjax.tasks.own.settings import FUNCTION_TASK, Problem
 from elmjax.tasks.source import tidy

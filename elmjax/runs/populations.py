@@ -4,13 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from elmjax.core import Population, Task
 from elmjax.lm.calls import Ledger
-from elmjax.core import Population
-from elmjax.core import Task
+from elmjax.mutate.language_model import LanguageModel
 from elmjax.runs import gp as llm_gp
 from elmjax.runs.operators import count_parents, groups_asked, operator_weights
 from elmjax.runs.settings import Settings
-from elmjax.mutate.language_model import LanguageModel
 from elmjax.search.ga import Ga
 from elmjax.search.generations import Generations, elitist, tournaments
 from elmjax.search.islands import Islands

@@ -5,14 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import physics
-from elmjax.runs.settings import read_settings
 from elmjax.core import Artifact, Candidate, PathLike, UsageError
-from elmjax import config
-from elmjax.runs import populations
-from elmjax.runs import tasks
-from elmjax.store.frames import data_frame
-from elmjax.runs.settings import Settings
+from elmjax.runs import populations, tasks
+from elmjax.runs.settings import Settings, read_settings
 from elmjax.store import run as stored
+from elmjax.store.frames import data_frame
 from elmjax.tasks.source import tidy
 
 if TYPE_CHECKING:

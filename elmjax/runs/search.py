@@ -7,26 +7,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from elmjax.runs.settings import read_settings
-from elmjax.core import Candidate, PathLike, Unavailable, UsageError
-from elmjax.runs import defaults
-from elmjax.runs import gp
-from elmjax.runtime import models
-from elmjax.runs import operators
-from elmjax.runs import populations
-from elmjax.runs import servers
-from elmjax.runs import tasks
-from elmjax.runtime import job
 from elmjax import config as configuration
+from elmjax.core import Candidate, PathLike, Unavailable, UsageError
+from elmjax.mutate.language_model import LanguageModel
+from elmjax.runs import defaults, gp, operators, populations, servers, tasks
 from elmjax.runs.held_out import write_held_out
-from elmjax.runtime.hosts import exchange
-from elmjax.runtime.hosts.sharing import SharedTask, SharedModel
-from elmjax.runtime.launch import Launch
 from elmjax.runs.objects import Own, split_own
 from elmjax.runs.reports import write_report
-from elmjax.runs.settings import DEFAULT_MODEL, Settings
 from elmjax.runs.run import Run, open_run
-from elmjax.mutate.language_model import LanguageModel
+from elmjax.runs.settings import Settings, read_settings
+from elmjax.runtime import job, models
+from elmjax.runtime.hosts import exchange
+from elmjax.runtime.hosts.sharing import SharedModel, SharedTask
+from elmjax.runtime.launch import Launch
 from elmjax.search.stopwatch import Stopwatch
 from elmjax.store import folder as files
 from elmjax.store.database import Database
@@ -60,23 +53,18 @@ def evolve(
     given = defaults.choose(configuration.read_config(config), *layers, preset=preset)
     folder = job.choose_folder(given, Path(given.task).name)
 
-    def enter(stack: ExitStack) -> tuple[files.Manifest, Settings]:
+    def create():
         chosen, program = defaults.complete(given)
-        if given.resume and (folder / files.MANIFEST).exists():
-            manifest = files.take_over(folder, files.Manifest, stack)
-            batch = chosen.train.batch or manifest.settings["train"]["batch"]
-            return _same_run(manifest, replace(chosen, train=replace(chosen.train, batch=batch)))
-        if not operators.uses_model(chosen) and chosen.model not in (DEFAULT_MODEL, gp.MODEL):
-            log.warning("None of these operators asks a model, so %s is not used.", chosen.model)
         if chosen.retrain_every:
             chosen = models.with_batches(chosen, models.count_copies(chosen.mesh))
-        manifest = files.Manifest(
-            configuration.to_stored(chosen), program, files.current_versions()
-        )
-        stack.enter_context(files.create(folder, manifest))
-        return manifest, chosen
+        return files.Manifest(configuration.to_plain(chosen), program, files.current_versions()), {}
 
-    return _advance(folder, given, enter, own, progress)
+    def reopen(manifest):
+        chosen, _ = defaults.complete(given)
+        batch = chosen.train.batch or manifest.settings["train"]["batch"]
+        return _same_run(manifest, replace(chosen, train=replace(chosen.train, batch=batch)))
+
+    return _advance(folder, given, dict(create=create, reopen=reopen), own, progress)
 
 
 def resume(
@@ -99,12 +87,14 @@ def resume(
     total = {} if evaluations is None else {"evaluations": evaluations}
     layers = configuration.read_config(config), keywords, total
 
-    def enter(stack: ExitStack) -> tuple[files.Manifest, Settings]:
-        manifest, edited = files.take_over(place, files.Manifest, stack), place / files.SETTINGS
+    def enter(manifest):
+        edited = place / files.SETTINGS
         stored = manifest.settings, configuration.read_config(edited if edited.exists() else None)
         return _same_run(manifest, defaults.resolve(read_settings(*stored, *layers)))
 
-    return _advance(place, replace(read_settings(*layers), resume=True), enter, own, progress)
+    return _advance(
+        place, replace(read_settings(*layers), resume=True), dict(reopen=enter), own, progress
+    )
 
 
 def _advance(
@@ -116,18 +106,18 @@ def _advance(
 ) -> Run:
     how = f"elmjax.resume({str(folder)!r}, {own.keywords})" if own.keywords else ""
     with (
-        job.job_context(folder, launch, enter, how) as (folder, (manifest, settings)),
-        closing(Database(folder / files.DATABASE)) as database,
+        job.open_job(folder, launch, files.Manifest, how=how, **enter) as opened,
+        closing(Database(opened.folder / files.DATABASE)) as database,
     ):
+        folder, manifest = opened.folder, opened.manifest
+        settings = read_settings(manifest.settings)
         try:
             with closing(tasks.make_task(settings, own.problem)) as task:
                 shown = progress and exchange.writes()
                 named = _search(folder, manifest, settings, database, task, own, shown)
             write_held_out(open_run(folder), settings, named)
         except (KeyboardInterrupt, SystemExit, Unavailable, job.Halted):
-            job.note_saved(
-                f"{max(len(database) - 1, 0)} of {settings.evaluations} evaluations"
-            )
+            opened.note_saved(f"{max(len(database) - 1, 0)} of {settings.evaluations} evaluations")
             if len(database):
                 _write_results(folder)
             raise
@@ -192,7 +182,7 @@ def _search(
         search.stopwatch = stopwatch
         mutate = operators.make_mutator(settings, writer, task, database, own.operator)
         learning = _learning(settings, model, database, folder)
-        files.write_text(folder / files.SETTINGS, configuration.to_yaml(settings))
+        files.write_text(folder / files.SETTINGS, configuration.to_yaml(manifest.settings))
         files.write_json(folder / files.MANIFEST, manifest)
         events = stack.enter_context(closing(Events(folder / files.EVENTS, done)))
         if about := getattr(task, "about", ""):
@@ -202,7 +192,8 @@ def _search(
         for step in search.run(mutate, settings.evaluations, learning):
             events.write(step)
             show(step)
-            job.pause(step.entries[-1].candidate.id / settings.evaluations, step.metrics)
+            job.pause()
+            job.tell_watcher(step.entries[-1].candidate.id / settings.evaluations, step.metrics)
         named = gp.name_best(settings, database, writer)
     if len(database) <= settings.evaluations:
         log.warning("The token budget is spent. To go on, resume with a larger --token-budget.")
@@ -249,4 +240,4 @@ def _same_run(manifest: files.Manifest, settings: Settings) -> tuple[files.Manif
     before = configuration.completed(manifest.settings, Settings)
     configuration.require_unchanged(before, configuration.to_stored(settings), free)
     files.warn_of_versions(manifest.versions)
-    return manifest, settings
+    return replace(manifest, settings=configuration.to_plain(settings))

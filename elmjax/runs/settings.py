@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from elmjax.config import Layer, merge_into
-from elmjax.runtime.launch import Launch
 from elmjax.mutate.settings import (
     DiffSettings,
     ElmerSettings,
@@ -15,6 +14,7 @@ from elmjax.mutate.settings import (
     PromptSettings,
     RemoteSettings,
 )
+from elmjax.runtime.launch import Launch
 from elmjax.sandbox.limits import Limits
 from elmjax.search.settings import EsSettings, GaSettings, IslandSettings, MapSettings
 from elmjax.tasks.heuristics.settings import (

@@ -1,28 +1,37 @@
-"""What surrounds every run, training and sweep: signals, the other hosts, and the mirror."""
+"""The lifecycle that every run, training, pipeline and sweep shares.
+
+A job is opened: its folder is made, or restored from a mirror and taken over. It begins once its
+settings are known to work. It pauses wherever its folder is whole, and a signal or another host's
+failure may end it there.
+"""
 
 import logging
 import shlex
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, Generic
 
+import filelock
+
+from elmjax import config
 from elmjax.core import Unavailable, UsageError
 from elmjax.runtime.hosts import copies, exchange
 from elmjax.runtime.hosts.cluster import join_hosts
 from elmjax.runtime.launch import Launch
 from elmjax.runtime.signals import stoppable
 from elmjax.store import folder as files
+from elmjax.store.folder import Kind
 
 if TYPE_CHECKING:
     from elmjax.store.mirror import Mirror
 
 log = logging.getLogger("elmjax")
 
-Opened = TypeVar("Opened")
+Data = Mapping[str, Iterable[Any]]  # The rows of the files with which a new folder starts.
 Watcher = Callable[[float, Mapping[str, float]], None]  # The share that is done, and the figures.
 
 
@@ -31,15 +40,65 @@ class Halted(Exception):
 
 
 @dataclass
-class _Site:
+class _Root:
+    """The outermost job. The stages of a pipeline and the trials of a sweep lie in its folder."""
+
     launch: Launch
+    folder: Path | None = None  # While it is open.
     mirror: "Mirror | None" = None
     mirrored_at: float = -1e18
-    saved: str = ""  # How far a stopped job had come.
+    saved: str = ""  # How far it had come when it stopped.
+
+    def pause(self, hurry: bool) -> None:
+        if hurry or time.monotonic() - self.mirrored_at >= self.launch.mirror_seconds:
+            self.update_mirror()
+        exchange.barrier("a pause")
+
+    def update_mirror(self) -> None:
+        """A failure must not end the job, nor hide another error."""
+        if self.mirror:
+            try:
+                self.mirror.update()
+            except UsageError as error:
+                log.warning("The mirror is falling behind: %s", error)
+            self.mirrored_at = time.monotonic()
 
 
-_site: ContextVar[_Site | None] = ContextVar("site", default=None)
+_root: ContextVar[_Root | None] = ContextVar("root", default=None)
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+
+
+@dataclass
+class Job(Generic[Kind]):
+    """An open job. The settings of its manifest may include those of this launch."""
+
+    folder: Path  # On any host but the first, a copy.
+    manifest: Kind
+    root: _Root
+
+    def require_same(self, part: str, checksum: str | None, name: str = "") -> None:
+        """Refuse a `model` or a `task` that differs from the job's, or from another host's."""
+        if getattr(self.manifest, field := f"{part}_checksum") not in (None, checksum):
+            raise UsageError(
+                f"cannot resume with another {part}: {name or f'the {part}'} is not the one that "
+                f"the {self.manifest.NOUN} began with"
+            )
+        exchange.require_same(part, checksum)
+        self.manifest = replace(self.manifest, **{field: checksum})  # type: ignore[arg-type]
+
+    def begin(self, settings: object) -> None:
+        """Record the resolved settings. Until then, a mistake undoes the making of the folder."""
+        stored = config.to_stored(settings)
+        files.write_text(self.folder / files.SETTINGS, config.to_yaml(stored))
+        files.write_json(self.folder / self.manifest.FILE, replace(self.manifest, settings=stored))
+
+    def pause(self, hurry: bool = False) -> None:
+        """Call it where the folder is whole. It is mirrored if that is due, or in a hurry."""
+        self.root.pause(hurry)
+
+    def note_saved(self, words: str) -> None:
+        """For the message of a stop."""
+        self.root.saved = f" with {words} saved"
 
 
 def choose_folder(launch: Launch, stem: str) -> Path:
@@ -51,66 +110,79 @@ def choose_folder(launch: Launch, stem: str) -> Path:
 
 
 @contextmanager
-def job_context(
+def open_job(
     folder: Path,
     launch: Launch,
-    enter: Callable[[ExitStack], Opened],
+    kind: type[Kind],
+    *,
+    create: Callable[[], tuple[Kind, Data]] | None = None,
+    reopen: Callable[[Kind], Kind] = lambda manifest: manifest,
     how: str | None = "",
-    alone: bool = False,
-) -> Iterator[tuple[Path, Opened]]:
-    """Gives the folder that this host works in, and the result of `enter`.
+    shared: bool = False,
+) -> Iterator[Job[Kind]]:
+    """Make the job's folder, or with `launch.resume` take over the one that is there.
 
-    That runs on the writing host alone, where it makes or opens the folder, and holds it on the
-    stack. `how` is the way to go on after a stop, if not the usual one; with None, nothing is said.
-    A job that is `alone` looks for no other hosts. A job inside another, such as a stage of a
-    pipeline, leaves all the rest to the outer one.
+    `create` gives a new folder's manifest and data, and without it the folder must exist. `reopen`
+    checks the manifest of an existing one, and gives it with this launch's changes. Both run on
+    the writing host alone. `how` tells how to go on after a stop, if not by `elmjax resume`; with
+    None, nothing is said. Several processes may work on a `shared` job, and it joins no hosts.
     """
-    if _site.get():
+
+    def enter(stack: ExitStack) -> Kind:
+        if shared:
+            return _enter_shared(folder, kind, create, reopen)
+        if not create or (launch.resume and (folder / kind.FILE).exists()):
+            return reopen(files.take_over(folder, kind, stack))
+        files.require_vacant(folder)
+        manifest, data = create()
+        stack.enter_context(files.create(folder, _stored(manifest), data))
+        return manifest
+
+    outer = _root.get()
+    if outer and outer.folder and folder.absolute().is_relative_to(outer.folder):
         with ExitStack() as stack:
-            yield folder, enter(stack)
-        return pause(hurry=True)
-    if not alone:
+            yield Job(folder, enter(stack), outer)
+        return outer.pause(hurry=True)
+    if not shared:
         join_hosts()
-    site, outside, name = _Site(launch), _site.set(None), None
+    root, name = _Root(launch), None
     try:
         with stoppable(), exchange.together(), ExitStack() as stack:
-            name, opened = exchange.from_writer(lambda: _open(site, folder, enter, stack))
-            _site.set(site)
+            name, manifest = exchange.from_writer(lambda: (_attach(root, folder), enter(stack)))
             try:
-                yield copies.of_folder(name), opened
+                job = Job(copies.of_folder(name), manifest, root)
+                root.folder = job.folder.absolute()
+                _root.set(root)
+                yield job
             except BaseException:
-                _update_mirror(site)
+                root.update_mirror()
                 raise
-            if site.mirror:
-                site.mirror.update()
+            if root.mirror:
+                root.mirror.update()
     except (KeyboardInterrupt, SystemExit, Unavailable) as error:
         if name is None or how is None:
             raise
-        said = f"Stopped{site.saved}. To go on: {how or _command(name, launch)}"
+        said = f"Stopped{root.saved}. To go on: {how or _resume_command(name, launch)}"
         if isinstance(error, Unavailable):
             raise Unavailable(f"{error}\n{said}") from None
         if exchange.writes():
             log.warning("%s", said)
         raise
     finally:
-        _site.reset(outside)
+        root.folder = None
+        _root.set(outer)  # A notebook may close a job in another context than it opened it in.
     return None
 
 
-def pause(done: float = 0, figures: Mapping[str, float] | None = None, hurry: bool = False) -> None:
-    """Call it where the folder is whole. It is mirrored if that is due, and a job may stop here."""
-    if site := _site.get():
-        if hurry or time.monotonic() - site.mirrored_at >= site.launch.mirror_seconds:
-            _update_mirror(site)
-        exchange.barrier("a pause")
-    if figures and (watcher := _watcher.get()):
+def pause() -> None:
+    """`Job.pause`, for code that runs deep inside a job."""
+    if (root := _root.get()) and root.folder:
+        root.pause(hurry=False)
+
+
+def tell_watcher(done: float, figures: Mapping[str, float]) -> None:
+    if watcher := _watcher.get():
         watcher(done, figures)
-
-
-def note_saved(words: str) -> None:
-    """For the message of a stop."""
-    if site := _site.get():
-        site.saved = f" with {words} saved"
 
 
 @contextmanager
@@ -123,27 +195,42 @@ def watched(watcher: Watcher | None) -> Iterator[None]:
         _watcher.reset(outside)
 
 
-def _open(
-    site: _Site, folder: Path, enter: Callable[[ExitStack], Opened], stack: ExitStack
-) -> tuple[Path, Opened]:
-    if site.launch.mirror:
+def _enter_shared(
+    folder: Path,
+    kind: type[Kind],
+    create: Callable[[], tuple[Kind, Data]] | None,
+    reopen: Callable[[Kind], Kind],
+) -> Kind:
+    """The workers take turns here, and hold no lock afterwards."""
+    if not create:
+        return files.read_manifest(folder, kind)
+    try:
+        files.require_vacant(folder)
+    except UsageError:
+        if not (folder / kind.FILE).exists():
+            raise
+    folder.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder / files.LOCK):
+        begun = (folder / kind.FILE).exists()
+        manifest = reopen(files.read_manifest(folder, kind)) if begun else create()[0]
+        files.write_json(folder / kind.FILE, manifest)
+        files.write_text(folder / files.SETTINGS, config.to_yaml(manifest.settings))
+    return manifest
+
+
+def _stored(manifest: Kind) -> Kind:
+    return replace(manifest, settings=config.to_stored(manifest.settings))
+
+
+def _attach(root: _Root, folder: Path) -> Path:
+    if root.launch.mirror:
         from elmjax.store.mirror import Mirror
 
-        site.mirror = Mirror(site.launch.mirror, folder)
-        site.mirror.attach(restore=site.launch.resume)
-    return folder, enter(stack)
+        root.mirror = Mirror(root.launch.mirror, folder)
+        root.mirror.attach(restore=root.launch.resume)
+    return folder
 
 
-def _update_mirror(site: _Site) -> None:
-    """A failure must not end the job, nor hide another error."""
-    if site.mirror:
-        try:
-            site.mirror.update()
-        except UsageError as error:
-            log.warning("The mirror is falling behind: %s", error)
-        site.mirrored_at = time.monotonic()
-
-
-def _command(folder: Path, launch: Launch) -> str:
+def _resume_command(folder: Path, launch: Launch) -> str:
     mirror = ["--mirror", launch.mirror] if launch.mirror else []
     return shlex.join(["elmjax", "resume", str(folder), *mirror])

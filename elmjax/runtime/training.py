@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -15,7 +15,6 @@ from elmjax.runs.settings import read_settings
 from elmjax.runtime import job, models
 from elmjax.runtime.checkpointer import Checkpointer
 from elmjax.runtime.hosts import exchange
-from elmjax.runtime.launch import Launch
 from elmjax.store import folder as files
 from elmjax.store.run import Run
 
@@ -59,25 +58,25 @@ def begin(
     """`gather` runs on the writing host, and only if the training is new."""
     folder = job.choose_folder(settings, STEMS.get(kind, kind))
 
-    def enter(stack: ExitStack) -> files.Training:
-        if settings.resume and (folder / files.TRAINING).exists():
-            manifest, asked = _hold(folder, stack), configuration.to_stored(settings)
-            unset = [name for name, value in flatten(asked) if value is None]
-            configuration.require_unchanged({"kind": manifest.kind}, {"kind": kind}, ())
-            stored = configuration.completed(manifest.settings, type(settings))
-            configuration.require_unchanged(stored, asked, [*FREE, *unset])
-            return _launched(manifest, configuration.to_plain(settings))
-        files.require_vacant(folder)
+    def create() -> tuple[files.Training, job.Data]:
         chosen, data, run_settings, source = gather() if gather else Sources(settings)
         chosen = models.with_batches(chosen, models.count_copies(chosen.mesh))
         stored, versions = configuration.to_stored(chosen), files.current_versions()
         manifest = files.Training(
             stored, versions, kind=kind, run_settings=run_settings, source=source
         )
-        stack.enter_context(files.create(folder, manifest, data))
-        return _launched(manifest, configuration.to_plain(settings))
+        return _launched(manifest, configuration.to_plain(settings)), data or {}
 
-    return _advance(folder, settings, enter, progress)
+    def reopen(manifest: files.Training) -> files.Training:
+        asked = configuration.to_stored(settings)
+        unset = [name for name, value in flatten(asked) if value is None]
+        configuration.require_unchanged({"kind": manifest.kind}, {"kind": kind}, ())
+        stored = configuration.completed(manifest.settings, type(settings))
+        configuration.require_unchanged(stored, asked, [*FREE, *unset])
+        return _launched(_checked(folder, manifest), configuration.to_plain(settings))
+
+    with job.open_job(folder, settings, files.Training, create=create, reopen=reopen) as opened:
+        return _advance(opened, progress)
 
 
 def resume_training(folder: PathLike, *, progress: bool = True, **settings: Any) -> Path:
@@ -90,11 +89,15 @@ def resume_training(folder: PathLike, *, progress: bool = True, **settings: Any)
             f"a training or a pipeline resumes with its own settings; leave out {min(fixed)}"
         )
     place, launch = Path(folder).expanduser(), read_settings(settings, {"resume": True})
-    return _advance(place, launch, lambda stack: _launched(_hold(place, stack), settings), progress)
+
+    def reopen(manifest: files.Training) -> files.Training:
+        return _launched(_checked(place, manifest), settings)
+
+    with job.open_job(place, launch, files.Training, reopen=reopen) as opened:
+        return _advance(opened, progress)
 
 
-def _hold(folder: Path, stack: ExitStack) -> files.Training:
-    manifest = files.take_over(folder, files.Training, stack)
+def _checked(folder: Path, manifest: files.Training) -> files.Training:
     configuration.require_one_of("kind of training", manifest.kind, KINDS)
     if not (folder / files.SUMMARY).exists():
         files.warn_of_versions(manifest.versions)
@@ -110,32 +113,25 @@ def _launched(manifest: files.Training, given: configuration.Layer) -> files.Tra
     return replace(manifest, settings=settings)
 
 
-def _advance(
-    folder: Path, launch: Launch, enter: Callable[[ExitStack], files.Training], progress: bool
-) -> Path:
-    with job.job_context(folder, launch, enter) as (folder, manifest):
-        if not (folder / files.SUMMARY).exists():
-            method = import_module(f"elmjax.methods.{KINDS[manifest.kind]}")
-            summary = method.advance(folder, manifest, progress and exchange.writes())
-            (folder / files.REPORT).unlink(missing_ok=True)  # It showed unfinished work.
-            files.write_json(folder / files.SUMMARY, summary)
-        if manifest.kind not in ("diff", "elmer") and not (folder / files.REPORT).exists():
-            from elmjax.methods.invention.report import write_report
+def _advance(opened: job.Job[files.Training], progress: bool) -> Path:
+    folder, manifest = opened.folder, opened.manifest
+    if not (folder / files.SUMMARY).exists():
+        method = import_module(f"elmjax.methods.{KINDS[manifest.kind]}")
+        summary = method.advance(folder, manifest, progress and exchange.writes())
+        (folder / files.REPORT).unlink(missing_ok=True)  # It showed unfinished work.
+        files.write_json(folder / files.SUMMARY, summary)
+    if manifest.kind not in ("diff", "elmer") and not (folder / files.REPORT).exists():
+        from elmjax.methods.invention.report import write_report
 
-            write_report(folder)
+        write_report(folder)
     return folder.absolute()
 
 
 def settle(folder: Path, manifest: files.Training, settings: Any, checksum: str | None) -> None:
-    """Record the resolved settings, once nothing in them can be a mistake."""
-    if manifest.model_checksum not in (None, checksum):
-        raise UsageError("cannot resume: the model is not the one that training began with")
-    exchange.require_same("model", checksum)
-    files.write_text(folder / files.SETTINGS, configuration.to_yaml(settings))
-    stored = configuration.to_stored(settings)
-    files.write_json(
-        folder / files.TRAINING, replace(manifest, settings=stored, model_checksum=checksum)
-    )
+    """To be replaced by the calls on the open job."""
+    opened = job.Job(folder, manifest, None)  # type: ignore[arg-type]
+    opened.require_same("model", checksum)
+    opened.begin(settings)
 
 
 def follow(

@@ -10,14 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from elmjax import config as configuration
 from elmjax.config import Layer, flatten
 from elmjax.core import PathLike, Unavailable, UsageError, printable
 from elmjax.runs.objects import split_own
-from elmjax.runtime import job as workplace
 from elmjax.runtime.hosts.cluster import place
+from elmjax.runtime.job import Job, open_job
 from elmjax.runtime.launch import Launch
 from elmjax.store import folder as files
 from elmjax.sweeps.checks import checked
@@ -46,11 +44,22 @@ def sweep(config: PathLike | None = None, *, progress: bool = True, **settings: 
     launch = Launch(given.out, resume=True, mirror=given.mirror)
     folder = Path(given.out).expanduser() if given.out else files.new_folder("sweep")
     how = "run the same call again" if objects else ""
-    with workplace.job_context(folder, launch, lambda _: _settle(folder, given), how, alone=True):
+    stored = configuration.to_stored(given)
+    del stored["jobs"]
+    manifest = files.SweepManifest(stored, files.current_versions(), _configs(given))
+    with open_job(
+        folder,
+        launch,
+        files.SweepManifest,
+        create=lambda: (manifest, {}),
+        reopen=lambda before: _same_sweep(folder, before, manifest),
+        how=how,
+        shared=True,
+    ) as job:
         with _helpers(folder, given.jobs - 1, progress):
-            waiting = _work(folder, given, objects, progress)
+            waiting = _work(job, given, objects, progress)
         if given.jobs > 1:  # A helper may have died, and left its trial open.
-            waiting = _work(folder, given, objects, progress)
+            waiting = _work(job, given, objects, progress)
         files.write_json(folder / files.SUMMARY, (result := Sweep(folder)).summary)
         result.write_report()
         if waiting:
@@ -63,32 +72,22 @@ def resume_sweep(folder: Path, **settings: Any) -> Sweep:
 
 
 def help_with(folder: Path, progress: bool) -> None:
-    stored = files.read_manifest(folder, files.SweepManifest).settings
-    with workplace.job_context(folder, Launch(), lambda _: None, how=None, alone=True):
-        _work(folder, configuration.merge_into(SweepSettings(), stored), {}, progress)
+    with open_job(folder, Launch(), files.SweepManifest, how=None, shared=True) as job:
+        _work(job, configuration.merge_into(SweepSettings(), job.manifest.settings), {}, progress)
 
 
-def _settle(folder: Path, settings: SweepSettings) -> None:
-    stored = configuration.to_stored(settings)
-    del stored["jobs"]
-    if not (folder / files.SWEEP).exists():
-        _require_vacant(folder)
-        folder.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder / files.LOCK):
-        manifest = files.SweepManifest(stored, files.current_versions(), _configs(settings))
-        if (folder / files.SWEEP).exists():
-            before = files.read_manifest(folder, files.SweepManifest)
-            scored = any(trial.user_attrs.get("values") for trial in read_trials(folder))
-            free = ["trials", *["metric"] * (not scored)]
-            known = configuration.completed(before.settings, SweepSettings)
-            del known["jobs"]
-            for one, other in ((known, stored), (stored, known)):
-                configuration.require_unchanged(one, other, free)
-            if [*before.settings["vary"]] != [*stored["vary"]]:
-                raise UsageError("cannot resume with the settings of vary in another order")
-            manifest = replace(before, settings=stored) if scored else manifest
-        files.write_json(folder / files.SWEEP, manifest)
-        files.write_text(folder / files.SETTINGS, configuration.as_yaml(stored))
+def _same_sweep(
+    folder: Path, before: files.SweepManifest, now: files.SweepManifest
+) -> files.SweepManifest:
+    scored = any(trial.user_attrs.get("values") for trial in read_trials(folder))
+    free = ["trials", *["metric"] * (not scored)]
+    known = configuration.completed(before.settings, SweepSettings)
+    del known["jobs"]
+    for one, other in ((known, now.settings), (now.settings, known)):
+        configuration.require_unchanged(one, other, free)
+    if [*before.settings["vary"]] != [*now.settings["vary"]]:
+        raise UsageError("cannot resume with the settings of vary in another order")
+    return replace(before, settings=now.settings) if scored else now
 
 
 def _configs(settings: SweepSettings) -> str:
@@ -98,20 +97,13 @@ def _configs(settings: SweepSettings) -> str:
     return hashlib.blake2b(repr(layers).encode(), digest_size=16).hexdigest()
 
 
-def _require_vacant(folder: Path) -> None:
-    try:
-        files.require_vacant(folder)
-    except UsageError:
-        if not (folder / files.SWEEP).exists():  # Else another worker has just begun it.
-            raise
-
-
 def _work(
-    folder: Path, settings: SweepSettings, objects: Layer, progress: bool
+    job: Job[files.SweepManifest], settings: SweepSettings, objects: Layer, progress: bool
 ) -> dict[int, Unavailable]:
     """Gives the trials that stay open since something outside failed, such as a server."""
     from elmjax.report.progress import say
 
+    folder = job.folder
     study, waiting = Study(folder, settings), dict[int, Unavailable]()
     while True:
         if _configs(settings) != files.read_manifest(folder, files.SweepManifest).config_checksum:
@@ -125,14 +117,14 @@ def _work(
                 waiting[trial.number] = error
             finally:
                 ends = sum(t.state.is_finished() for t in study.optuna.get_trials(deepcopy=False))
-                workplace.note_saved(f"{ends} of {settings.trials} trials")
+                job.note_saved(f"{ends} of {settings.trials} trials")
         ended = describe(study.optuna.get_trials(deepcopy=False)[trial.number], folder, settings)
         result = ended.state if ended.value is None else f"{settings.metric} {ended.value:.5g}"
         if ended.error:
             log.warning("%s", printable(f"Trial {ended.label} | failed: {ended.error}"))
         else:
             say(printable(f"Trial {ended.label} | {result}"), progress)
-        workplace.pause(hurry=True)
+        job.pause(hurry=True)
 
 
 @contextmanager

@@ -12,9 +12,9 @@ from PIL import Image
 
 import elmjax
 import physics
-from elmjax.runtime import doctor
 from elmjax.mutate.own import name_of
 from elmjax.report.plots import COLOURS
+from elmjax.runtime import doctor
 
 COUNTING = elmjax.Problem("x = 0\n", lambda program: {"combined_score": program.x, "status": 1})
 

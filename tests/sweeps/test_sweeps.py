@@ -33,7 +33,7 @@ def hill(monkeypatch):
             raise ZeroDivisionError("<b>unlucky</b>")
         top = 10 - (gravity - 30) ** 2 / 10 + seed - 20 * (gravity == 30 and seed == -13)
         for tenth in range(1, 11):
-            job.pause(tenth / 10, {"best_fitness": top - 10 + tenth})
+            job.tell_watcher(tenth / 10, {"best_fitness": top - 10 + tenth})
         out.mkdir(exist_ok=True)
         files.write_json(out / files.SUMMARY, {"best_fitness": top})
 

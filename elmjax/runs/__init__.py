@@ -1,0 +1,1 @@
+"""Assembles a search from a method and its settings, and reads the run that it leaves."""
