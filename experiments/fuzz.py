@@ -34,7 +34,7 @@ from elmjax.mutate import (
 from elmjax.tasks.heuristics.or_library import read_instances
 from elmjax.tasks.regression import data, expressions
 from elmjax.tasks.regression.settings import RegressionSettings
-from elmjax.tasks.trading import exports, gptl, parser
+from elmjax.tasks.trading import gptl, parser, price_table
 
 PATIENCE = 10  # Seconds of processor time for one case.
 FAILED = Path(__file__).parents[1] / "runs" / "experiments" / "fuzz"
@@ -142,7 +142,7 @@ PARSERS = {
     "tables": Parser(
         [
             partial(from_a_file, lambda path: data.load(RegressionSettings(), str(path), None)),
-            partial(from_a_file, partial(exports.read_bars, dates="auto")),
+            partial(from_a_file, partial(price_table.read_bars, dates="auto")),
             partial(from_a_file, read_instances),
         ],
         TABLES,

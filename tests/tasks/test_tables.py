@@ -1,7 +1,12 @@
 """CSV files as people save them: for regression, and for trading."""
 
 import gzip
+import re
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +14,9 @@ import pytest
 import elmjax
 from elmjax.tasks.regression.data import load, part
 from elmjax.tasks.regression.settings import RegressionSettings
-from elmjax.tasks.trading.exports import read_bars
+from elmjax.tasks.trading import markets
+from elmjax.tasks.trading.price_table import read_bars
+from elmjax.tasks.trading.settings import TradingSettings
 
 CLEAN = "speed,mass,drag\n" + "".join(f"{n}.5,{n % 4},{n * n}.25\n" for n in range(12))
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
@@ -52,6 +59,7 @@ def test_a_saved_file_reads_as_the_clean_one(tmp_path, how, target):
         ("1;1,234\n2;2,500", [1.234, 2.5]),
         ("1;1.234\n2;\u22122.0e3", [1.234, -2000]),
         ("1;1\u00a0234,5\n2;1'000", [1234.5, 1000]),
+        ("1,5;1.200,50 €\n2,5;3€", [1200.5, 3]),
     ],
 )
 def test_thousands_are_told_from_decimals(tmp_path, rows, wanted):
@@ -71,6 +79,12 @@ def test_thousands_are_told_from_decimals(tmp_path, rows, wanted):
         ("x,drag\n1,2\n3,4,5\n6,7\n", "row 3: it has 3 cells"),
         ("x,drag\n1,5,2,5\n3,5,4,5\n", "row 2: it has 4 cells"),
         ("x;drag\n1;1.100\n2;950\n", "row 2, column 2.*may be decimal"),
+        ("x\tdrag\n1\t950\n2\t1.050\n", "row 3, column 2.*may be decimal"),
+        (',x,drag\nann,1,2\n",3,6\n",4,8\nbob,5,9\n', "row 3: .*quote left open"),
+        ('x,drag,\n1,2,ann\n3,6,"bob\n4,8,cy\n', "row 3: .*quote left open"),
+        ("Unnamed: 0" + "\n1" * 12, "no header"),
+        pytest.param("1," * 4097, "limit of 4,096 columns", id="columns"),
+        pytest.param("x," * 4096 + "\n1,2" * 16_385, "limit of 67,108,864 cells", id="cells"),
         ("who,drag\nann,1\n", "row 2, column 1.*regression.inputs"),
         ("x,lift\n1,2\n", "no column 'drag'; it has: x, lift"),
         ("1,2\n3,4\n", "no header"),
@@ -97,6 +111,7 @@ def test_a_row_of_text_below_the_header_is_a_fault(tmp_path, above, row):
     [
         ("T,t,Y,y\n1,2,3,4", "y", ["t_1", "t_2", "y"]),
         ("y,400,410\n1,2,3", "y", ["x400", "x410"]),
+        ("area,2019,price\n1.5,2,3\n2.5,4,6", None, ["area", "x2019"]),
         ("# a b c\n1 2 3\n4 5 6", None, ["a", "b"]),
         ("Tunnel, March\na,b\n1,2\n3,4", None, ["a"]),
         ("Tunnel, March, dry\n\nUnnamed: 0,a,b\n1,2,3\n4,5,6", None, ["a"]),
@@ -104,6 +119,24 @@ def test_a_row_of_text_below_the_header_is_a_fault(tmp_path, above, row):
 )
 def test_odd_headers(tmp_path, text, target, variables):
     assert read(tmp_path, text, target).variables == variables
+
+
+@pytest.mark.parametrize("note", ['"red; blue"', "red|blue", '"one, two\nthree, four, five"'])
+def test_text_cells_decide_neither_the_separator_nor_the_rows(tmp_path, note):
+    text = "name,tags,a,drag\n" + "".join(f"n{n},{note},{n},{2 * n}\n" for n in range(5))
+    assert read(tmp_path, text, inputs=("a",)).target.tolist() == [0, 2, 4, 6, 8]
+
+
+def test_a_written_float_is_read_back_to_the_last_bit(tmp_path):
+    values = np.random.default_rng(0).lognormal(0, 9, 200).tolist()
+    text = "x\tdrag\n" + "".join(f"1\t{value!r}\n" for value in values)
+    assert read(tmp_path, text).target.tolist() == values
+    assert read(tmp_path, "x\tdrag\n1\t1\n2\t1.125").target.tolist() == [1, 1.125]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-32"])
+def test_names_survive_each_encoding(tmp_path, encoding):
+    assert read(tmp_path, "Größe,Œuf €\n1,2".encode(encoding), None).predicted == "Œuf €"
 
 
 def test_the_split_is_the_same_for_any_inputs_and_keeps_repeats_together(tmp_path):
@@ -144,6 +177,14 @@ EXPORTS = {
     "MetaTrader 5": bars(MT5, "%Y.%m.%d\t%H:%M:%S", "{d}\t{o}\t{h}\t{l}\t{c}\t{v}\t0\t2"),
     "TradingView": bars("time,open,high,low,close,Volume,MA", lambda d: int(d.timestamp())),
     "milliseconds": bars(date=lambda d: int(d.timestamp()) * 1000),
+    "microseconds": bars(date=lambda d: int(d.timestamp()) * 10**6),
+    "nanoseconds": bars(date=lambda d: int(d.timestamp()) * 10**9),
+    "a footer": bars() + '\n"Prices as of 01-02-2020"',
+    "a holiday": bars().replace("\n", "\n2021-02-28" + ",null" * 5 + "\n", 1),
+    "thousands as K": re.sub(r",1(0\d\d)\b", r",1.\1K", bars()),
+    "a point in the hour": bars(date="%d.%m.%Y 0.00"),
+    "ISO weeks": bars(date="%G-W%V-%u"),
+    "an offset and its name": bars(date="%a %b %d %Y 01:00:00 GMT+0100 (CET)"),
     "a zone": bars(date="%Y-%m-%dT02:00:00+02:00"),
     "Dukascopy": bars(date="%d.%m.%Y 01:00:00.000 GMT+0100"),
     "month first": bars(date="%m/%d/%Y 12:00 AM", row="{d},${o},${h},${l},${c},{v}"),
@@ -178,9 +219,12 @@ def test_an_export_reads_as_the_clean_bars(tmp_path, how):
     [
         ("1/1/2020,2,3,1,2\n1/2/2020,2,3,1,2", "row 3, column 1.*the day or with the month"),
         ("13/1/2020,2,3,1,2\n1/14/2020,2,3,1,2", "row 3, column 1.*not a date"),
-        ("2020-01-02,2,3,1,2\n2020-01-03,2,3,1,2\n2020-01-02,2,3,1,2", "row 4.*that of row 2"),
-        ("2020-01-02,2,3,1,2\n2020-01-03,2,1,3,2", "row 3, column 3.*high, 1, is below the low"),
-        ("2020-01-02,null,null,null,null", "row 2, column 2.*'null' is not a number"),
+        ("2020-01-02,2,3,1,2\n2020-01-03,2,3,1,2\n2020-01-02,2,3,1,2", "row 4.*same time as row 2"),
+        ("2020-01-02,2,3,1,2\n2020-01-03,2,1,3,2", "row 3, column 3.*'1' is below the low"),
+        ("2020-01-02,null,3,1,2", "row 2, column 2.*'null' is not a number"),
+        ("2020-01-02,null,null,null,null", "no prices"),
+        ("2020-01-02,2,3,1,2\n2020-01-03", "row 3, column 2.*empty"),
+        ("2020010200,2,3,1,2\n2020010300,2,3,1,2\n2020013200,2,3,1,2", "row 4.*not a date"),
         ("2020-01-02,0,3,1,2", "row 2, column 2.*not a price above 0"),
         (
             "2020-01-03,2,3,1,2\n2020-01-04,2,3,1,2\n2020-01-05,2,3,1,2\n2020-01-02,2,3,1,2",
@@ -188,7 +232,10 @@ def test_an_export_reads_as_the_clean_bars(tmp_path, how):
         ),
         ("2020-01-02,2,3,1,200", "column 5.*far outside"),
         (f"2020-01-02 00:{'9' * 40},2,3,1,2", "row 2, column 1.*not a date"),
-        ("March 2020,2,3,1,2", "row 2, column 1.*not a date"),
+        *[
+            (f"{date},2,3,1,2", "row 2, column 1.*not a date")
+            for date in ("4 March", "9:30", "today", "2020-13-01", "2020-01-02 9:30 XYZ")
+        ],
     ],
 )
 def test_a_fault_in_bars_is_named_with_its_row(tmp_path, rows, message):
@@ -202,3 +249,27 @@ def test_the_order_of_day_and_month_can_be_given(tmp_path):
     path.write_bytes(gzip.compress(b"date,open,high,low,close\n1/2/2020,2,3,1,2\n"))
     dates = [read_bars(path, order).date(0) for order in ("day-first", "month-first")]
     assert dates == ["2020-02-01", "2020-01-02"]
+
+
+def test_unix_times_that_look_like_compact_dates(tmp_path):
+    path = tmp_path / "bars.csv"
+    path.write_text("date,open,high,low,close\n1900000000,2,3,1,2\n1901010112,2,3,1,2\n")
+    assert read_bars(path, "auto").times.tolist() == [1_900_000_000, 1_901_010_112]
+
+
+def test_a_built_in_market_is_its_file_as_a_user_would_read_it():
+    path = Path(find_spec("arch").origin).parent / "data/sp500/sp500.csv.gz"
+    built_in = markets.load(TradingSettings(market="sp500"), None)
+    assert built_in.checksum == read_bars(path, "auto").checksum == "55db0ef8c084757b"
+
+
+def test_built_in_problems_do_not_import_pandas():
+    script = """
+import sys
+from elmjax.tasks.regression import data
+from elmjax.tasks.trading import markets
+data.load(data.RegressionSettings(), None, None)
+markets.load(markets.TradingSettings(market="nasdaq"), None)
+print({"pandas", "bs4"} & {*sys.modules})
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -3,15 +3,14 @@
 The number of instances; then for each its name, a line `capacity items best`, and the items.
 """
 
-import codecs
 import re
-from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
 from elmjax.core import UsageError
 from elmjax.tasks.heuristics.settings import MAX_ITEMS
+from elmjax.tasks.text_files import read_text
 
 MAX_BYTES = 20 * MAX_ITEMS
 NUMBER = re.compile(r"[0-9]{1,9}(\.[0-9]{0,6})?")
@@ -24,25 +23,25 @@ class Instance(NamedTuple):
 
 def read_instances(path: Path) -> list[Instance]:
     """Sizes with decimals are counted in their smallest unit, so that sums are exact."""
-    lines, instances = _Lines(path), list[Instance]()
+    lines, instances, total = _Lines(path), list[Instance](), 0
     (count,) = lines.numbers("the number of instances", most=1)
     for _ in range(lines.whole(count)):
         name = " ".join(lines.words("an instance's name"))[:40]
         capacity, *rest = lines.numbers(f"the capacity of {name!r}", most=3)
         if not rest:
-            raise lines.problem("expected the capacity and the number of items")
+            raise lines.error("expected the capacity and the number of items")
         wanted, items = lines.whole(rest[0]), list[Decimal]()
-        if wanted + sum(len(instance.items) for instance in instances) > MAX_ITEMS:
-            raise lines.problem(f"past the limit of {MAX_ITEMS:,} items")
+        if (total := total + wanted) > MAX_ITEMS:
+            raise lines.error(f"past the limit of {MAX_ITEMS:,} items")
         while len(items) < wanted:
             sizes = lines.numbers(f"item {len(items) + 1} of {name!r}", most=wanted - len(items))
             if not all(0 < size <= capacity for size in sizes):
-                raise lines.problem(f"an item must be above 0 and at most the capacity, {capacity}")
+                raise lines.error(f"an item must be above 0 and at most the capacity, {capacity}")
             items += sizes
         unit = next(10**n for n in range(7) if not any(x * 10**n % 1 for x in {capacity, *items}))
         instances.append(Instance(int(capacity * unit), [int(size * unit) for size in items]))
     if lines.advance():
-        raise lines.problem(f"the file goes on after the {count} instances that it declares")
+        raise lines.error(f"the file goes on after the {count} instances that it declares")
     return instances
 
 
@@ -50,17 +49,8 @@ class _Lines:
     """The lines that are not blank."""
 
     def __init__(self, path: Path) -> None:
-        try:
-            with path.open("rb") as file:
-                data = file.read(MAX_BYTES + 1)
-        except OSError as error:
-            raise UsageError(f"cannot read {path}: {error.strerror}") from None
-        if len(data) > MAX_BYTES:
-            raise UsageError(f"{path} is past the limit of {MAX_BYTES:,} bytes")
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if wide else "utf-8-sig", "replace").rstrip("\x1a")
         self._path, self._number = path, 1
-        self._rest: Iterator[tuple[int, str]] = enumerate(text.splitlines(), 1)
+        self._rest = enumerate(read_text(path, MAX_BYTES).splitlines(), 1)
 
     def advance(self) -> list[str]:
         for number, line in self._rest:
@@ -71,19 +61,19 @@ class _Lines:
 
     def words(self, what: str) -> list[str]:
         if not (words := self.advance()):
-            raise self.problem(f"the file ends before {what}")
+            raise self.error(f"the file ends before {what}")
         return words
 
     def numbers(self, what: str, most: int) -> list[Decimal]:
         words = self.words(what)
         if len(words) > most or not all(map(NUMBER.fullmatch, words)):
-            raise self.problem(f"expected {what}, not {' '.join(words)[:40]!r}")
+            raise self.error(f"expected {what}, not {' '.join(words)[:40]!r}")
         return list(map(Decimal, words))
 
     def whole(self, count: Decimal) -> int:
         if count < 1 or count % 1:
-            raise self.problem(f"a count must be a whole number above 0, not {count}")
+            raise self.error(f"a count must be a whole number above 0, not {count}")
         return int(count)
 
-    def problem(self, message: str) -> UsageError:
+    def error(self, message: str) -> UsageError:
         return UsageError(f"{self._path}, line {self._number}: {message} (OR-Library format)")

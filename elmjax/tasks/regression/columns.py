@@ -1,0 +1,52 @@
+"""The inputs and the target of a regression, from the columns of a CSV file."""
+
+import keyword
+import re
+from pathlib import Path
+
+import numpy as np
+
+from elmjax.core import UsageError
+from elmjax.tasks.numerals import is_numeral
+from elmjax.tasks.regression.expressions import FUNCTIONS
+from elmjax.tasks.tables import read_table, snake_case
+
+
+def read_columns(
+    path: Path, target: str | None, inputs: tuple[str, ...]
+) -> tuple[list[str], np.ndarray, np.ndarray, np.ndarray, str]:
+    """The fields of `Data`. With no `inputs`, every named column but the target is one."""
+    table = read_table(path, [target] if target else [])
+    named = [
+        c for c, name in enumerate(table.header) if name not in ("", "Unnamed: 0")
+    ]  # No index.
+    if not named:
+        raise UsageError(f"{path} has no header; name the columns in its first row")
+    wanted = table.require(target) if target else table.find("y", "target")
+    wanted = named[-1] if wanted is None else wanted
+    columns = list(map(table.require, inputs)) or [c for c in named if c != wanted]
+    if wanted in columns or not columns:
+        raise UsageError(f"{path} needs a column for the target, and other columns for the inputs")
+    plain = [_variable(table.header[column], column) for column in columns]
+    names = [
+        f"{v}_{c + 1}" if plain.count(v) > 1 else v for v, c in zip(plain, columns, strict=True)
+    ]
+    if len(set(names)) < len(names):
+        raise UsageError(f"{path} has inputs that cannot be told apart: {', '.join(names):.400}")
+    cells, seen = table.cells.to_numpy(), dict[tuple[str, ...], int]()
+    for column in [] if inputs else columns:
+        if not any(map(is_numeral, cells[:100, column])):
+            hint = "is not a number; to leave the column out, name the others in regression.inputs"
+            table.refuse(cells[:, column] != "", column, hint)
+    numbers = table.numbers([*columns, wanted])
+    groups = np.array([seen.setdefault(tuple(row), len(seen)) for row in cells[:, named]])
+    return names, numbers[:-1].T, numbers[-1], groups, table.header[wanted]
+
+
+def _variable(header: str, column: int) -> str:
+    name = snake_case(header)
+    if not re.fullmatch("[a-z0-9_]{1,64}", name):
+        return f"column_{column + 1}"
+    if name[0].isdigit():
+        return f"x{name}"
+    return f"{name}_" if keyword.iskeyword(name) or name in FUNCTIONS else name
