@@ -17,7 +17,7 @@ import numpy as np
 from deap import algorithms, base, creator, gp, tools
 
 import elmjax
-from elmjax.tasks.regression.data import load, part
+from elmjax.tasks.regression.data import load, take_split
 from elmjax.tasks.regression.expressions import evaluate
 from elmjax.tasks.regression.problems import PROBLEMS
 from elmjax.tasks.regression.settings import RegressionSettings
@@ -60,7 +60,7 @@ def by_elmjax(seed, folder, problem="squares"):
 
 def by_deap(seed):
     settings = RegressionSettings(data_seed=seed)
-    _, inputs, target, *_ = part(load(settings, None, None)[0], settings, "search")
+    _, inputs, target, *_ = take_split(load(settings, None, None)[0], settings, "search")
     columns, started = np.ascontiguousarray(inputs.T), time.perf_counter()
     random.seed(seed)
     primitives = gp.PrimitiveSet("main", 2)

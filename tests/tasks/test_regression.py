@@ -8,7 +8,7 @@ import pytest
 
 import elmjax
 from elmjax.mutate import subtrees
-from elmjax.tasks.regression.data import Data, load, part
+from elmjax.tasks.regression.data import Data, load, take_split
 from elmjax.tasks.regression.expressions import FUNCTIONS, Expressions, evaluate
 from elmjax.tasks.regression.problems import PROBLEMS
 from elmjax.tasks.regression.settings import RegressionSettings
@@ -76,7 +76,7 @@ def test_only_the_problems_primitives_are_allowed(program):
 def test_the_splits_share_no_inputs_and_have_the_papers_sizes():
     settings = RegressionSettings()
     data = load(settings, None, None)[0]
-    parts = [part(data, settings, split).inputs for split in ("search", "test", "held-out")]
+    parts = [take_split(data, settings, split).inputs for split in ("search", "test", "held-out")]
     assert list(map(len, parts)) == [68, 29, 24]
     assert len(np.unique(np.vstack(parts), axis=0)) == 121
 
@@ -122,7 +122,7 @@ def test_tutorial_gp_finds_the_target_and_random_search_has_no_parents(tmp_path)
 
 def test_a_run_on_a_file_never_sees_the_other_splits_and_resumes_exactly(tmp_path, cli):
     x, settings = np.arange(1.0, 41), RegressionSettings()
-    searched = part(Data(["x"], x[:, None], x, np.arange(40)), settings, "search").target
+    searched = take_split(Data(["x"], x[:, None], x, np.arange(40)), settings, "search").target
 
     def run(name, y, *totals):
         (path := tmp_path / f"{name}.csv").write_text(

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import elmjax
-from elmjax.tasks.regression.data import load, part
+from elmjax.tasks.regression.data import load, take_split
 from elmjax.tasks.regression.settings import RegressionSettings
 from elmjax.tasks.trading import markets
 from elmjax.tasks.trading.price_table import read_bars
@@ -143,7 +143,7 @@ def test_the_split_is_the_same_for_any_inputs_and_keeps_repeats_together(tmp_pat
     text, held = CLEAN + CLEAN.partition("\n")[2], []
     for inputs in (("speed", "mass"), ("mass",)):
         data = read(tmp_path, text, inputs=inputs)
-        held.append(part(data, RegressionSettings(), "held-out").target.tolist())
+        held.append(take_split(data, RegressionSettings(), "held-out").target.tolist())
     assert held[0] == held[1] == 2 * held[0][:2]
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import elmjax
 from elmjax.tasks.trading import backtest, edits, gptl, markets
-from elmjax.tasks.trading.bars import DAY, Bars, divide
+from elmjax.tasks.trading.bars import DAY, Bars, split_periods
 from elmjax.tasks.trading.descriptions import describe
 from elmjax.tasks.trading.indicators import Indicators
 from elmjax.tasks.trading.parser import GptlError, parse
@@ -233,9 +233,9 @@ def test_each_kind_of_edit_changes_one_signal_in_its_own_way(kind):
 
 def test_periods_are_in_order_with_embargoes():
     bars = Bars(np.arange(1000) * DAY, np.ones((5, 1000)))
-    assert divide(bars, TradingSettings()) == (range(700), range(710, 850), range(860, 1000))
+    assert split_periods(bars, TradingSettings()) == (range(700), range(710, 850), range(860, 1000))
     with pytest.raises(elmjax.UsageError, match="leave 0 for the validation"):
-        divide(bars.until(50), TradingSettings())
+        split_periods(bars.until(50), TradingSettings())
 
 
 def write_bars(path, bars, columns=5):
@@ -297,4 +297,4 @@ def test_the_test_can_be_put_off(tmp_path):
 
 def test_real_bars():
     bars = markets.load(TradingSettings(market="nasdaq"), None)
-    assert (len(bars.times), bars.date(0), bars.a_year) == (5031, "1999-01-04", 252)
+    assert (len(bars.times), bars.date(0), bars.bars_per_year) == (5031, "1999-01-04", 252)

@@ -48,7 +48,7 @@ def load(
     return data, Expressions(data.variables, settings.functions or functions, constants)
 
 
-def part(data: Data, settings: RegressionSettings, split: str) -> Data:
+def take_split(data: Data, settings: RegressionSettings, split: str) -> Data:
     """A row stays with its repeats, so none is both searched on and tested."""
     order = list(range(data.groups.max() + 1))
     Random(f"split {settings.data_seed}").shuffle(order)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from elmjax.core import Artifact, Outcome, Status, printable
-from elmjax.tasks.regression.data import Data, part
+from elmjax.tasks.regression.data import Data, take_split
 from elmjax.tasks.regression.expressions import Expressions, NotAllowed, squared_error
 from elmjax.tasks.regression.settings import RegressionSettings
 
@@ -20,7 +20,7 @@ class Regression:
         content = repr(data.variables).encode() + data.inputs.tobytes() + data.target.tobytes()
         # A named problem's values may round otherwise on another machine.
         self.checksum = hashlib.sha256(content).hexdigest()[:16] if data.predicted else None
-        variables, inputs, self._target, _, predicted = part(data, settings, split)
+        variables, inputs, self._target, _, predicted = take_split(data, settings, split)
         rows = f"{len(inputs):,} of {len(data.inputs):,} rows"
         self.about = predicted and printable(
             f"Predicting {predicted} from {', '.join(variables)}, on {rows}."

@@ -43,9 +43,9 @@ class Programs(NamedTuple):
 
 
 class Backtester:
-    def __init__(self, bars: Bars, cost: float, bars_a_year: float) -> None:
+    def __init__(self, bars: Bars, cost: float, bars_per_year: float) -> None:
         self._bars, self._indicators = bars, Indicators(bars)
-        self._cost, self._bars_a_year = cost, bars_a_year
+        self._cost, self._bars_a_year = cost, bars_per_year
 
     def signals(self, strategies: Sequence[Strategy]) -> Iterator[tuple[int, jax.Array]]:
         """For each chunk: how many strategies it has, and their [bars, CHUNK] four-bit signals."""
@@ -125,7 +125,7 @@ def _next_position(position: jax.Array, signals: jax.Array) -> jax.Array:
 
 @jax.jit
 def _trade(
-    signals: jax.Array, moves: jax.Array, start: int, cost: float, bars_a_year: float
+    signals: jax.Array, moves: jax.Array, start: int, cost: float, bars_per_year: float
 ) -> tuple[jax.Array, ...]:
     """`moves` is [bars]: from each open to the next, as a share of the first."""
     signals = jax.lax.dynamic_slice_in_dim(signals, start, len(moves))
@@ -151,7 +151,7 @@ def _trade(
     mean, deviation = returns.mean(axis=0), returns.std(axis=0)
     trades, exposed = first.sum(axis=0), (held != 0).sum(axis=0)
     return (
-        jnp.where(deviation > 1e-9, mean / deviation * jnp.sqrt(bars_a_year), 0),
+        jnp.where(deviation > 1e-9, mean / deviation * jnp.sqrt(bars_per_year), 0),
         jnp.expm1(jnp.minimum(growth.sum(axis=0), 80)),
         0 - jnp.expm1(worst),
         trades,

@@ -1,4 +1,4 @@
-"""Price bars, and their division in time."""
+"""Price bars, and their splits in time."""
 
 import hashlib
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from elmjax.core import UsageError
 from elmjax.tasks.trading.settings import TradingSettings
 
 DAY = 86_400
-FEWEST_BARS = 3  # In a period.
+MIN_BARS = 3  # In a period.
 
 
 class Bars(NamedTuple):
@@ -24,7 +24,7 @@ class Bars(NamedTuple):
         return str(np.datetime64(int(self.times[bar]) // DAY, "D"))
 
     @property
-    def a_year(self) -> float:
+    def bars_per_year(self) -> float:
         """Bars in a year, to three figures."""
         days = (self.times[-1] - self.times[0]) / DAY
         return float(f"{365.25 * (len(self.times) - 1) / (round(days) if days > 10 else days):.3g}")
@@ -40,7 +40,7 @@ class Periods(NamedTuple):
     test: range
 
 
-def divide(bars: Bars, settings: TradingSettings) -> Periods:
+def split_periods(bars: Bars, settings: TradingSettings) -> Periods:
     """An embargo is taken from the start of the later period."""
     if settings.train + settings.validation >= 1:
         raise UsageError("trading.train and trading.validation leave no bars for the test")
@@ -55,7 +55,7 @@ def divide(bars: Bars, settings: TradingSettings) -> Periods:
 
     periods = Periods(range(first), range(after(first), second), range(after(second), count))
     for name, period in periods._asdict().items():
-        if len(period) < FEWEST_BARS:
+        if len(period) < MIN_BARS:
             raise UsageError(
                 f"{count:,} bars, from {bars.date(0)} to {bars.date(-1)}, leave {len(period)} for "
                 f"the {name} period; give more, or shorten trading.embargo"

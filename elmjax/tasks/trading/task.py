@@ -13,7 +13,7 @@ import numpy as np
 from elmjax.core import Artifact, Outcome, Status, printable
 from elmjax.tasks.trading import descriptions, edits, gptl
 from elmjax.tasks.trading.backtest import Backtester, Statistics
-from elmjax.tasks.trading.bars import Bars, divide
+from elmjax.tasks.trading.bars import Bars, split_periods
 from elmjax.tasks.trading.parser import GptlError, parse
 from elmjax.tasks.trading.random_strategies import random_strategy
 from elmjax.tasks.trading.settings import SEEDS, TradingSettings
@@ -39,7 +39,7 @@ class Trading:
     )
 
     def __init__(self, bars: Bars, settings: TradingSettings) -> None:
-        self._train, self._validation, _ = divide(bars, settings)
+        self._train, self._validation, _ = split_periods(bars, settings)
         seen = bars.until(self._validation.stop)
         self.checksum = bars.checksum
         self.dates = {
@@ -122,7 +122,7 @@ class Trading:
 
 def backtest_held_out(program: str, bars: Bars, settings: TradingSettings) -> dict[str, float]:
     """The statistics of the test period, and buy-and-hold's Sharpe ratio there."""
-    train, _, test = divide(bars, settings)
+    train, _, test = split_periods(bars, settings)
     backtester = _backtester(bars, settings, train)
     ((_, signals),) = backtester.signals([parse(program)])
     own = {name: float(row[0]) for name, row in backtester.trade(signals, test)._asdict().items()}
@@ -130,7 +130,9 @@ def backtest_held_out(program: str, bars: Bars, settings: TradingSettings) -> di
 
 
 def _backtester(bars: Bars, settings: TradingSettings, train: range) -> Backtester:
-    return Backtester(bars, settings.commission + settings.slippage, bars.until(train.stop).a_year)
+    return Backtester(
+        bars, settings.commission + settings.slippage, bars.until(train.stop).bars_per_year
+    )
 
 
 def _feedback(train: Statistics, lane: int) -> str:
