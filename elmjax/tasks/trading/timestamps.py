@@ -9,12 +9,13 @@ import pandas as pd
 from elmjax.tasks.tables import Table
 
 ZONES = {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "PST": -8, "PDT": -7, "CET": 1, "CEST": 2}
-REWRITES = {  # Of what pandas refuses or misreads. It would flip the sign of GMT+1.
-    r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +|(GMT|UTC)(?=[-+])": "",
-    r"(:\d\d[.\d]* ?[-+]\d\d:?\d\d) \(?[A-Z]{3,4}\)?$": r"\1",
+REWRITES = {  # Of what pandas refuses or misreads.
+    r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +": "",  # A weekday.
+    r"(GMT|UTC)(?=[-+])": "",  # It would flip the sign of GMT+1.
+    r"(:\d\d[.\d]* ?[-+]\d\d:?\d\d) \(?[A-Z]{3,4}\)?$": r"\1",  # The name in -0500 (EST).
     rf"(?<![A-Z])({'|'.join(ZONES)})\b": lambda zone: f"{ZONES[zone[1]]:+03}00",
-    r"^((?:19|20)\d{6})((\d\d){1,3})$": r"\1T\2",
-    r"(?<=[\d,] )(\d\d?)\.(\d\d)$": r"\1:\2",
+    r"^((?:19|20)\d{6})((\d\d){1,3})$": r"\1T\2",  # 202001310930
+    r"(?<=[\d,] )(\d\d?)\.(\d\d)$": r"\1:\2",  # 9.30 as a time.
     r"^\d{4}-W\d\d-\d": lambda day: str(pd.to_datetime(day[0], "coerce", format="%G-W%V-%u"))[:10],
 }
 NUMERIC_DATE = re.compile(r"^(\d{1,4})([-./])(\d{1,2})\2(\d{1,4})(?!\d),?", re.A)
