@@ -5,7 +5,7 @@ from .core import Status as Status
 from .core import Unavailable as Unavailable
 from .core import UsageError as UsageError
 from .lm.model import load_model as load_model
-from .methods.elmer_training.teaching import train_elmer as train_elmer
+from .methods.elmer_training.training import train_elmer as train_elmer
 from .methods.invention.diff_model import train_diff as train_diff
 from .methods.invention.inventor import Invention as Invention
 from .methods.invention.inventor import invent as invent
@@ -22,12 +22,12 @@ from .runs.run import make_walker as make_walker
 from .runs.run import open_run as open_run
 from .runs.search import evolve as evolve
 from .runs.search import resume as resume
-from .runtime.hosts.joining import join_hosts as join_hosts
+from .runtime.hosts.cluster import join_hosts as join_hosts
 from .runtime.training import resume_training as resume_training
 from .sweeps.results import Sweep as Sweep
 from .sweeps.results import Trial as Trial
 from .sweeps.results import open_sweep as open_sweep
-from .sweeps.running import sweep as sweep
+from .sweeps.sweep import sweep as sweep
 from .tasks.own.settings import Problem as Problem
 
 __version__: str
