@@ -45,7 +45,7 @@ class Programs(NamedTuple):
 class Backtester:
     def __init__(self, bars: Bars, cost: float, bars_per_year: float) -> None:
         self._bars, self._indicators = bars, Indicators(bars)
-        self._cost, self._bars_a_year = cost, bars_per_year
+        self._cost, self._bars_per_year = cost, bars_per_year
 
     def signals(self, strategies: Sequence[Strategy]) -> Iterator[tuple[int, jax.Array]]:
         """For each chunk: how many strategies it has, and their [bars, CHUNK] four-bit signals."""
@@ -57,7 +57,7 @@ class Backtester:
         """From no position. The first order fills at the second bar; the last close ends all."""
         opens, close = self._bars.values[0, period.start + 1 : period.stop], self._bars.values[3]
         moves = (np.append(opens[1:], close[period.stop - 1]) / opens - 1).astype(np.float32)
-        found = _trade(signals, moves, period.start, self._cost, self._bars_a_year)
+        found = _trade(signals, moves, period.start, self._cost, self._bars_per_year)
         return Statistics(*map(np.asarray, found))
 
     def buy_and_hold(self, period: range) -> Statistics:
