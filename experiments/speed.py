@@ -29,7 +29,7 @@ from physics.walkers import read_walker
 
 SIZES = (1, 16, 256, 4096, 65_536)
 LARGEST = {"box2d": 256, "vmap": 256, "sparse": 4096, "default": 65_536, "default_in_jit": 4096}
-CLOCK = dynamics.Clock(1200, 1 / 120, False)
+CLOCK = dynamics.TimeGrid(1200, 1 / 120, False)
 
 
 @jax.jit

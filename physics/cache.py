@@ -17,7 +17,7 @@ def cache_folder() -> Path | None:
     return folder.absolute() if os.access(folder, os.W_OK) else None
 
 
-def keep_compiled_programs() -> None:
+def enable_compilation_cache() -> None:
     """Switch jax's persistent cache on, for this process, unless the user has set it up."""
     if jax.config.values["jax_compilation_cache_dir"] is None and (folder := cache_folder()):
         jax.config.update("jax_compilation_cache_dir", str(folder / "xla"))

@@ -10,7 +10,7 @@ MAX_STRAIN = 0.3  # A muscle's amplitude, as a share of its rest length.
 MAX_AMPLITUDE = 1.5  # Stronger muscles throw a walker about, and its score turns into luck.
 
 STEPS_PER_SECOND = 120
-NUDGE = 0.05  # The standard deviation, in each coordinate, of a joint at a perturbed start.
+START_NOISE = 0.05  # The standard deviation, in each coordinate, of a joint at a perturbed start.
 
 
 def amplitude_limit(rest_length: float) -> float:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from physics.terrains import Terrain
 
-SLACK = 1e-3  # A ledge lower than this is rounding, not a wall.
+LEDGE_TOLERANCE = 1e-3  # A ledge lower than this is rounding, not a wall.
 T = TypeVar("T")
 
 
@@ -54,25 +54,27 @@ def look_up(terrain: Terrain, segment: jax.Array) -> Segment:
 def locate(terrain: Terrain, x: jax.Array) -> jax.Array:
     """The segment of each of the [joints, walkers] positions; on a border, the inner one."""
     period = jnp.where(terrain.period > 0, terrain.period, jnp.inf)
-    laps = jnp.floor((x - terrain.table[:, 0, 0]) / period)
-    borders, within = terrain.table[:, :-1, 1], (x - laps * terrain.period)[..., None]
+    repeats = jnp.floor((x - terrain.table[:, 0, 0]) / period)
+    borders, within = terrain.table[:, :-1, 1], (x - repeats * terrain.period)[..., None]
     passed = jnp.where(within < 0, borders <= within, borders < within)
-    return passed.sum(axis=-1, dtype=jnp.int32) + laps.astype(jnp.int32) * terrain.table.shape[1]
+    return passed.sum(axis=-1, dtype=jnp.int32) + repeats.astype(jnp.int32) * terrain.table.shape[1]
 
 
 def move(motion: Motion, terrain: Terrain, friction: float, dt: float) -> Motion:
     """Advance the joints by their velocities, as far as the terrain lets them."""
     here = look_up(terrain, motion.segment)
-    motion = _keep_inside(motion, here, friction, dt)
+    motion = _collide(motion, here, friction, dt)
 
     target = motion.x + dt * motion.u
     side = (target > here.right).astype(jnp.int32) - (target < here.left)
     border = jnp.clip(target, here.left, here.right)
     beyond = look_up(terrain, motion.segment + side)
     height = motion.y + motion.v * (border - motion.x) / jnp.where(side == 0, 1, motion.u)
-    blocked = (height < beyond.floor(border) - SLACK) | (height > beyond.ceiling(border) + SLACK)
-    wall = _push(motion, -side, 0, side * (border - motion.x), friction, dt)
-    through = _keep_inside(motion, beyond, friction, dt)
+    blocked = (height < beyond.floor(border) - LEDGE_TOLERANCE) | (
+        height > beyond.ceiling(border) + LEDGE_TOLERANCE
+    )
+    wall = _apply_impulse(motion, -side, 0, side * (border - motion.x), friction, dt)
+    through = _collide(motion, beyond, friction, dt)
     motion = _select(side == 0, motion, _select(blocked, wall, through))
 
     x = motion.x + dt * motion.u
@@ -83,17 +85,17 @@ def move(motion: Motion, terrain: Terrain, friction: float, dt: float) -> Motion
     return motion._replace(x=x, y=y, segment=motion.segment + entered * side)
 
 
-def _keep_inside(motion: Motion, segment: Segment, friction: float, dt: float) -> Motion:
+def _collide(motion: Motion, segment: Segment, friction: float, dt: float) -> Motion:
     for up, slope, height in (
         (1, segment.floor_slope, segment.floor(motion.x)),
         (-1, segment.ceiling_slope, segment.ceiling(motion.x)),
     ):
         ny = up * jax.lax.rsqrt(1 + slope * slope)
-        motion = _push(motion, -slope * ny, ny, (motion.y - height) * ny, friction, dt)
+        motion = _apply_impulse(motion, -slope * ny, ny, (motion.y - height) * ny, friction, dt)
     return motion
 
 
-def _push(
+def _apply_impulse(
     motion: Motion, nx: jax.Array, ny: jax.Array | int, gap: jax.Array, friction: float, dt: float
 ) -> Motion:
     """The least impulse along the normal that ends the step outside a line `gap` away.
@@ -101,9 +103,9 @@ def _push(
     Friction takes at most `friction` times that impulse from the sliding speed.
     """
     impulse = jnp.maximum(-gap / dt - (motion.u * nx + motion.v * ny), 0)
-    grip = jnp.clip(motion.u * ny - motion.v * nx, -friction * impulse, friction * impulse)
+    tangential = jnp.clip(motion.u * ny - motion.v * nx, -friction * impulse, friction * impulse)
     return motion._replace(
-        u=motion.u + (impulse * nx - grip * ny), v=motion.v + (impulse * ny + grip * nx)
+        u=motion.u + (impulse * nx - tangential * ny), v=motion.v + (impulse * ny + tangential * nx)
     )
 
 

@@ -14,7 +14,7 @@ from physics import terrains
 from physics.packing import pack
 from physics.race import simulate
 from physics.terrains import Terrain
-from physics.walkers import Blueprint, read_walker
+from physics.walkers import WalkerArrays, read_walker
 
 SKY, ROCK, INK, MUSCLE, LINK = "#ffffff", "#ddd7c6", "#1d232b", "#d1453b", "#8a94a0"
 FRAMES_PER_SECOND, MAX_FRAMES = 20, 600
@@ -49,14 +49,14 @@ def picture(
 ) -> Image.Image:
     """A Pillow image of a walker, or of a terrain around the start, `width` units across."""
     if not isinstance(terrain := subject, Terrain):
-        return _portrait(read_walker(subject), size)
+        return _draw_walker(read_walker(subject), size)
     floor, _ = profiles(terrain, -width / 2, width / 2, np.inf)
     canvas = _Canvas(size, size[0] / width, 0, floor[:, 1].min())
     canvas.terrain(terrain)
     return canvas.finish()
 
 
-def _portrait(body: Blueprint, size: tuple[int, int]) -> Image.Image:
+def _draw_walker(body: WalkerArrays, size: tuple[int, int]) -> Image.Image:
     """As it was drawn, standing on flat ground."""
     low, high = body.joints.min(axis=0), body.joints.max(axis=0)
     scale = 0.76 * min(np.divide(size, np.maximum(high - low, 12)))
@@ -115,8 +115,8 @@ def profiles(
         raise ValueError(f"one terrain can be drawn, not a stack of {len(terrain.period)}")
     table, period = np.asarray(terrain.table[0], float), float(terrain.period[0])
     if period:
-        laps = np.arange(np.floor(left / period) - 1, np.ceil(right / period) + 2)
-        table = np.concatenate([table + lap * period * (np.arange(6) < 2) for lap in laps])
+        repeats = np.arange(np.floor(left / period) - 1, np.ceil(right / period) + 2)
+        table = np.concatenate([table + repeat * period * (np.arange(6) < 2) for repeat in repeats])
     table = np.unique(table[(table[:, 1] > left) & (table[:, 0] < right)], axis=0)
     x = table[:, :2].clip(left, right)
     floor, ceiling = (table[:, [c]] + table[:, [c + 1]] * (x - table[:, :1]) for c in (2, 4))

@@ -12,7 +12,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from physics import dynamics, native
 from physics.constants import Constants
-from physics.dynamics import Clock, Result
+from physics.dynamics import Result, TimeGrid
 from physics.packing import Bodies
 from physics.springs import Dense, Layout, Sparse
 from physics.terrains import Terrain
@@ -28,7 +28,7 @@ class Plan(NamedTuple):
     """Everything static about a call."""
 
     engine: str
-    clock: Clock
+    time_grid: TimeGrid
     devices: tuple[Any, ...]
     threads: int = 1  # The cores of each, if they are CPU devices.
 
@@ -72,9 +72,9 @@ def _race(
     bodies: Bodies, terrain: Terrain, constants: Constants, plan: Plan, on_cpu: bool
 ) -> Result:
     if plan.engine == "native":
-        race = partial(_race_natively, clock=plan.clock, threads=plan.threads)
+        race = partial(_race_natively, time_grid=plan.time_grid, threads=plan.threads)
     else:
-        race = partial(_race_in_chunks, clock=plan.clock, layout=plan.layout, on_cpu=on_cpu)
+        race = partial(_race_in_chunks, time_grid=plan.time_grid, layout=plan.layout, on_cpu=on_cpu)
     # A caller who has a mesh in force does their own sharding.
     if len(plan.devices) == 1 or not jax.sharding.get_abstract_mesh().empty:
         return race(bodies, terrain, constants)
@@ -97,7 +97,7 @@ def _race_in_chunks(
     bodies: Bodies,
     terrain: Terrain,
     constants: Constants,
-    clock: Clock,
+    time_grid: TimeGrid,
     layout: type[Layout],
     on_cpu: bool,
 ) -> Result:
@@ -109,7 +109,7 @@ def _race_in_chunks(
     @jax.checkpoint  # A gradient then keeps the steps of one chunk at a time.
     def race(start: jax.Array) -> Result:
         chunk = map_walkers(lambda a: jax.lax.dynamic_slice_in_dim(a, start, size), bodies, terrain)
-        return dynamics.race(*chunk, constants, clock, layout)
+        return dynamics.race(*chunk, constants, time_grid, layout)
 
     results = jax.lax.map(race, size * jnp.arange(chunks))
     return Result(*(a.reshape(chunks * size, *a.shape[2:])[:walkers] for a in results))
@@ -117,20 +117,20 @@ def _race_in_chunks(
 
 @partial(jax.custom_jvp, nondiff_argnums=(3, 4))
 def _race_natively(
-    bodies: Bodies, terrain: Terrain, constants: Constants, clock: Clock, threads: int
+    bodies: Bodies, terrain: Terrain, constants: Constants, time_grid: TimeGrid, threads: int
 ) -> Result:
-    displacement, fits, path = native.race(bodies, terrain, constants, clock, threads)
+    displacement, fits, trajectory = native.race(bodies, terrain, constants, time_grid, threads)
     return Result(
-        displacement.astype(bodies.position.dtype), fits, path.astype(bodies.position.dtype)
+        displacement.astype(bodies.position.dtype), fits, trajectory.astype(bodies.position.dtype)
     )
 
 
 @_race_natively.defjvp
 def _differentiate_in_jax(
-    clock: Clock, threads: int, inputs: Any, tangents: Any
+    time_grid: TimeGrid, threads: int, inputs: Any, tangents: Any
 ) -> tuple[Result, Result]:
     return jax.jvp(
-        partial(_race_in_chunks, clock=clock, layout=Sparse, on_cpu=True), inputs, tangents
+        partial(_race_in_chunks, time_grid=time_grid, layout=Sparse, on_cpu=True), inputs, tangents
     )
 
 

@@ -9,18 +9,23 @@ import numpy as np
 
 from physics.compiler import register
 from physics.constants import MAX_AMPLITUDE, MAX_STRAIN, Constants
-from physics.contact import SLACK
-from physics.dynamics import Clock, Result, rhythm
+from physics.contact import LEDGE_TOLERANCE
+from physics.dynamics import Result, TimeGrid, oscillator
 from physics.packing import Array, Bodies
-from physics.springs import TINY, spring_rates
+from physics.springs import EPSILON, spring_rates
 from physics.terrains import SIZES, Terrain
 
 KERNEL = Path(__file__).with_name("kernel")
 TARGET = "sodarace_race"
-SHARED = {"MAX_STRAIN": MAX_STRAIN, "MAX_AMPLITUDE": MAX_AMPLITUDE, "TINY": TINY, "SLACK": SLACK}
+SHARED = {
+    "MAX_STRAIN": MAX_STRAIN,
+    "MAX_AMPLITUDE": MAX_AMPLITUDE,
+    "EPSILON": EPSILON,
+    "LEDGE_TOLERANCE": LEDGE_TOLERANCE,
+}
 FLAGS = [
     # Left to fuse multiplies and adds as it likes, a compiler may round a walker differently in
-    # different heats.
+    # different chunks.
     "-ffp-contract=off",
     *(f"-D{name}={float(value)!r}f" for name, value in SHARED.items()),
 ]
@@ -34,18 +39,18 @@ def is_available() -> bool:
 
 
 def race(
-    bodies: Bodies, terrain: Terrain, constants: Constants, clock: Clock, threads: int
+    bodies: Bodies, terrain: Terrain, constants: Constants, time_grid: TimeGrid, threads: int
 ) -> Result:
     """As `dynamics.race`, for any number of walkers."""
     walkers, joints = bodies.joint_mask.shape
     links, (terrains, segments, _) = bodies.ends.shape[1], terrain.table.shape
-    points, wires = (walkers, joints, 2), (walkers, links)
+    points, per_link = (walkers, joints, 2), (walkers, links)
     expected = [
         points,
         points[:2],
-        (*wires, 2),
-        wires,
-        wires,
+        (*per_link, 2),
+        per_link,
+        per_link,
         points,
         (terrains, segments, 6),
         (terrains,),
@@ -55,14 +60,25 @@ def race(
         found != expected or segments not in SIZES or terrains not in (1, walkers)
     ):  # C++ trusts them.
         raise ValueError(f"the batch or terrain was altered, and its shapes disagree: {found}")
-    frames = clock.steps + 1 if clock.record else 0
+    frames = time_grid.steps + 1 if time_grid.record else 0
     shapes = (
         jax.ShapeDtypeStruct((walkers,), jnp.float32),
         jax.ShapeDtypeStruct((walkers,), jnp.bool),
         jax.ShapeDtypeStruct((walkers, frames, joints, 2), jnp.float32),
     )
-    rules = constants.gravity, constants.friction, *spring_rates(constants), clock.dt, 1 / clock.dt
-    operands = [*bodies, *terrain, rhythm(clock.times, constants), jnp.array(rules, float)]
+    scalars = (
+        constants.gravity,
+        constants.friction,
+        *spring_rates(constants),
+        time_grid.dt,
+        1 / time_grid.dt,
+    )
+    operands = [
+        *bodies,
+        *terrain,
+        oscillator(time_grid.times, constants),
+        jnp.array(scalars, float),
+    ]
     call = jax.ffi.ffi_call(TARGET, shapes, vmap_method="sequential")
     return Result(*call(*map(_single_precision, operands), threads=np.int32(threads)))
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from physics.constants import MAX_LINKS_PER_JOINT
-from physics.walkers import Blueprint, read_walker
+from physics.walkers import WalkerArrays, read_walker
 
 Array = jax.Array | np.ndarray
 
@@ -24,7 +24,7 @@ class Bodies(NamedTuple):
     ends: Array  # [walkers, links, 2], indices into joints
     amplitude: Array  # [walkers, links], a length
     phase: Array  # [walkers, links], in radians
-    nudge: Array  # [walkers, joints, 2], moves the start but not the rest lengths
+    perturbation: Array  # [walkers, joints, 2], moves the start but not the rest lengths
 
 
 class Parameters(NamedTuple):
@@ -111,7 +111,7 @@ def bucket_shape(joints: int, links: int) -> tuple[int, int]:
     return padded, per_joint * padded
 
 
-def _pad(walkers: list[Blueprint], joints: int, links: int) -> Bodies:
+def _pad(walkers: list[WalkerArrays], joints: int, links: int) -> Bodies:
     positions, ends, amplitudes, phases = zip(*walkers, strict=True)
     joint_counts, link_counts = np.array([(len(w.joints), len(w.ends)) for w in walkers]).T
     joint_mask = np.arange(joints) < joint_counts[:, None]
@@ -132,5 +132,5 @@ def _pad(walkers: list[Blueprint], joints: int, links: int) -> Bodies:
         ends=spread(np.concatenate(ends), link_mask, np.int32),
         amplitude=spread(np.concatenate(amplitudes), link_mask, np.float32),
         phase=spread(np.concatenate(phases) % (2 * np.pi), link_mask, np.float32),
-        nudge=np.zeros_like(position),
+        perturbation=np.zeros_like(position),
     )

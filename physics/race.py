@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from physics import engines
-from physics.blocks import run_eagerly
-from physics.cache import keep_compiled_programs
-from physics.constants import MAX_JOINTS, NUDGE, STEPS_PER_SECOND, Constants
-from physics.dynamics import Clock, Result
+from physics.cache import enable_compilation_cache
+from physics.constants import MAX_JOINTS, START_NOISE, STEPS_PER_SECOND, Constants
+from physics.dynamics import Result, TimeGrid
+from physics.eager import run_eagerly
 from physics.machine import cores
 from physics.packing import Batch, Bodies
 from physics.terrains import Terrain
@@ -62,14 +62,14 @@ def simulate(
     if not (isinstance(starts, Integral) and starts >= 1):
         raise ValueError(f"starts must be a whole number, 1 or more: {starts}")
     chosen = tuple(np.ravel(jax.local_devices() if devices is None else np.array(devices)))
-    clock = _clock(seconds, steps_per_second, record)
-    plan = engines.Plan(engine, clock, chosen, math.ceil(cores() / len(chosen)))
+    time_grid = _time_grid(seconds, steps_per_second, record)
+    plan = engines.Plan(engine, time_grid, chosen, math.ceil(cores() / len(chosen)))
     if engines.choose(engine, plan.platform) != "native":
-        keep_compiled_programs()
+        enable_compilation_cache()
 
     traced = _is_traced(batch, terrain, constants)
     xp: ModuleType = jnp if traced else np
-    frames = plan.clock.steps + 1 if record else 0
+    frames = plan.time_grid.steps + 1 if record else 0
     joints = max((bodies.joint_mask.shape[1] for bodies in batch.buckets), default=0)
     empty = (
         xp.zeros((0, starts), "float32"),
@@ -81,31 +81,41 @@ def simulate(
         ground = terrain
         if len(terrain.period) > 1:
             ground = Terrain(*(xp.asarray(array)[xp.repeat(members, starts)] for array in terrain))
-        buckets.append((_restart(bodies, starts, seed, xp), ground))
+        buckets.append((_repeat_for_starts(bodies, starts, seed, xp), ground))
     if traced:
         raced = [engines.run_traced(*bucket, constants, plan) for bucket in buckets]
     else:
         raced = run_eagerly(buckets, constants, plan)
-    for moved, fits, path in raced:
-        path = xp.pad(path[::starts], [(0, 0), (0, 0), (0, joints - path.shape[2]), (0, 0)])
+    for moved, fits, trajectory in raced:
+        trajectory = xp.pad(
+            trajectory[::starts], [(0, 0), (0, 0), (0, joints - trajectory.shape[2]), (0, 0)]
+        )
         fits = fits.reshape(-1, starts).all(axis=1)
-        results.append(Result(xp.where(fits[:, None], moved.reshape(-1, starts), 0), fits, path))
+        results.append(
+            Result(xp.where(fits[:, None], moved.reshape(-1, starts), 0), fits, trajectory)
+        )
 
-    moved, fits, path = jax.tree.map(lambda *arrays: xp.concatenate(arrays)[batch.slot], *results)
+    moved, fits, trajectory = jax.tree.map(
+        lambda *arrays: xp.concatenate(arrays)[batch.slot], *results
+    )
     race = Race(
-        abs(moved).mean(axis=1), moved.mean(axis=1), abs(moved), fits, path if record else None
+        abs(moved).mean(axis=1),
+        moved.mean(axis=1),
+        abs(moved),
+        fits,
+        trajectory if record else None,
     )
     return race if traced else jax.device_put(race)
 
 
-def _clock(seconds: float, steps_per_second: int, record: bool) -> Clock:
+def _time_grid(seconds: float, steps_per_second: int, record: bool) -> TimeGrid:
     if not (isinstance(seconds, Real) and 0 <= seconds < math.inf):
         raise ValueError(f"seconds must be a plain number (static under jit), 0 or more: {seconds}")
     if not (isinstance(steps_per_second, Real) and 0 < steps_per_second < math.inf):
         raise ValueError(f"steps_per_second must be a plain number above 0: {steps_per_second}")
     if (steps := round(seconds * steps_per_second)) > MAX_STEPS:
         raise ValueError(f"a race of {steps:,} steps is past the limit of {MAX_STEPS:,}")
-    return Clock(steps, 1 / float(steps_per_second), bool(record))
+    return TimeGrid(steps, 1 / float(steps_per_second), bool(record))
 
 
 def _is_traced(*inputs: Any) -> bool:
@@ -114,12 +124,12 @@ def _is_traced(*inputs: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
 
 
-def _restart(bodies: Bodies, starts: int, seed: int, xp: ModuleType) -> Bodies:
+def _repeat_for_starts(bodies: Bodies, starts: int, seed: int, xp: ModuleType) -> Bodies:
     """Each walker `starts` times in a row. All walkers get the same nudges, whatever the batch."""
     if starts == 1:
         return bodies
     walkers, joints = bodies.joint_mask.shape
-    noise = np.random.default_rng(seed).normal(0, NUDGE, (starts, MAX_JOINTS, 2))[:, :joints]
+    noise = np.random.default_rng(seed).normal(0, START_NOISE, (starts, MAX_JOINTS, 2))[:, :joints]
     noise[0] = 0
     bodies = jax.tree.map(lambda array: xp.repeat(array, starts, axis=0), bodies)
-    return bodies._replace(nudge=xp.tile(noise.astype(np.float32), (walkers, 1, 1)))
+    return bodies._replace(perturbation=xp.tile(noise.astype(np.float32), (walkers, 1, 1)))

@@ -9,7 +9,7 @@ from physics.constants import Constants
 from physics.contact import Motion
 from physics.packing import Array
 
-TINY = 1e-12  # Added to squared lengths: a link of length 0 has no direction and no force.
+EPSILON = 1e-12  # Added to squared lengths: a link of length 0 has no direction and no force.
 
 
 def spring_rates(constants: Constants) -> tuple[float, float]:
@@ -18,10 +18,10 @@ def spring_rates(constants: Constants) -> tuple[float, float]:
     return omega**2 / 2, constants.damping_ratio * omega
 
 
-def pull(gap: Any, target: jax.Array, constants: Constants) -> jax.Array:
+def tension_per_length(gap: Any, target: jax.Array, constants: Constants) -> jax.Array:
     """Tension over length: Hooke's law, with damping along the link."""
     (dx, dy, du, dv), (stiffness, damping) = gap, spring_rates(constants)
-    inverse = jax.lax.rsqrt(dx * dx + dy * dy + TINY)
+    inverse = jax.lax.rsqrt(dx * dx + dy * dy + EPSILON)
     return stiffness + inverse * (damping * (dx * du + dy * dv) * inverse - stiffness * target)
 
 
@@ -47,7 +47,7 @@ class Sparse(NamedTuple):
         unchecked: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
         state = jnp.stack(motion[:4], axis=-1).reshape(-1, 4)
         gap = state.at[self.second].get(**unchecked) - state.at[self.first].get(**unchecked)
-        force = gap[:, :2] * pull(gap.T, target, constants)[:, None]
+        force = gap[:, :2] * tension_per_length(gap.T, target, constants)[:, None]
         total = jnp.zeros_like(state[:, :2]).at[self.first].add(force, **unchecked)
         total = total.at[self.second].subtract(force, **unchecked)
         return jnp.unstack(total.reshape(*motion.x.shape, 2), axis=-1)
@@ -71,8 +71,8 @@ class Dense(NamedTuple):
         self, target: jax.Array, motion: Motion, constants: Constants
     ) -> tuple[jax.Array, ...]:
         gap = [array[:, None] - array[None] for array in motion[:4]]
-        pulls = jnp.where(self.linked, pull(gap, target, constants), 0)
-        return (pulls * gap[0]).sum(axis=0), (pulls * gap[1]).sum(axis=0)
+        tension = jnp.where(self.linked, tension_per_length(gap, target, constants), 0)
+        return (tension * gap[0]).sum(axis=0), (tension * gap[1]).sum(axis=0)
 
 
 def _by_pair(ends: jax.Array, values: jax.Array) -> jax.Array:

@@ -32,9 +32,9 @@ class Terrain(NamedTuple):
 
 def terrain(name: str = "flat", **dimensions: Any) -> Terrain:
     """flat, left-wall, right-wall, bumpy or tunnel, or custom with a `floor` and a `ceiling`."""
-    if name not in MAKERS:
-        raise ValueError(f"unknown terrain {name!r}; choose from: {', '.join(MAKERS)}")
-    known = inspect.signature(MAKERS[name]).parameters
+    if name not in BUILDERS:
+        raise ValueError(f"unknown terrain {name!r}; choose from: {', '.join(BUILDERS)}")
+    known = inspect.signature(BUILDERS[name]).parameters
     for key, value in dimensions.items():
         if key not in known:
             raise ValueError(
@@ -44,7 +44,7 @@ def terrain(name: str = "flat", **dimensions: Any) -> Terrain:
             raise ValueError(
                 f"the {key} of {name} must be above 0 and at most {MAX_EXTENT:g}: {value}"
             )
-    return MAKERS[name](**dimensions)
+    return BUILDERS[name](**dimensions)
 
 
 def stack_terrains(terrains: Iterable[Terrain]) -> Terrain:
@@ -152,15 +152,15 @@ def _widen(terrain: Terrain, size: int) -> Terrain:
     if terrain.table.shape[1] == size:
         return terrain
     table, period = np.asarray(terrain.table), np.asarray(terrain.period)
-    laps, rows = np.divmod(np.arange(size), table.shape[1])
+    repeats, rows = np.divmod(np.arange(size), table.shape[1])
     repeated = table[:, rows]
-    repeated[..., :2] += (period[:, None] * laps)[..., None]
-    padded = table[:, np.where(laps, -1, rows)]
+    repeated[..., :2] += (period[:, None] * repeats)[..., None]
+    padded = table[:, np.where(repeats, -1, rows)]
     longer = period * np.float32(size / table.shape[1])
     return Terrain(np.where(period[:, None, None] > 0, repeated, padded), longer)
 
 
-MAKERS: dict[str, Callable[..., Terrain]] = {
+BUILDERS: dict[str, Callable[..., Terrain]] = {
     "flat": _flat,
     "left-wall": _left_wall,
     "right-wall": _right_wall,

@@ -9,7 +9,7 @@ import numpy as np
 from brax.envs import Env, State
 
 from physics import contact, dynamics
-from physics.constants import NUDGE, STEPS_PER_SECOND, Constants
+from physics.constants import START_NOISE, STEPS_PER_SECOND, Constants
 from physics.contact import Motion
 from physics.packing import Bodies, pack
 from physics.springs import Dense, Sparse
@@ -52,7 +52,7 @@ class WalkerEnv(Env):
         rows = joints, joints, links, links, links, joints
         self._bodies = Bodies(*(jnp.asarray(a[:, :n]) for a, n in zip(padded, rows, strict=True)))
         self._terrain, self._constants = jax.device_put(terrain), constants
-        if not dynamics.place(self._bodies, self._terrain)[1][0]:
+        if not dynamics.initial_state(self._bodies, self._terrain)[1][0]:
             raise ValueError("the walker would start inside the terrain's ceiling")
         self._links = (Dense if jax.default_backend() == "tpu" else Sparse).of(
             self._bodies.ends, joints
@@ -63,8 +63,10 @@ class WalkerEnv(Env):
         self.dt = steps_per_action / STEPS_PER_SECOND
 
     def reset(self, rng: jax.Array) -> State:
-        nudge = NUDGE * jax.random.normal(rng, self._bodies.position.shape)
-        motion, _ = dynamics.place(self._bodies._replace(nudge=nudge), self._terrain)
+        perturbation = START_NOISE * jax.random.normal(rng, self._bodies.position.shape)
+        motion, _ = dynamics.initial_state(
+            self._bodies._replace(perturbation=perturbation), self._terrain
+        )
         body = Body(motion, jnp.zeros(self.action_size), jnp.zeros((), jnp.int32))
         return State(body, self._observe(body), jnp.zeros(()), jnp.zeros(()), {})
 
@@ -91,7 +93,7 @@ class WalkerEnv(Env):
     def open_loop(self, state: State) -> jax.Array:
         """The action that follows the walker's own gait."""
         steps = state.pipeline_state.steps + self._steps_per_action - 1
-        sine, cosine = dynamics.rhythm(steps / STEPS_PER_SECOND, self._constants)
+        sine, cosine = dynamics.oscillator(steps / STEPS_PER_SECOND, self._constants)
         phase = self._bodies.phase[0, self._muscles]
         return sine * jnp.cos(phase) + cosine * jnp.sin(phase)
 
@@ -99,8 +101,8 @@ class WalkerEnv(Env):
         x, y, u, v, segment = body.motion
         clearance = y - contact.look_up(self._terrain, segment).floor(x)
         joints = jnp.stack([x - x.mean(), clearance, u, v]).ravel() / self._size
-        beat = dynamics.rhythm(body.steps / STEPS_PER_SECOND, self._constants)
-        return jnp.concatenate([joints, beat])
+        wave = dynamics.oscillator(body.steps / STEPS_PER_SECOND, self._constants)
+        return jnp.concatenate([joints, wave])
 
     @property
     def observation_size(self) -> int:

@@ -24,7 +24,7 @@ class Walker(dict[str, Any]):
         return picture(self, (320, 240))._repr_png_()
 
 
-class Blueprint(NamedTuple):
+class WalkerArrays(NamedTuple):
     """A walker that has been checked."""
 
     joints: np.ndarray  # [joints, 2], as drawn
@@ -46,9 +46,9 @@ class Blueprint(NamedTuple):
         return Walker(joints=self.joints.tolist(), muscles=muscles)
 
 
-def read_walker(data: Any) -> Blueprint:
+def read_walker(data: Any) -> WalkerArrays:
     """Turn `{"joints": ..., "muscles": ...}` into arrays, or raise ValueError with the cause."""
-    if isinstance(data, Blueprint):
+    if isinstance(data, WalkerArrays):
         return data
     if not isinstance(data, Mapping) or "joints" not in data or "muscles" not in data:
         raise ValueError("a walker is a dict with the keys 'joints' and 'muscles'")
@@ -58,7 +58,7 @@ def read_walker(data: Any) -> Blueprint:
         raise ValueError("'muscles' must be a list")
 
     links = _read_plain_muscles(muscles, len(joints))
-    return Blueprint(joints, *(links or _read_muscles(muscles, len(joints))))
+    return WalkerArrays(joints, *(links or _read_muscles(muscles, len(joints))))
 
 
 def _read_plain_muscles(muscles: Sequence[Any], joints: int) -> Links | None:

@@ -21,7 +21,7 @@ from elmjax.runs.populations import POPULATIONS
 from elmjax.sweeps.settings import SweepSettings
 from elmjax.tasks.own.folder import EXAMPLES
 from physics.engines import ENGINES
-from physics.terrains import MAKERS
+from physics.terrains import BUILDERS
 
 DOCS = "".join((Path(__file__).parents[1] / f"docs/{n}.md").read_text() for n in ("api", "physics"))
 PRESETS = {"elmer": "methods/elmer_training", "invention": "methods/invention", "methods": "runs"}
@@ -85,7 +85,7 @@ def today():
         folder = Path(elmjax.__file__).parent / package / "presets"
         yield f"presets of {name}", sorted(path.stem for path in folder.iterdir())
     yield "engines", ENGINES
-    yield from ((f"terrain {name}", parameters(make)) for name, make in MAKERS.items())
+    yield from ((f"terrain {name}", parameters(make)) for name, make in BUILDERS.items())
     yield "methods", list(METHODS)
     yield "populations", list(POPULATIONS)
     yield "operators", list(OPERATORS)

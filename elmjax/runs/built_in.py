@@ -85,10 +85,10 @@ def _regression(settings: Settings) -> Task:
 def trading_task(settings: trading.TradingSettings, data: str | None) -> "Trading":
     from elmjax.tasks.trading.markets import load
     from elmjax.tasks.trading.task import Trading
-    from physics.cache import keep_compiled_programs
+    from physics.cache import enable_compilation_cache
 
     bars = load(settings, data)
-    keep_compiled_programs()
+    enable_compilation_cache()
     return Trading(bars, settings)
 
 

@@ -30,9 +30,9 @@ def open_model(name: str, settings: Any) -> "Model":
     from elmjax.lm import hub
     from elmjax.lm.mesh import make_mesh
     from elmjax.lm.model import Model
-    from physics.cache import keep_compiled_programs
+    from physics.cache import enable_compilation_cache
 
-    keep_compiled_programs()
+    enable_compilation_cache()
     mesh = make_mesh(settings.mesh)
     model = Model(hub.locate(copies.of_model(name)), settings.dtype, mesh)
     _ = model.tokenizer

@@ -1,30 +1,30 @@
-// The XLA custom call: divides a batch into heats, and races them on all cores.
+// The XLA custom call: divides a batch into chunks, and races them on all cores.
 
 #include <atomic>
 #include <cstring>
 #include <system_error>
 #include <thread>
 
-#include "heat.h"
+#include "chunk.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace {
 
 namespace ffi = xla::ffi;
 
-constexpr int kHeatJoints = 112;
+constexpr int kChunkJoints = 112;
 
 void RaceAll(const Inputs& in, int threads) {
   int total = 0;
   for (int walker = 0; walker < in.walkers; ++walker) total += in.JointsOf(walker);
-  const int size = std::clamp(total / threads, 1, kHeatJoints);
+  const int size = std::clamp(total / threads, 1, kChunkJoints);
   std::vector<int> starts = {0};
   for (int walker = 0, joints = 0; walker < in.walkers; ++walker) {
     const int own = in.JointsOf(walker);
     if (own && joints >= size) starts.push_back(walker), joints = 0;
     joints += own;
   }
-  const int heats = starts.size();
+  const int chunks = starts.size();
   starts.push_back(in.walkers);
 
   std::atomic<int> next{0};
@@ -33,38 +33,40 @@ void RaceAll(const Inputs& in, int threads) {
     const unsigned mode = _mm_getcsr();  // Every thread flushes denormals to zero, as XLA's do.
     _mm_setcsr(mode | 0x8040);
 #endif
-    for (int heat; (heat = next++) < heats;) Heat(in, starts[heat], starts[heat + 1]).Race();
+    for (int chunk; (chunk = next++) < chunks;) Chunk(in, starts[chunk], starts[chunk + 1]).Race();
 #ifdef __AVX__
     _mm_setcsr(mode);
 #endif
   };
-  std::vector<std::thread> helpers;
+  std::vector<std::thread> workers;
   try {
-    while (int(helpers.size()) + 1 < std::min(threads, heats)) helpers.emplace_back(work);
+    while (int(workers.size()) + 1 < std::min(threads, chunks)) workers.emplace_back(work);
   } catch (const std::system_error&) {  // Fewer threads give the same result.
   }
   work();
-  for (std::thread& helper : helpers) helper.join();
+  for (std::thread& worker : workers) worker.join();
 }
 
 using Floats = ffi::Buffer<ffi::F32>;
 
 ffi::Error Race(Floats position, ffi::Buffer<ffi::PRED> joint_mask, ffi::Buffer<ffi::S32> ends,
-                Floats amplitude, Floats phase, Floats nudge, Floats table, Floats period,
-                Floats rhythm, Floats rules, int32_t threads, ffi::Result<Floats> displacement,
-                ffi::ResultBuffer<ffi::PRED> fits, ffi::Result<Floats> path) {
+                Floats amplitude, Floats phase, Floats perturbation, Floats table, Floats period,
+                Floats oscillator, Floats constants, int32_t threads,
+                ffi::Result<Floats> displacement, ffi::ResultBuffer<ffi::PRED> fits,
+                ffi::Result<Floats> trajectory) {
   Inputs in;
   in.walkers = position.dimensions()[0], in.joints = position.dimensions()[1];
-  in.links = ends.dimensions()[1], in.steps = rhythm.dimensions()[0];
+  in.links = ends.dimensions()[1], in.steps = oscillator.dimensions()[0];
   in.terrains = table.dimensions()[0], in.segments = table.dimensions()[1];
   in.position = position.typed_data(), in.joint_mask = joint_mask.typed_data();
   in.ends = ends.typed_data(), in.amplitude = amplitude.typed_data();
-  in.phase = phase.typed_data(), in.nudge = nudge.typed_data();
-  in.table = table.typed_data(), in.period = period.typed_data(), in.rhythm = rhythm.typed_data();
-  std::memcpy(&in.rules, rules.typed_data(), sizeof(Rules));
+  in.phase = phase.typed_data(), in.perturbation = perturbation.typed_data();
+  in.table = table.typed_data(), in.period = period.typed_data(),
+  in.oscillator = oscillator.typed_data();
+  std::memcpy(&in.constants, constants.typed_data(), sizeof(Constants));
   in.displacement = displacement->typed_data(), in.fits = fits->typed_data();
-  in.path = path->element_count() ? path->typed_data() : nullptr;
-  if (in.path) std::fill_n(in.path, path->element_count(), 0.0f);
+  in.trajectory = trajectory->element_count() ? trajectory->typed_data() : nullptr;
+  if (in.trajectory) std::fill_n(in.trajectory, trajectory->element_count(), 0.0f);
   RaceAll(in, threads);
   return ffi::Error::Success();
 }

@@ -1,7 +1,7 @@
-// Joints against the terrain, as in contact.py. T is a float or a Wide.
+// Joints against the terrain, as in contact.py. T is a float or a Float8.
 #pragma once
 
-#include "wide.h"
+#include "simd.h"
 
 template <class T> struct Line {
   T height, slope, nx, ny;
@@ -29,45 +29,45 @@ struct Terrain {
   }
 
   int Locate(float x) const {
-    int laps = period > 0 && std::isfinite(x) ? std::floor((x - table[0]) / period) : 0, row = 0;
-    x -= laps * period;
+    int repeats = period > 0 && std::isfinite(x) ? std::floor((x - table[0]) / period) : 0, row = 0;
+    x -= repeats * period;
     while (row < size - 1 && (x < 0 ? table[6 * row + 1] <= x : table[6 * row + 1] < x)) ++row;
-    return row + laps * size;
+    return row + repeats * size;
   }
 };
 
-struct Rules {
+struct Constants {
   float gravity, friction, stiffness, damping, dt, rate;
 };
 
 template <class T> struct Motion {
   T x, y, u, v;
 
-  void Push(T nx, T ny, T gap, const Rules& rules) {
-    T impulse = Max(-gap * rules.rate - Fma(u, nx, v * ny), T{});
-    T limit = rules.friction * impulse, grip = Clip(u * ny - v * nx, -limit, limit);
-    u += impulse * nx - grip * ny;
-    v += impulse * ny + grip * nx;
+  void ApplyImpulse(T nx, T ny, T gap, const Constants& constants) {
+    T impulse = Max(-gap * constants.rate - Fma(u, nx, v * ny), T{});
+    T limit = constants.friction * impulse, tangential = Clip(u * ny - v * nx, -limit, limit);
+    u += impulse * nx - tangential * ny;
+    v += impulse * ny + tangential * nx;
   }
 
-  void KeepOff(const Segment<T>& segment, const Line<T>& line, const Rules& rules) {
-    Push(line.nx, line.ny, (y - segment.At(line, x)) * line.ny, rules);
+  void Collide(const Segment<T>& segment, const Line<T>& line, const Constants& constants) {
+    ApplyImpulse(line.nx, line.ny, (y - segment.At(line, x)) * line.ny, constants);
   }
 
-  // The same bits as KeepOff and Advance, where floors are level and the sky is open.
-  void KeepOffLevel(T floor, const Rules& rules) {
-    T impulse = Max(-(y - floor) * rules.rate - v, T{}), limit = rules.friction * impulse;
+  // The same bits as Collide and Advance, where floors are level and the sky is open.
+  void CollideLevel(T floor, const Constants& constants) {
+    T impulse = Max(-(y - floor) * constants.rate - v, T{}), limit = constants.friction * impulse;
     u -= Clip(u, -limit, limit);
     v += impulse;
   }
 
-  void AdvanceLevel(const Segment<T>& segment, const Rules& rules) {
-    x = Clip(x + rules.dt * u, segment.left, segment.right);
-    y = Max(y + rules.dt * v, segment.floor.height);
+  void AdvanceLevel(const Segment<T>& segment, const Constants& constants) {
+    x = Clip(x + constants.dt * u, segment.left, segment.right);
+    y = Max(y + constants.dt * v, segment.floor.height);
   }
 
-  void Advance(const Segment<T>& segment, const Rules& rules) {
-    x = Clip(x + rules.dt * u, segment.left, segment.right);
-    y = Clip(y + rules.dt * v, segment.At(segment.floor, x), segment.At(segment.ceiling, x));
+  void Advance(const Segment<T>& segment, const Constants& constants) {
+    x = Clip(x + constants.dt * u, segment.left, segment.right);
+    y = Clip(y + constants.dt * v, segment.At(segment.floor, x), segment.At(segment.ceiling, x));
   }
 };

@@ -1,6 +1,6 @@
 // One walker of a batch, set down at rest on its terrain, as in dynamics.py.
 //
-// MAX_STRAIN, MAX_AMPLITUDE, TINY and SLACK come from Python, as compiler flags.
+// MAX_STRAIN, MAX_AMPLITUDE, EPSILON and LEDGE_TOLERANCE come from Python, as compiler flags.
 #pragma once
 
 #include <algorithm>
@@ -11,11 +11,11 @@
 
 struct Inputs {
   int walkers, joints, links, terrains, segments, steps;
-  const float *position, *nudge, *amplitude, *phase, *table, *period, *rhythm;
+  const float *position, *perturbation, *amplitude, *phase, *table, *period, *oscillator;
   const bool* joint_mask;
   const int32_t* ends;
-  Rules rules;
-  float *displacement, *path;
+  Constants constants;
+  float *displacement, *trajectory;
   bool* fits;
 
   int JointsOf(int walker) const {
@@ -38,7 +38,7 @@ struct Joint {
   float x, y;
   int segment;
   std::vector<Link> links;  // Each link belongs to one of its two joints.
-  int place;                // Its index in the heat.
+  int slot;                 // Its index in the chunk.
 };
 
 struct Walker {
@@ -48,7 +48,7 @@ struct Walker {
 
   Walker(const Inputs& in, int index) : index(index), joints(in.JointsOf(index)) {
     Place(in);
-    Wire(in);
+    Connect(in);
   }
 
  private:
@@ -57,8 +57,8 @@ struct Walker {
     float low = INFINITY, high = -INFINITY, lift = -INFINITY;
     size_t at = size_t(index) * in.joints * 2;
     for (Joint& joint : joints) {
-      joint.x = in.position[at] + in.nudge[at];
-      joint.y = in.position[at + 1] + in.nudge[at + 1];
+      joint.x = in.position[at] + in.perturbation[at];
+      joint.y = in.position[at + 1] + in.perturbation[at + 1];
       low = std::min(low, joint.x), high = std::max(high, joint.x);
       at += 2;
     }
@@ -75,7 +75,7 @@ struct Walker {
     }
   }
 
-  void Wire(const Inputs& in) {
+  void Connect(const Inputs& in) {
     const float* position = in.position + size_t(index) * in.joints * 2;
     for (size_t k = size_t(index) * in.links, end = k + in.links; k < end; ++k) {
       int a = in.ends[2 * k], b = in.ends[2 * k + 1];
@@ -83,7 +83,7 @@ struct Walker {
       if (joints[a].links.size() > joints[b].links.size()) std::swap(a, b);
       const float dx = position[2 * b] - position[2 * a];
       const float dy = position[2 * b + 1] - position[2 * a + 1];
-      const float rest = std::sqrt(dx * dx + dy * dy + TINY);
+      const float rest = std::sqrt(dx * dx + dy * dy + EPSILON);
       const float limit = std::min(MAX_STRAIN * rest, MAX_AMPLITUDE);
       const float amplitude = Clip(in.amplitude[k], -limit, limit), phase = in.phase[k];
       joints[a].links.push_back(

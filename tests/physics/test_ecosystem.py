@@ -38,7 +38,7 @@ def test_the_brax_environment_runs_the_engines_step():
         return state, state.reward
 
     start = np.column_stack([state.pipeline_state.motion.x, state.pipeline_state.motion.y])
-    batch.buckets[0].nudge[0, :7] = start - batch.buckets[0].position[0, :7]
+    batch.buckets[0].perturbation[0, :7] = start - batch.buckets[0].position[0, :7]
     reward = jax.lax.scan(advance, state, length=240)[1].sum()
     np.testing.assert_allclose(physics.simulate(batch, FLAT, 2.0).displacement, reward, atol=0.01)
     assert abs(reward) > 0.1

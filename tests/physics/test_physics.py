@@ -22,7 +22,7 @@ def race(request):
     def run(walker, terrain=FLAT, moved=None, **constants):
         batch = physics.pack([walker])
         if moved is not None:  # Start the joints away from where they were drawn.
-            batch.buckets[0].nudge[0, : len(moved)] = moved
+            batch.buckets[0].perturbation[0, : len(moved)] = moved
         options = {"constants": Constants(**constants), "engine": request.param, "record": True}
         path = physics.simulate(batch, terrain, 2.0, **options).trajectory
         return np.asarray(path, float)[0, :, : len(walker["joints"])]

@@ -32,7 +32,7 @@ from elmjax.train import ppo, resnet, sft
 from elmjax.train.settings import DpoSettings, TrainSettings
 from elmjax.train.ten import Ten
 from physics import engines
-from physics.dynamics import Clock
+from physics.dynamics import TimeGrid
 from physics.packing import Bodies
 
 JOINTS, LINKS = 32, 96  # Of each walker. Evolved ones are mostly smaller.
@@ -44,7 +44,7 @@ def racing(step: str, settings: SodaraceSettings, walkers: int, mesh: Mesh) -> N
     mask, ends = jax.ShapeDtypeStruct((rows, JOINTS), bool), jax.ShapeDtypeStruct((*wires, 2), "i4")
     muscles = jax.ShapeDtypeStruct(wires, "f4")
     bodies: Any = Bodies._make([points, mask, ends, muscles, muscles, points])
-    clock, work = Clock(round(settings.seconds * rate), 1 / rate, False), 0
+    clock, work = TimeGrid(round(settings.seconds * rate), 1 / rate, False), 0
     for engine in ("sparse", "dense"):
         plan = engines.Plan(engine, clock, tuple(mesh.devices.flat))
         traced = engines.race_block.trace(

@@ -14,7 +14,7 @@ from elmjax.sandbox.pool import Returned, Sandbox
 from elmjax.tasks.sodarace.settings import SodaraceSettings
 from elmjax.tasks.sodarace.terrains import read_terrain
 from physics.constants import least_steps_per_second
-from physics.walkers import Blueprint, read_walker
+from physics.walkers import WalkerArrays, read_walker
 
 
 class Sodarace:
@@ -70,14 +70,14 @@ class Sodarace:
         self._sandbox.close()
 
 
-def describe(walker: Blueprint) -> dict[str, float]:
+def describe(walker: WalkerArrays) -> dict[str, float]:
     """Mass counts as in OpenELM: one for a joint, and a half for each unit of link length."""
     width, height = np.ptp(walker.joints, axis=0).tolist()
     mass = len(walker.joints) + float(walker.rest_length.sum()) / 2
     return {"height": height, "width": width, "mass": mass}
 
 
-def _outcome(walker: Blueprint, distance: float, fits: bool) -> Outcome:
+def _outcome(walker: WalkerArrays, distance: float, fits: bool) -> Outcome:
     if not fits:
         return Outcome(Status.INVALID, detail="it would start inside the terrain's ceiling")
     if not math.isfinite(distance):

@@ -32,25 +32,25 @@ class Block(NamedTuple):
 def run_eagerly(
     buckets: Sequence[tuple[Bodies, Terrain]], constants: Constants, plan: Plan
 ) -> list[Result]:
-    lanes, free = _lanes(plan), SimpleQueue[Plan]()
-    for lane in lanes:
-        free.put(lane)
+    workers, free = _workers(plan), SimpleQueue[Plan]()
+    for worker in workers:
+        free.put(worker)
     x64 = jax.config.read("jax_enable_x64")  # Another thread would not see the caller's context.
 
     def run(bucket: tuple[Bodies, Terrain], block: Block) -> Result:
-        rows, lane = slice(block.rows.start, block.rows.stop), free.get()
+        rows, worker = slice(block.rows.start, block.rows.stop), free.get()
         try:
             padded = map_walkers(lambda array: pad(array[rows], block.size, np), *bucket)
-            with jax.default_device(lane.devices[0]), jax.enable_x64(x64):
-                result = engines.race_block(*padded, constants, lane, lane.platform == "cpu")
+            with jax.default_device(worker.devices[0]), jax.enable_x64(x64):
+                result = engines.race_block(*padded, constants, worker, worker.platform == "cpu")
             return jax.tree.map(lambda array: np.asarray(array)[: len(block.rows)], result)
         finally:
-            free.put(lane)
+            free.put(worker)
 
-    pool = ThreadPoolExecutor(len(lanes))
+    pool = ThreadPoolExecutor(len(workers))
     try:
         begun = [
-            [pool.submit(run, bucket, block) for block in _blocks(bucket[0], bucket[1], lanes)]
+            [pool.submit(run, bucket, block) for block in _blocks(bucket[0], bucket[1], workers)]
             for bucket in jax.device_get(list(buckets))
         ]
         ended = [[block.result() for block in blocks] for blocks in begun]
@@ -59,27 +59,27 @@ def run_eagerly(
     return [jax.tree.map(lambda *arrays: np.concatenate(arrays), *blocks) for blocks in ended]
 
 
-def _lanes(plan: Plan) -> list[Plan]:
+def _workers(plan: Plan) -> list[Plan]:
     """Those in which blocks can run side by side."""
     plan = plan._replace(engine=engines.choose(plan.engine, plan.platform))
     if plan.platform != "cpu":
         return [plan]
-    lanes = [plan._replace(devices=(device,)) for device in plan.devices]
-    return lanes if plan.engine == "native" else lanes * plan.threads
+    workers = [plan._replace(devices=(device,)) for device in plan.devices]
+    return workers if plan.engine == "native" else workers * plan.threads
 
 
-def _blocks(bodies: Bodies, terrain: Terrain, lanes: list[Plan]) -> Iterator[Block]:
-    (walkers, joints), plan = bodies.joint_mask.shape, lanes[0]
+def _blocks(bodies: Bodies, terrain: Terrain, workers: list[Plan]) -> Iterator[Block]:
+    (walkers, joints), plan = bodies.joint_mask.shape, workers[0]
     size = _block_size(walkers, joints, plan)
     if len(terrain.period) > 1:  # Each row of a block then holds a table, which may be long.
         size = max(size * SIZES[0] // terrain.table.shape[1], len(plan.devices))
-    rows = min(size, math.ceil(walkers / len(lanes))) if plan.engine == "native" else size
+    rows = min(size, math.ceil(walkers / len(workers))) if plan.engine == "native" else size
     return (Block(range(walkers)[start : start + rows], size) for start in range(0, walkers, rows))
 
 
 def _block_size(walkers: int, joints: int, plan: Plan) -> int:
     if plan.engine == "native":  # It skips padding, so a large block costs little.
-        return (RECORDED_BLOCK_JOINTS if plan.clock.record else NATIVE_BLOCK_JOINTS) // joints
+        return (RECORDED_BLOCK_JOINTS if plan.time_grid.record else NATIVE_BLOCK_JOINTS) // joints
     size = engines.chunk_size(plan.layout, joints, plan.platform == "cpu")
     while plan.platform != "cpu" and size // 16 * len(plan.devices) >= walkers:
         size //= 16  # An accelerator's chunk is vast; a small batch gets one of a few smaller ones.

@@ -1,0 +1,261 @@
+// The race of dynamics.py, for a chunk: walkers strung together, about a hundred joints in all.
+//
+// A chunk stays in the L1 cache for its whole race. Joints go eight at a time, and so do the links
+// that they own: a link shares a lane with its owner, so only its far end needs a gather and a
+// scatter. Lanes never mix, and each joint adds up its forces in one fixed order, so a walker's
+// result has the same bits in any chunk.
+#pragma once
+
+#include "walker.h"
+
+struct JointGroup {
+  Motion<Float8> motion;
+  Float8 fx, fy;  // From the links that they own.
+  Segment<Float8> here;
+  int segment[kLanes], walker[kLanes];
+};
+
+struct LinkGroup {
+  Float8 rest, sine, cosine;
+  Float8 dx, dy, square, stretch_rate;  // Passed from one stage of a step to the next.
+  uint16_t other[kLanes];               // Twice the far joint's index, which saves a shift.
+  JointGroup* owners;
+};
+
+class Chunk {
+ public:
+  Chunk(const Inputs& in, int begin, int end) : in_(in), constants_(in.constants) {
+    for (int index = begin; index < end; ++index) {
+      Walker walker(in, index);
+      in.displacement[index] = 0;
+      in.fits[index] = walker.fits;
+      for (int step = 0; in.trajectory && !walker.fits && step <= in.steps; ++step) {
+        Record(walker, step, [](const Joint& joint) { return Float2{joint.x, joint.y}; });
+      }
+      if (walker.fits && !walker.joints.empty()) walkers_.push_back(std::move(walker));
+    }
+    AssignLanes();
+  }
+
+  void Race() {
+    if (walkers_.empty()) return;
+    auto now = [this](const Joint& joint) {
+      const Motion<Float8>& motion = joints_[joint.slot / kLanes].motion;
+      return Float2{motion.x[joint.slot % kLanes], motion.y[joint.slot % kLanes]};
+    };
+    for (int step = 0; step <= in_.steps; ++step) {
+      if (in_.trajectory) {
+        for (const Walker& walker : walkers_) Record(walker, step, now);
+      }
+      if (step == in_.steps) break;
+      // Short loops, one after another, let the processor overlap many groups' square roots.
+      MeasureLinks();
+      SpringForces(in_.oscillator[2 * step], in_.oscillator[2 * step + 1]);
+      ScatterForces();
+      is_level_ ? Accelerate<true>() : Accelerate<false>();
+      is_level_ ? Advance<true>() : Advance<false>();
+    }
+    for (const Walker& walker : walkers_) {
+      double moved = 0;
+      for (const Joint& joint : walker.joints) moved += double(now(joint)[0]) - joint.x;
+      in_.displacement[walker.index] = moved / walker.joints.size();
+    }
+  }
+
+ private:
+  using AliasedFloat2 = Float2 __attribute__((may_alias));
+  using AliasedFloat4 = Float4 __attribute__((may_alias));
+
+  // Joints that own the most links come first, so that the n-th links of all fill whole groups.
+  void AssignLanes() {
+    std::vector<std::pair<const Walker*, Joint*>> order;
+    for (Walker& walker : walkers_) {
+      for (Joint& joint : walker.joints) order.emplace_back(&walker, &joint);
+    }
+    std::stable_sort(order.begin(), order.end(), [](const auto& a, const auto& b) {
+      return a.second->links.size() > b.second->links.size();
+    });
+    joints_.resize((order.size() + kLanes - 1) / kLanes);
+    for (size_t slot = 0; slot < joints_.size() * kLanes; ++slot) {
+      JointGroup& group = joints_[slot / kLanes];
+      const int lane = slot % kLanes;
+      if (slot >= order.size()) {  // A padding joint, lying on a floor of its own.
+        SetSegment(group, lane, 0, {-1, 1, {0, 0, 0, 1}, {kNoCeiling, 0, 0, -1}});
+        continue;
+      }
+      const auto [walker, joint] = order[slot];
+      joint->slot = slot;
+      group.walker[lane] = walker->index;
+      group.motion.x[lane] = joint->x, group.motion.y[lane] = joint->y;
+      SetSegment(group, lane, joint->segment, in_.TerrainOf(walker->index).LookUp(joint->segment));
+    }
+
+    auto owns = [&](size_t slot, size_t n) {
+      return slot < order.size() && n < order[slot].second->links.size();
+    };
+    for (size_t n = 0; owns(0, n); ++n) {
+      for (size_t first = 0; owns(first, n); first += kLanes) {
+        LinkGroup& group = links_.emplace_back();
+        group.owners = &joints_[first / kLanes];
+        for (size_t lane = 0, slot = first; lane < kLanes; ++lane, ++slot) {
+          group.other[lane] = 2 * slot;  // A padding link joins a joint to itself.
+          if (!owns(slot, n)) continue;
+          const Link& link = order[slot].second->links[n];
+          group.other[lane] = 2 * order[slot].first->joints[link.other].slot;
+          group.rest[lane] = link.rest, group.sine[lane] = link.sine;
+          group.cosine[lane] = link.cosine;
+        }
+      }
+    }
+    state_.resize(joints_.size() * 4);
+    force_.resize(joints_.size() * 2);
+    for (size_t k = 0; k < joints_.size(); ++k) StoreTransposed(joints_[k].motion, &state_[4 * k]);
+  }
+
+  void SetSegment(JointGroup& group, int lane, int segment, const Segment<float>& ground) {
+    auto copy = [lane](Line<Float8>& to, const Line<float>& from) {
+      to.height[lane] = from.height, to.slope[lane] = from.slope;
+      to.nx[lane] = from.nx, to.ny[lane] = from.ny;
+    };
+    group.segment[lane] = segment;
+    group.here.left[lane] = ground.left, group.here.right[lane] = ground.right;
+    copy(group.here.floor, ground.floor);
+    copy(group.here.ceiling, ground.ceiling);
+    has_ceiling_ |= ground.ceiling.height < kNoCeiling;
+    is_level_ &= !has_ceiling_ && ground.floor.slope == 0;
+  }
+
+  void MeasureLinks() {
+    const char* state = reinterpret_cast<const char*>(state_.data());
+    for (LinkGroup& group : links_) {
+      auto far = [&](int k) {
+        return *reinterpret_cast<const AliasedFloat4*>(state + 8 * size_t(group.other[k]));
+      };
+      const Float8 a = Concat(far(0), far(4)), b = Concat(far(1), far(5));
+      const Float8 c = Concat(far(2), far(6)), d = Concat(far(3), far(7));
+      const Float8 xu[2] = {Evens(a, b), Evens(c, d)}, yv[2] = {Odds(a, b), Odds(c, d)};
+      const Motion<Float8>& near = group.owners->motion;
+      const Float8 dx = Evens(xu[0], xu[1]) - near.x, du = Odds(xu[0], xu[1]) - near.u;
+      const Float8 dy = Evens(yv[0], yv[1]) - near.y, dv = Odds(yv[0], yv[1]) - near.v;
+      group.dx = dx, group.dy = dy;
+      group.square = Fma(dx, dx, Fma(dy, dy, Broadcast(EPSILON)));
+      group.stretch_rate = Fma(dx, du, dy * dv);
+    }
+  }
+
+  // Leaves each link's force in `square` and `stretch_rate`, as (x, y) pairs.
+  void SpringForces(float sine, float cosine) {
+    const Float8 stiffness = Broadcast(constants_.stiffness),
+                 damping = Broadcast(constants_.damping);
+    for (LinkGroup& group : links_) {
+      const Float8 target =
+          Fma(group.sine, Broadcast(sine), Fma(group.cosine, Broadcast(cosine), group.rest));
+      const Float8 stretch =
+          Fma(-stiffness * target, Sqrt(group.square), damping * group.stretch_rate);
+      const Float8 tension = stiffness + stretch / group.square;
+      const Float8 fx = tension * group.dx, fy = tension * group.dy;
+      group.owners->fx += fx, group.owners->fy += fy;
+      group.square = InterleaveLow(fx, fy), group.stretch_rate = InterleaveHigh(fx, fy);
+    }
+  }
+
+  void ScatterForces() {
+    constexpr int kInterleaved[kLanes] = {0, 1, 4, 5,
+                                          2, 3, 6, 7};  // Where interleaving put each lane.
+    float* force = reinterpret_cast<float*>(force_.data());
+    for (const LinkGroup& group : links_) {
+      const AliasedFloat2* forces = reinterpret_cast<const AliasedFloat2*>(&group.square);
+      for (int k = 0; k < kLanes; ++k) {
+        *reinterpret_cast<AliasedFloat2*>(force + group.other[k]) += forces[kInterleaved[k]];
+      }
+    }
+  }
+
+  template <bool kLevel> void Accelerate() {
+    const Constants constants = constants_;
+    Float8* force = force_.data();
+    for (JointGroup& group : joints_) {
+      Motion<Float8> motion = group.motion;
+      const Float8 fx = group.fx - SHUFFLE(force[0], force[1], 0, 2, 4, 6, 8, 10, 12, 14);
+      const Float8 fy = group.fy - SHUFFLE(force[0], force[1], 1, 3, 5, 7, 9, 11, 13, 15);
+      group.fx = group.fy = force[0] = force[1] = Float8{};
+      force += 2;
+      motion.u = Fma(Broadcast(constants.dt), fx, motion.u);
+      motion.v = Fma(Broadcast(constants.dt), fy - constants.gravity, motion.v);
+      if (kLevel) {
+        motion.CollideLevel(group.here.floor.height, constants);
+      } else {
+        motion.Collide(group.here, group.here.floor, constants);
+        if (has_ceiling_) motion.Collide(group.here, group.here.ceiling, constants);
+      }
+      group.motion.u = motion.u, group.motion.v = motion.v;
+    }
+    for (JointGroup& group : joints_) {
+      const Float8 target = group.motion.x + constants.dt * group.motion.u;
+      int leaving = MoveMask((target > group.here.right) | (target < group.here.left));
+      for (; leaving; leaving &= leaving - 1) CrossBorder(group, __builtin_ctz(leaving));
+    }
+  }
+
+  template <bool kLevel> void Advance() {
+    const Constants constants = constants_;
+    Float8* state = state_.data();
+    for (JointGroup& group : joints_) {
+      Motion<Float8>& motion = group.motion;
+      kLevel ? motion.AdvanceLevel(group.here, constants) : motion.Advance(group.here, constants);
+      StoreTransposed(group.motion, state);
+      state += 4;
+    }
+  }
+
+  // One joint is about to leave its segment: it meets a wall, or the next floor and ceiling.
+  __attribute__((noinline)) void CrossBorder(JointGroup& group, int lane) {
+    const Motion<Float8>& all = group.motion;
+    Motion<float> joint{all.x[lane], all.y[lane], all.u[lane], all.v[lane]};
+    const int side = joint.u > 0 ? 1 : -1, next = group.segment[lane] + side;
+    const float border = side > 0 ? group.here.right[lane] : group.here.left[lane];
+    const Segment<float> beyond = in_.TerrainOf(group.walker[lane]).LookUp(next);
+    const float height = joint.y + joint.v * (border - joint.x) / joint.u;
+    if (height < beyond.At(beyond.floor, border) - LEDGE_TOLERANCE ||
+        height > beyond.At(beyond.ceiling, border) + LEDGE_TOLERANCE) {
+      joint.ApplyImpulse(-side, 0, side * (border - joint.x), constants_);
+    } else {
+      joint.Collide(beyond, beyond.floor, constants_);
+      joint.Collide(beyond, beyond.ceiling, constants_);
+      if (side * (joint.x + constants_.dt * joint.u - border) > 0)
+        SetSegment(group, lane, next, beyond);
+    }
+    group.motion.u[lane] = joint.u, group.motion.v[lane] = joint.v;
+  }
+
+  // Links read a joint's (x, y, u, v) with one load, from this transposed copy.
+  static void StoreTransposed(const Motion<Float8>& m, Float8* state) {
+    const Float8 xu[2] = {InterleaveLow(m.x, m.u), InterleaveHigh(m.x, m.u)};
+    const Float8 yv[2] = {InterleaveLow(m.y, m.v), InterleaveHigh(m.y, m.v)};
+    for (int half = 0; half < 2; ++half) {
+      const Float8 a = InterleaveLow(xu[half], yv[half]), b = InterleaveHigh(xu[half], yv[half]);
+      state[half] = SHUFFLE(a, b, 0, 1, 2, 3, 8, 9, 10, 11);
+      state[half + 2] = SHUFFLE(a, b, 4, 5, 6, 7, 12, 13, 14, 15);
+    }
+  }
+
+  template <class Where> void Record(const Walker& walker, int step, Where where) const {
+    float* point =
+        in_.trajectory + 2 * (size_t(walker.index) * (in_.steps + 1) + step) * in_.joints;
+    for (const Joint& joint : walker.joints) {
+      const Float2 position = where(joint);
+      *point++ = position[0], *point++ = position[1];
+    }
+  }
+
+  static constexpr float kNoCeiling = 1e8f;
+
+  const Inputs& in_;
+  const Constants constants_;
+  std::vector<Walker> walkers_;
+  std::vector<JointGroup> joints_;
+  std::vector<LinkGroup> links_;
+  std::vector<Float8> state_;  // (x, y, u, v) of each joint
+  std::vector<Float8> force_;  // (x, y) for each joint, to subtract: from the links that end at it
+  bool has_ceiling_ = false, is_level_ = true;  // Of all the segments entered so far.
+};
