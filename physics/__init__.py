@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from physics.drawing import animate, picture
     from physics.environment import brax_env
     from physics.packing import Batch, pack
-    from physics.race import Race, simulate
+    from physics.race import simulate
+    from physics.results import Race
     from physics.terrains import Terrain, stack_terrains, terrain
     from physics.walkers import Walker
 
@@ -36,7 +37,7 @@ __all__ = [
 _HOMES = {
     "Batch": "packing",
     "Constants": "constants",
-    "Race": "race",
+    "Race": "results",
     "Terrain": "terrains",
     "Walker": "walkers",
     "animate": "drawing",

@@ -9,7 +9,7 @@ from physics import contact
 from physics.constants import MAX_AMPLITUDE, MAX_STRAIN, Constants
 from physics.contact import Motion
 from physics.packing import Bodies
-from physics.springs import EPSILON, Layout
+from physics.springs import EPSILON, Layout, spring_rates
 from physics.terrains import Terrain
 
 
@@ -26,11 +26,22 @@ class TimeGrid(NamedTuple):
 
 
 class Result(NamedTuple):
+    """What an engine gives for one start of each walker. `Race` defines the fields."""
+
     displacement: jax.Array  # [walkers]
     fits: jax.Array  # [walkers]
-    trajectory: (
-        jax.Array
-    )  # [walkers, steps + 1, joints, 2] if recorded, else [walkers, 0, joints, 2]
+    energy: jax.Array  # [walkers]
+    airborne: jax.Array  # [walkers]
+    final: jax.Array  # [walkers, joints, 2]
+    trajectory: jax.Array  # [walkers, frames, joints, 2], with no frames unless it is recorded
+
+
+class _State(NamedTuple):
+    motion: Motion
+    work: jax.Array  # For each link, as its layout arranges them, divided by the stiffness.
+    # Counted a step late: XLA does not vectorise the contacts if a reduction is fused with them.
+    touching: jax.Array  # [joints, walkers], in the last step
+    contact_steps: jax.Array  # [walkers], before the last step
 
 
 def initial_state(bodies: Bodies, terrain: Terrain) -> tuple[Motion, jax.Array]:
@@ -62,11 +73,18 @@ def muscles(bodies: Bodies) -> tuple[jax.Array, jax.Array]:
 def oscillator(time: jax.Array, constants: Constants) -> jax.Array:
     """[..., 2]: the sine and cosine that drive every muscle.
 
-    They swell to full size over the first cycle, so that no race starts with a kick.
+    They ramp up to full size over the first cycle, so that no race starts with a kick.
     """
     cycles = time / constants.muscle_period
     angle = 2 * jnp.pi * (cycles % 1)
     return jnp.minimum(cycles, 1)[..., None] * jnp.stack([jnp.sin(angle), jnp.cos(angle)], axis=-1)
+
+
+def sample_oscillator(time_grid: TimeGrid, constants: Constants) -> tuple[jax.Array, jax.Array]:
+    """Both [steps, 2]: the oscillator at each step, and its change, as a central difference."""
+    wave = oscillator(time_grid.times, constants)
+    padded = jnp.concatenate([wave[:1], wave, wave[-1:]])
+    return wave, (padded[2:] - padded[:-2]) / 2
 
 
 def step(
@@ -76,17 +94,27 @@ def step(
     terrain: Terrain,
     constants: Constants,
     dt: float,
-) -> Motion:
-    """Semi-implicit Euler. `target` is the length that each link tension towards."""
-    fx, fy = links.forces(target, motion, constants)
-    motion = motion._replace(u=motion.u + dt * fx, v=motion.v + dt * (fy - constants.gravity))
-    return contact.move(motion, terrain, constants.friction, dt)
+) -> tuple[Motion, jax.Array, jax.Array]:
+    """Semi-implicit Euler. `target` is the length that each link pulls towards.
+
+    Also gives which of the [joints, walkers] the terrain pushed on, and the links' lengths before
+    the step.
+    """
+    fx, fy, length = links.forces(target, motion, constants)
+    free = motion._replace(u=motion.u + dt * fx, v=motion.v + dt * (fy - constants.gravity))
+    moved = contact.move(free, terrain, constants.friction, dt)
+    # The terrain's force is whatever springs and gravity leave unexplained. Taking it from `move`
+    # would make XLA compute the contacts twice, and reusing `free` would change how races round.
+    unexplained = abs((moved.u - motion.u) / dt - fx)
+    unexplained += abs((moved.v - motion.v) / dt - fy + constants.gravity)
+    speed = abs(motion.u) + abs(motion.v) + abs(moved.u) + abs(moved.v)
+    return moved, unexplained > 1e-6 * (speed / dt + abs(fy)), length
 
 
 def _cast_like_positions(
     bodies: Bodies, terrain: Terrain, constants: Constants
 ) -> tuple[Bodies, Terrain, Constants]:
-    """That of the positions, whatever the rest came in."""
+    """Gives every floating-point array the dtype of the positions."""
 
     def cast(array: jax.Array) -> jax.Array:
         is_real = jnp.issubdtype(jnp.result_type(array), jnp.floating)
@@ -111,17 +139,38 @@ def race(
         (rest_length, amplitude * jnp.cos(bodies.phase), amplitude * jnp.sin(bodies.phase)),
     )
 
-    def advance(motion: Motion, wave: jax.Array) -> tuple[Motion, jax.Array | None]:
+    def count_contacts(state: _State) -> jax.Array:
+        return state.contact_steps + (mask.T & state.touching).any(axis=0)
+
+    def advance(
+        state: _State, waves: tuple[jax.Array, jax.Array]
+    ) -> tuple[_State, jax.Array | None]:
+        wave, change = waves
         target = rest + sine * wave[0] + cosine * wave[1]
-        motion = step(links, target, motion, terrain, constants, time_grid.dt)
-        return motion, jnp.stack(motion[:2]) if time_grid.record else None
+        motion, touching, length = step(
+            links, target, state.motion, terrain, constants, time_grid.dt
+        )
+        work = jnp.maximum((target - length) * (sine * change[0] + cosine * change[1]), 0)
+        state = _State(motion, state.work + work, touching, count_contacts(state))
+        return state, jnp.stack(motion[:2]) if time_grid.record else None
 
     start, fits = initial_state(bodies, terrain)
-    end, frames = jax.lax.scan(advance, start, oscillator(time_grid.times, constants))
+    state = _State(
+        start, jnp.zeros_like(rest), jnp.zeros_like(mask.T), jnp.zeros(len(mask), jnp.int32)
+    )
+    state, frames = jax.lax.scan(advance, state, sample_oscillator(time_grid, constants))
+    end, airborne_steps = state.motion, time_grid.steps - count_contacts(state)
     moved = jnp.where(mask.T & fits, end.x - start.x, 0).sum(axis=0)
     first = jnp.stack(start[:2])[None]
     frames = (
         first[:0] if frames is None else jnp.concatenate([first, jnp.where(fits, frames, first)])
     )
-    trajectory = jnp.where(mask.T, frames, 0).transpose(3, 0, 2, 1)
-    return Result(moved / jnp.maximum(mask.sum(axis=1), 1), fits, trajectory)
+    stiffness, _ = spring_rates(constants)
+    return Result(
+        displacement=moved / jnp.maximum(mask.sum(axis=1), 1),
+        fits=fits,
+        energy=jnp.where(fits, stiffness * links.total(state.work, len(mask)), 0),
+        airborne=jnp.where(fits, airborne_steps, 0).astype(rest.dtype) / max(time_grid.steps, 1),
+        final=jnp.where(mask.T, jnp.where(fits, jnp.stack(end[:2]), first[0]), 0).T,
+        trajectory=jnp.where(mask.T, frames, 0).transpose(3, 0, 2, 1),
+    )

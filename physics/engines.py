@@ -119,10 +119,8 @@ def _race_in_chunks(
 def _race_natively(
     bodies: Bodies, terrain: Terrain, constants: Constants, time_grid: TimeGrid, threads: int
 ) -> Result:
-    displacement, fits, trajectory = native.race(bodies, terrain, constants, time_grid, threads)
-    return Result(
-        displacement.astype(bodies.position.dtype), fits, trajectory.astype(bodies.position.dtype)
-    )
+    result = native.race(bodies, terrain, constants, time_grid, threads)
+    return Result(*(a if a.dtype == bool else a.astype(bodies.position.dtype) for a in result))
 
 
 @_race_natively.defjvp

@@ -10,7 +10,7 @@ import numpy as np
 from physics.compiler import register
 from physics.constants import MAX_AMPLITUDE, MAX_STRAIN, Constants
 from physics.contact import LEDGE_TOLERANCE
-from physics.dynamics import Result, TimeGrid, oscillator
+from physics.dynamics import Result, TimeGrid, sample_oscillator
 from physics.packing import Array, Bodies
 from physics.springs import EPSILON, spring_rates
 from physics.terrains import SIZES, Terrain
@@ -56,29 +56,23 @@ def race(
         (terrains,),
     ]
     found = [array.shape for array in (*bodies, *terrain)]
-    if (
-        found != expected or segments not in SIZES or terrains not in (1, walkers)
-    ):  # C++ trusts them.
+    # The kernel does not check shapes, and would read out of bounds.
+    if found != expected or segments not in SIZES or terrains not in (1, walkers):
         raise ValueError(f"the batch or terrain was altered, and its shapes disagree: {found}")
     frames = time_grid.steps + 1 if time_grid.record else 0
+    per_walker = jax.ShapeDtypeStruct((walkers,), jnp.float32)
     shapes = (
-        jax.ShapeDtypeStruct((walkers,), jnp.float32),
+        per_walker,
         jax.ShapeDtypeStruct((walkers,), jnp.bool),
+        per_walker,
+        per_walker,
+        jax.ShapeDtypeStruct(points, jnp.float32),
         jax.ShapeDtypeStruct((walkers, frames, joints, 2), jnp.float32),
     )
-    scalars = (
-        constants.gravity,
-        constants.friction,
-        *spring_rates(constants),
-        time_grid.dt,
-        1 / time_grid.dt,
-    )
-    operands = [
-        *bodies,
-        *terrain,
-        oscillator(time_grid.times, constants),
-        jnp.array(scalars, float),
-    ]
+    dt = time_grid.dt
+    scalars = constants.gravity, constants.friction, *spring_rates(constants), dt, 1 / dt
+    waves = sample_oscillator(time_grid, constants)
+    operands = [*bodies, *terrain, *waves, jnp.array(scalars, float)]
     call = jax.ffi.ffi_call(TARGET, shapes, vmap_method="sequential")
     return Result(*call(*map(_single_precision, operands), threads=np.int32(threads)))
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from numbers import Integral, Real
 from types import ModuleType
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,47 +15,58 @@ from physics.constants import MAX_JOINTS, START_NOISE, STEPS_PER_SECOND, Constan
 from physics.dynamics import Result, TimeGrid
 from physics.eager import run_eagerly
 from physics.machine import cores
-from physics.packing import Batch, Bodies
-from physics.terrains import Terrain
+from physics.packing import Array, Batch, Bodies
+from physics.results import Race
+from physics.terrains import Terrain, as_terrain
+from physics.tracing import is_traced
 
 MAX_STEPS = 10_000_000
 
 
-class Race(NamedTuple):
-    """Results, in the order in which the walkers were packed."""
-
-    distance: jax.Array  # [walkers], the travel of the centre of mass in x; a mean over starts
-    displacement: jax.Array  # [walkers], the same with its sign
-    distances: jax.Array  # [walkers, starts]
-    fits: jax.Array  # [walkers], False if it would start inside a ceiling. It then stays put.
-    trajectory: jax.Array | None  # [walkers, steps + 1, joints, 2], from the first start
-
-
 def simulate(
     batch: Batch,
-    terrain: Terrain,
+    terrain: Terrain | str,
     seconds: float = 10.0,
     *,
     constants: Constants = Constants(),  # noqa: B008
     steps_per_second: int = STEPS_PER_SECOND,
     starts: int = 1,
-    seed: int = 0,
+    seed: int | jax.Array = 0,
     record: bool = False,
     engine: str = "auto",
-    devices: Sequence[Any] | None = None,
+    devices: Sequence[jax.Device] | None = None,
 ) -> Race:
-    """Race every walker from rest.
+    """Races every walker of a batch from rest.
 
-    With several `starts`, all but the first have the joints nudged, by noise that `seed` fixes.
-    It works under `jax.jit`, `vmap` and `grad`, where `batch`, `terrain` and `constants` may be
-    traced and the rest are static.
+    It works under `jax.jit`, `vmap` and `grad`. There `batch`, `terrain`, `constants` and a key
+    given as `seed` may be traced, and the other arguments must be static.
+
+    Args:
+        batch: The walkers, from `pack`.
+        terrain: A `Terrain` or its name for all the walkers, or a stack with one for each.
+        seconds: The length of the race, in simulated seconds.
+        constants: Gravity, friction, and the properties of the springs and muscles.
+        steps_per_second: Time steps in a simulated second. Stiffer springs need more.
+        starts: How many times each walker races. In all starts but the first, its joints begin
+            displaced by Gaussian noise of standard deviation 0.05, the same for every walker.
+        seed: An integer or a JAX key (typed or raw) that fixes this noise. The integer `n` and
+            `jax.random.key(n)` give different noise.
+        record: Whether to keep the joints' positions at every step, as `Race.trajectory`.
+        engine: `"native"` (a C++ kernel for CPUs), `"sparse"` or `"dense"` (both plain JAX), or
+            `"auto"` to choose by the device.
+        devices: The devices to shard the batch over. The default is all local ones.
+
+    Returns:
+        A `Race`, with a row for each walker.
+
+    Raises:
+        TypeError: If `batch` is not a `Batch`, or `terrain` is neither a `Terrain` nor a name.
+        ValueError: If an argument is out of range, a stack of terrains does not match the batch,
+            or the engine is unknown or cannot run here.
     """
     if not isinstance(batch, Batch):
         raise TypeError("simulate takes a batch: call physics.pack(walkers) first")
-    if not isinstance(terrain, Terrain):
-        raise TypeError("simulate takes one physics.terrain(...), or physics.stack_terrains([...])")
-    if jnp.ndim(terrain.period) == 0:  # One row of a stack, as under vmap.
-        terrain = Terrain(terrain.table[None], terrain.period[None])
+    terrain = as_terrain(terrain)
     if len(terrain.period) not in (1, len(batch)):
         raise ValueError(f"there are {len(terrain.period)} terrains for {len(batch)} walkers")
     if not (isinstance(starts, Integral) and starts >= 1):
@@ -67,45 +77,56 @@ def simulate(
     if engines.choose(engine, plan.platform) != "native":
         enable_compilation_cache()
 
-    traced = _is_traced(batch, terrain, constants)
+    # The fresh array reveals a jit that holds all the inputs as constants.
+    traced = is_traced(jnp.zeros(()), batch, terrain, constants, seed)
     xp: ModuleType = jnp if traced else np
-    frames = plan.time_grid.steps + 1 if record else 0
-    joints = max((bodies.joint_mask.shape[1] for bodies in batch.buckets), default=0)
-    empty = (
-        xp.zeros((0, starts), "float32"),
-        xp.zeros(0, bool),
-        xp.zeros((0, frames, joints, 2), "float32"),
-    )
-    results, buckets = [Result(*empty)], []
+    buckets, noise = [], _start_noise(seed, starts) if starts > 1 else None
     for bodies, members in zip(batch.buckets, batch.members(xp), strict=True):
         ground = terrain
         if len(terrain.period) > 1:
             ground = Terrain(*(xp.asarray(array)[xp.repeat(members, starts)] for array in terrain))
-        buckets.append((_repeat_for_starts(bodies, starts, seed, xp), ground))
+        buckets.append((bodies if noise is None else _repeat_for_starts(bodies, noise, xp), ground))
     if traced:
         raced = [engines.run_traced(*bucket, constants, plan) for bucket in buckets]
     else:
         raced = run_eagerly(buckets, constants, plan)
-    for moved, fits, trajectory in raced:
-        trajectory = xp.pad(
-            trajectory[::starts], [(0, 0), (0, 0), (0, joints - trajectory.shape[2]), (0, 0)]
-        )
-        fits = fits.reshape(-1, starts).all(axis=1)
-        results.append(
-            Result(xp.where(fits[:, None], moved.reshape(-1, starts), 0), fits, trajectory)
-        )
-
-    moved, fits, trajectory = jax.tree.map(
-        lambda *arrays: xp.concatenate(arrays)[batch.slot], *results
-    )
-    race = Race(
-        abs(moved).mean(axis=1),
-        moved.mean(axis=1),
-        abs(moved),
-        fits,
-        trajectory if record else None,
-    )
+    race = _combine(raced, batch, starts, time_grid, xp)
     return race if traced else jax.device_put(race)
+
+
+def _combine(
+    raced: list[Result], batch: Batch, starts: int, time_grid: TimeGrid, xp: ModuleType
+) -> Race:
+    """From each bucket's row for each start, to one row for each walker in the batch's order."""
+    joints = max((bodies.joint_mask.shape[1] for bodies in batch.buckets), default=0)
+
+    def gather(parts: list[jax.Array], shape: tuple[int, ...], dtype: str = "float32") -> jax.Array:
+        return xp.concatenate([xp.zeros((0, *shape), dtype), *parts])[batch.slot]
+
+    def every_start(name: str, dtype: str = "float32") -> jax.Array:
+        return gather([getattr(r, name).reshape(-1, starts) for r in raced], (starts,), dtype)
+
+    def first_start(name: str, *frames: int) -> jax.Array:
+        parts = [getattr(result, name)[::starts] for result in raced]
+        leading = [(0, 0)] * (1 + len(frames))
+        padded = [xp.pad(p, [*leading, (0, joints - p.shape[-2]), (0, 0)]) for p in parts]
+        return gather(padded, (*frames, joints, 2))
+
+    fits = every_start("fits", "bool").all(axis=1)
+    moved, energy, airborne = (
+        xp.where(fits[:, None], every_start(name), 0)
+        for name in ("displacement", "energy", "airborne")
+    )
+    return Race(
+        distance=abs(moved).mean(axis=1),
+        displacement=moved.mean(axis=1),
+        distances=abs(moved),
+        fits=fits,
+        trajectory=first_start("trajectory", time_grid.steps + 1) if time_grid.record else None,
+        energy=energy.mean(axis=1),
+        airborne=airborne.mean(axis=1),
+        final=first_start("final"),
+    )
 
 
 def _time_grid(seconds: float, steps_per_second: int, record: bool) -> TimeGrid:
@@ -118,18 +139,19 @@ def _time_grid(seconds: float, steps_per_second: int, record: bool) -> TimeGrid:
     return TimeGrid(steps, 1 / float(steps_per_second), bool(record))
 
 
-def _is_traced(*inputs: Any) -> bool:
-    # The fresh array reveals a jit that holds all the inputs as constants.
-    leaves = [jnp.zeros(()), *jax.tree.leaves(inputs)]
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+def _start_noise(seed: int | jax.Array, starts: int) -> Array:
+    """[starts, MAX_JOINTS, 2], and zero for the first start."""
+    shape, is_perturbed = (starts, MAX_JOINTS, 2), np.arange(starts)[:, None, None] > 0
+    if isinstance(seed, jax.Array) and (seed.ndim or not jnp.issubdtype(seed.dtype, jnp.integer)):
+        return jnp.where(is_perturbed, START_NOISE * jax.random.normal(seed, shape, "float32"), 0)
+    if is_traced(seed):
+        raise ValueError("a traced seed must be a key: pass jax.random.key(seed)")
+    rng = np.random.default_rng(int(seed) if isinstance(seed, jax.Array) else seed)
+    return np.where(is_perturbed, rng.normal(0, START_NOISE, shape), 0).astype(np.float32)
 
 
-def _repeat_for_starts(bodies: Bodies, starts: int, seed: int, xp: ModuleType) -> Bodies:
-    """Each walker `starts` times in a row. All walkers get the same nudges, whatever the batch."""
-    if starts == 1:
-        return bodies
+def _repeat_for_starts(bodies: Bodies, noise: Array, xp: ModuleType) -> Bodies:
+    """Each walker once for each start, in adjacent rows. Its noise does not depend on its batch."""
     walkers, joints = bodies.joint_mask.shape
-    noise = np.random.default_rng(seed).normal(0, START_NOISE, (starts, MAX_JOINTS, 2))[:, :joints]
-    noise[0] = 0
-    bodies = jax.tree.map(lambda array: xp.repeat(array, starts, axis=0), bodies)
-    return bodies._replace(perturbation=xp.tile(noise.astype(np.float32), (walkers, 1, 1)))
+    bodies = jax.tree.map(lambda array: xp.repeat(array, len(noise), axis=0), bodies)
+    return bodies._replace(perturbation=xp.tile(xp.asarray(noise)[:, :joints], (walkers, 1, 1)))

@@ -80,9 +80,10 @@ class WalkerEnv(Env):
             )
             target = self._links.arrange(self._rest_length + self._amplitude * stretch)
             dt = 1 / STEPS_PER_SECOND
-            return dynamics.step(
+            motion, *_ = dynamics.step(
                 self._links, target, motion, self._terrain, self._constants, dt
-            ), None
+            )
+            return motion, None
 
         shares = jnp.arange(1, self._steps_per_action + 1) / self._steps_per_action
         motion, _ = jax.lax.scan(advance, before.motion, shares)

@@ -51,8 +51,9 @@ using Floats = ffi::Buffer<ffi::F32>;
 
 ffi::Error Race(Floats position, ffi::Buffer<ffi::PRED> joint_mask, ffi::Buffer<ffi::S32> ends,
                 Floats amplitude, Floats phase, Floats perturbation, Floats table, Floats period,
-                Floats oscillator, Floats constants, int32_t threads,
+                Floats oscillator, Floats oscillator_change, Floats constants, int32_t threads,
                 ffi::Result<Floats> displacement, ffi::ResultBuffer<ffi::PRED> fits,
+                ffi::Result<Floats> energy, ffi::Result<Floats> airborne, ffi::Result<Floats> final,
                 ffi::Result<Floats> trajectory) {
   Inputs in;
   in.walkers = position.dimensions()[0], in.joints = position.dimensions()[1];
@@ -61,10 +62,13 @@ ffi::Error Race(Floats position, ffi::Buffer<ffi::PRED> joint_mask, ffi::Buffer<
   in.position = position.typed_data(), in.joint_mask = joint_mask.typed_data();
   in.ends = ends.typed_data(), in.amplitude = amplitude.typed_data();
   in.phase = phase.typed_data(), in.perturbation = perturbation.typed_data();
-  in.table = table.typed_data(), in.period = period.typed_data(),
-  in.oscillator = oscillator.typed_data();
+  in.table = table.typed_data(), in.period = period.typed_data();
+  in.oscillator = oscillator.typed_data(), in.oscillator_change = oscillator_change.typed_data();
   std::memcpy(&in.constants, constants.typed_data(), sizeof(Constants));
   in.displacement = displacement->typed_data(), in.fits = fits->typed_data();
+  in.energy = energy->typed_data(), in.airborne = airborne->typed_data();
+  in.final = final->typed_data();
+  std::fill_n(in.final, final->element_count(), 0.0f);
   in.trajectory = trajectory->element_count() ? trajectory->typed_data() : nullptr;
   if (in.trajectory) std::fill_n(in.trajectory, trajectory->element_count(), 0.0f);
   RaceAll(in, threads);
@@ -85,7 +89,11 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(SodaraceRace, Race,
                                   .Arg<Floats>()
                                   .Arg<Floats>()
                                   .Arg<Floats>()
+                                  .Arg<Floats>()
                                   .Attr<int32_t>("threads")
                                   .Ret<Floats>()
                                   .Ret<ffi::Buffer<ffi::PRED>>()
+                                  .Ret<Floats>()
+                                  .Ret<Floats>()
+                                  .Ret<Floats>()
                                   .Ret<Floats>());

@@ -1,4 +1,4 @@
-// The race of dynamics.py, for a chunk: walkers strung together, about a hundred joints in all.
+// The race of dynamics.py, for a chunk: several walkers, of about a hundred joints in all.
 //
 // A chunk stays in the L1 cache for its whole race. Joints go eight at a time, and so do the links
 // that they own: a link shares a lane with its owner, so only its far end needs a gather and a
@@ -11,12 +11,14 @@
 struct JointGroup {
   Motion<Float8> motion;
   Float8 fx, fy;  // From the links that they own.
+  Mask contacts;  // A bit for each step since they were last counted, set if the joint touched.
   Segment<Float8> here;
   int segment[kLanes], walker[kLanes];
 };
 
 struct LinkGroup {
   Float8 rest, sine, cosine;
+  Float8 work;                          // So far, divided by the stiffness.
   Float8 dx, dy, square, stretch_rate;  // Passed from one stage of a step to the next.
   uint16_t other[kLanes];               // Twice the far joint's index, which saves a shift.
   JointGroup* owners;
@@ -27,10 +29,11 @@ class Chunk {
   Chunk(const Inputs& in, int begin, int end) : in_(in), constants_(in.constants) {
     for (int index = begin; index < end; ++index) {
       Walker walker(in, index);
-      in.displacement[index] = 0;
+      in.displacement[index] = in.energy[index] = in.airborne[index] = 0;
       in.fits[index] = walker.fits;
+      if (!walker.fits) Record(walker, Final(walker));
       for (int step = 0; in.trajectory && !walker.fits && step <= in.steps; ++step) {
-        Record(walker, step, [](const Joint& joint) { return Float2{joint.x, joint.y}; });
+        Record(walker, Frame(walker, step));
       }
       if (walker.fits && !walker.joints.empty()) walkers_.push_back(std::move(walker));
     }
@@ -39,32 +42,54 @@ class Chunk {
 
   void Race() {
     if (walkers_.empty()) return;
-    auto now = [this](const Joint& joint) {
-      const Motion<Float8>& motion = joints_[joint.slot / kLanes].motion;
-      return Float2{motion.x[joint.slot % kLanes], motion.y[joint.slot % kLanes]};
-    };
     for (int step = 0; step <= in_.steps; ++step) {
       if (in_.trajectory) {
-        for (const Walker& walker : walkers_) Record(walker, step, now);
+        for (const Walker& walker : walkers_) Record(walker, Frame(walker, step));
       }
+      if (step % kContactBits == 0 || step == in_.steps) CountContacts();
       if (step == in_.steps) break;
+      const int32_t step_bit = 1u << (step % kContactBits);
       // Short loops, one after another, let the processor overlap many groups' square roots.
       MeasureLinks();
-      SpringForces(in_.oscillator[2 * step], in_.oscillator[2 * step + 1]);
+      SpringForces(in_.oscillator + 2 * step, in_.oscillator_change + 2 * step);
       ScatterForces();
-      is_level_ ? Accelerate<true>() : Accelerate<false>();
+      is_level_ ? Accelerate<true>(step_bit) : Accelerate<false>(step_bit);
       is_level_ ? Advance<true>() : Advance<false>();
     }
-    for (const Walker& walker : walkers_) {
-      double moved = 0;
-      for (const Joint& joint : walker.joints) moved += double(now(joint)[0]) - joint.x;
-      in_.displacement[walker.index] = moved / walker.joints.size();
-    }
+    WriteResults();
   }
 
  private:
   using AliasedFloat2 = Float2 __attribute__((may_alias));
   using AliasedFloat4 = Float4 __attribute__((may_alias));
+
+  // A walker's joints lie in many groups, so their contacts are combined for many steps at once.
+  void CountContacts() {
+    for (Walker& walker : walkers_) {
+      uint32_t touched = 0;
+      for (const Joint& joint : walker.joints) {
+        touched |= joints_[joint.slot / kLanes].contacts[joint.slot % kLanes];
+      }
+      walker.contact_steps += __builtin_popcount(touched);
+    }
+    for (JointGroup& group : joints_) group.contacts = Mask{};
+  }
+
+  void WriteResults() const {
+    std::vector<Float8> work(joints_.size());  // Of the links that each joint owns.
+    for (const LinkGroup& group : links_) work[group.owners - joints_.data()] += group.work;
+    for (const Walker& walker : walkers_) {
+      double moved = 0, total_work = 0;
+      for (const Joint& joint : walker.joints) {
+        moved += double(Position(joint)[0]) - joint.x;
+        total_work += work[joint.slot / kLanes][joint.slot % kLanes];
+      }
+      in_.displacement[walker.index] = moved / walker.joints.size();
+      in_.energy[walker.index] = constants_.stiffness * total_work;
+      in_.airborne[walker.index] = float(in_.steps - walker.contact_steps) / std::max(in_.steps, 1);
+      Record(walker, Final(walker));
+    }
+  }
 
   // Joints that own the most links come first, so that the n-th links of all fill whole groups.
   void AssignLanes() {
@@ -144,14 +169,17 @@ class Chunk {
   }
 
   // Leaves each link's force in `square` and `stretch_rate`, as (x, y) pairs.
-  void SpringForces(float sine, float cosine) {
-    const Float8 stiffness = Broadcast(constants_.stiffness),
-                 damping = Broadcast(constants_.damping);
+  void SpringForces(const float* wave, const float* change) {
+    const Float8 stiffness = Broadcast(constants_.stiffness);
+    const Float8 damping = Broadcast(constants_.damping);
+    const Float8 sine = Broadcast(wave[0]), cosine = Broadcast(wave[1]);
+    const Float8 sine_change = Broadcast(change[0]), cosine_change = Broadcast(change[1]);
     for (LinkGroup& group : links_) {
-      const Float8 target =
-          Fma(group.sine, Broadcast(sine), Fma(group.cosine, Broadcast(cosine), group.rest));
-      const Float8 stretch =
-          Fma(-stiffness * target, Sqrt(group.square), damping * group.stretch_rate);
+      const Float8 length = Sqrt(group.square);
+      const Float8 target = Fma(group.sine, sine, Fma(group.cosine, cosine, group.rest));
+      const Float8 target_change = Fma(group.sine, sine_change, group.cosine * cosine_change);
+      group.work += Max((target - length) * target_change, Float8{});
+      const Float8 stretch = Fma(-stiffness * target, length, damping * group.stretch_rate);
       const Float8 tension = stiffness + stretch / group.square;
       const Float8 fx = tension * group.dx, fy = tension * group.dy;
       group.owners->fx += fx, group.owners->fy += fy;
@@ -160,8 +188,8 @@ class Chunk {
   }
 
   void ScatterForces() {
-    constexpr int kInterleaved[kLanes] = {0, 1, 4, 5,
-                                          2, 3, 6, 7};  // Where interleaving put each lane.
+    // Where interleaving put each lane.
+    constexpr int kInterleaved[kLanes] = {0, 1, 4, 5, 2, 3, 6, 7};
     float* force = reinterpret_cast<float*>(force_.data());
     for (const LinkGroup& group : links_) {
       const AliasedFloat2* forces = reinterpret_cast<const AliasedFloat2*>(&group.square);
@@ -171,7 +199,7 @@ class Chunk {
     }
   }
 
-  template <bool kLevel> void Accelerate() {
+  template <bool kLevel> void Accelerate(int32_t step_bit) {
     const Constants constants = constants_;
     Float8* force = force_.data();
     for (JointGroup& group : joints_) {
@@ -182,18 +210,20 @@ class Chunk {
       force += 2;
       motion.u = Fma(Broadcast(constants.dt), fx, motion.u);
       motion.v = Fma(Broadcast(constants.dt), fy - constants.gravity, motion.v);
+      Float8 impulse;
       if (kLevel) {
-        motion.CollideLevel(group.here.floor.height, constants);
+        impulse = motion.CollideLevel(group.here.floor.height, constants);
       } else {
-        motion.Collide(group.here, group.here.floor, constants);
-        if (has_ceiling_) motion.Collide(group.here, group.here.ceiling, constants);
+        impulse = motion.Collide(group.here, group.here.floor, constants);
+        if (has_ceiling_) impulse += motion.Collide(group.here, group.here.ceiling, constants);
       }
+      group.contacts |= (impulse > 0) & step_bit;
       group.motion.u = motion.u, group.motion.v = motion.v;
     }
     for (JointGroup& group : joints_) {
       const Float8 target = group.motion.x + constants.dt * group.motion.u;
       int leaving = MoveMask((target > group.here.right) | (target < group.here.left));
-      for (; leaving; leaving &= leaving - 1) CrossBorder(group, __builtin_ctz(leaving));
+      for (; leaving; leaving &= leaving - 1) CrossBorder(group, __builtin_ctz(leaving), step_bit);
     }
   }
 
@@ -209,22 +239,24 @@ class Chunk {
   }
 
   // One joint is about to leave its segment: it meets a wall, or the next floor and ceiling.
-  __attribute__((noinline)) void CrossBorder(JointGroup& group, int lane) {
+  __attribute__((noinline)) void CrossBorder(JointGroup& group, int lane, int32_t step_bit) {
     const Motion<Float8>& all = group.motion;
     Motion<float> joint{all.x[lane], all.y[lane], all.u[lane], all.v[lane]};
     const int side = joint.u > 0 ? 1 : -1, next = group.segment[lane] + side;
     const float border = side > 0 ? group.here.right[lane] : group.here.left[lane];
     const Segment<float> beyond = in_.TerrainOf(group.walker[lane]).LookUp(next);
     const float height = joint.y + joint.v * (border - joint.x) / joint.u;
+    float impulse;
     if (height < beyond.At(beyond.floor, border) - LEDGE_TOLERANCE ||
         height > beyond.At(beyond.ceiling, border) + LEDGE_TOLERANCE) {
-      joint.ApplyImpulse(-side, 0, side * (border - joint.x), constants_);
+      impulse = joint.ApplyImpulse(-side, 0, side * (border - joint.x), constants_);
     } else {
-      joint.Collide(beyond, beyond.floor, constants_);
-      joint.Collide(beyond, beyond.ceiling, constants_);
+      impulse = joint.Collide(beyond, beyond.floor, constants_);
+      impulse += joint.Collide(beyond, beyond.ceiling, constants_);
       if (side * (joint.x + constants_.dt * joint.u - border) > 0)
         SetSegment(group, lane, next, beyond);
     }
+    if (impulse > 0) group.contacts[lane] |= step_bit;
     group.motion.u[lane] = joint.u, group.motion.v[lane] = joint.v;
   }
 
@@ -239,16 +271,29 @@ class Chunk {
     }
   }
 
-  template <class Where> void Record(const Walker& walker, int step, Where where) const {
-    float* point =
-        in_.trajectory + 2 * (size_t(walker.index) * (in_.steps + 1) + step) * in_.joints;
+  Float2 Position(const Joint& joint) const {
+    const Motion<Float8>& motion = joints_[joint.slot / kLanes].motion;
+    return Float2{motion.x[joint.slot % kLanes], motion.y[joint.slot % kLanes]};
+  }
+
+  float* Frame(const Walker& walker, int step) const {
+    return in_.trajectory + 2 * (size_t(walker.index) * (in_.steps + 1) + step) * in_.joints;
+  }
+
+  float* Final(const Walker& walker) const {
+    return in_.final + 2 * size_t(walker.index) * in_.joints;
+  }
+
+  // A walker that does not fit has no lanes, and stays where it was set down.
+  void Record(const Walker& walker, float* out) const {
     for (const Joint& joint : walker.joints) {
-      const Float2 position = where(joint);
-      *point++ = position[0], *point++ = position[1];
+      const Float2 position = walker.fits ? Position(joint) : Float2{joint.x, joint.y};
+      *out++ = position[0], *out++ = position[1];
     }
   }
 
   static constexpr float kNoCeiling = 1e8f;
+  static constexpr int kContactBits = 32;
 
   const Inputs& in_;
   const Constants constants_;

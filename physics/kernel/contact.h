@@ -43,22 +43,25 @@ struct Constants {
 template <class T> struct Motion {
   T x, y, u, v;
 
-  void ApplyImpulse(T nx, T ny, T gap, const Constants& constants) {
+  // This and the two Collide methods return the normal impulse, which is above 0 in a contact.
+  T ApplyImpulse(T nx, T ny, T gap, const Constants& constants) {
     T impulse = Max(-gap * constants.rate - Fma(u, nx, v * ny), T{});
     T limit = constants.friction * impulse, tangential = Clip(u * ny - v * nx, -limit, limit);
     u += impulse * nx - tangential * ny;
     v += impulse * ny + tangential * nx;
+    return impulse;
   }
 
-  void Collide(const Segment<T>& segment, const Line<T>& line, const Constants& constants) {
-    ApplyImpulse(line.nx, line.ny, (y - segment.At(line, x)) * line.ny, constants);
+  T Collide(const Segment<T>& segment, const Line<T>& line, const Constants& constants) {
+    return ApplyImpulse(line.nx, line.ny, (y - segment.At(line, x)) * line.ny, constants);
   }
 
   // The same bits as Collide and Advance, where floors are level and the sky is open.
-  void CollideLevel(T floor, const Constants& constants) {
+  T CollideLevel(T floor, const Constants& constants) {
     T impulse = Max(-(y - floor) * constants.rate - v, T{}), limit = constants.friction * impulse;
     u -= Clip(u, -limit, limit);
     v += impulse;
+    return impulse;
   }
 
   void AdvanceLevel(const Segment<T>& segment, const Constants& constants) {

@@ -11,11 +11,12 @@
 
 struct Inputs {
   int walkers, joints, links, terrains, segments, steps;
-  const float *position, *perturbation, *amplitude, *phase, *table, *period, *oscillator;
+  const float *position, *perturbation, *amplitude, *phase, *table, *period, *oscillator,
+      *oscillator_change;
   const bool* joint_mask;
   const int32_t* ends;
   Constants constants;
-  float *displacement, *trajectory;
+  float *displacement, *energy, *airborne, *final, *trajectory;
   bool* fits;
 
   int JointsOf(int walker) const {
@@ -44,6 +45,7 @@ struct Joint {
 struct Walker {
   int index;
   bool fits = true;
+  int contact_steps = 0;  // The steps so far in which any joint touched.
   std::vector<Joint> joints;
 
   Walker(const Inputs& in, int index) : index(index), joints(in.JointsOf(index)) {

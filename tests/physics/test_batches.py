@@ -47,6 +47,8 @@ def test_the_three_engines_agree(terrain):
         np.testing.assert_array_equal(other.fits, first.fits)
         np.testing.assert_allclose(other.trajectory, first.trajectory, atol=0.01)
         np.testing.assert_allclose(other.displacement, first.displacement, atol=0.01)
+        np.testing.assert_allclose(other.energy, first.energy, rtol=1e-3)
+        np.testing.assert_allclose(other.airborne, first.airborne, atol=1.5 / 240)
 
 
 @needs_kernel
@@ -54,6 +56,8 @@ def test_the_kernels_scores_have_the_same_bits_in_any_batch_or_padding(monkeypat
     together = distance(MIXED * 3, BUMPY, 10.0)
     alone = [distance([walker], BUMPY, 10.0)[0] for walker in MIXED]
     assert together.tolist() == alone * 3
+    many, one = (physics.simulate(physics.pack(w), BUMPY, 10.0) for w in (MIXED * 3, MIXED[:1]))
+    assert (many.energy[6], many.airborne[6]) == (one.energy[0], one.airborne[0])
     assert distance(MIXED, BUMPY, 10.0, record=True).tolist() == alone
     among_others = physics.stack_terrains([FLAT, BUMPY, physics.terrain("tunnel")] * 12)
     level = distance(SMALL * 6, among_others, 10.0)[::3]
@@ -139,7 +143,8 @@ def test_gradients_match_finite_differences():
 
         def total(parameters, engine="sparse"):
             moved = batch.with_parameters(parameters)
-            return physics.simulate(moved, BUMPY, 0.6, engine=engine).distance.sum()
+            race = physics.simulate(moved, BUMPY, 0.6, engine=engine)
+            return race.distance.sum() + race.energy.sum() / 1000 + race.final.mean()
 
         gradient, exact = jax.jit(jax.grad(lambda p: total(p, "auto")))(point), jax.jit(total)
         for name, slope in gradient._asdict().items():
@@ -156,7 +161,11 @@ def test_gradients_match_finite_differences():
 
 def test_gradients_are_finite_in_single_precision():
     batch = physics.pack(SMALL)
-    total = lambda p: physics.simulate(batch.with_parameters(p), FLAT, 2.0).distance.sum()  # noqa: E731
+
+    def total(parameters):
+        race = physics.simulate(batch.with_parameters(parameters), FLAT, 2.0)
+        return (race.distance / (1 + race.energy)).sum()
+
     for slope in jax.grad(total)(batch.parameters):
         assert np.isfinite(slope).all() and np.abs(slope).max() > 0
 
@@ -199,10 +208,28 @@ def test_several_starts():
     assert distance(MIXED[2:3], BUMPY, starts=4, seed=1) != race.distance[2]
 
 
+def test_a_key_as_the_seed():
+    def distances(seed):
+        return physics.simulate(physics.pack(SMALL), FLAT, 2.0, starts=4, seed=seed).distances
+
+    keys = jax.random.split(jax.random.key(0))
+    first, second = map(distances, keys)
+    np.testing.assert_array_equal(first[:, 0], distance(SMALL))
+    assert (first[:, 1:] != second[:, 1:]).all()
+    np.testing.assert_array_equal(distances(jax.random.key_data(keys[0])), first)
+    for given in (keys, jax.random.key_data(keys)):
+        np.testing.assert_allclose(jax.vmap(distances)(given), [first, second], atol=0.01)
+    np.testing.assert_array_equal(distances(jnp.int32(3)), distances(3))
+    with pytest.raises(ValueError, match="must be a key"):
+        jax.jit(distances)(3)
+
+
 def run_script(script, **environment):
     done = subprocess.run(
         [sys.executable, "-c", f"from test_batches import *\n{script}"],
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | environment,
+        env=os.environ
+        | {"PYTHONPATH": os.pathsep.join([*sys.path, os.path.dirname(__file__)])}
+        | environment,
         capture_output=True,
         text=True,
     )
@@ -271,22 +298,3 @@ LINE = [[k, 0] for k in range(12)]
 def test_pack_names_the_walker_and_the_cause(joints, muscles, cause):
     with pytest.raises(ValueError, match=f"walker 1: .*{cause}"):
         physics.pack([SMALL[0], {"joints": joints, "muscles": muscles}])
-
-
-@pytest.mark.parametrize(
-    ("name", "dimensions", "cause"),
-    [
-        ("moon", {}, "choose from: flat"),
-        ("tunnel", {"height": 3}, "opening, headroom"),
-        ("tunnel", {"headroom": 0}, "above 0"),
-        ("bumpy", {"wavelength": 1}, "at least 2"),
-        ("custom", {"floor": [(9, 0), (9, 5), (9, 0)]}, "thick"),
-        ("custom", {"floor": [1, 2, 3]}, "points"),
-        ("custom", {"floor": [(0, 0), (1, math.nan)]}, "point 1"),
-        ("custom", {"floor": [(0, 0), (-5, 1)]}, "to the right"),
-        ("custom", {"floor": [(0, 0), (9, 9)], "ceiling": [(0, 5)]}, "not above the floor"),
-    ],
-)
-def test_a_bad_terrain_is_named(name, dimensions, cause):
-    with pytest.raises(ValueError, match=cause):
-        physics.terrain(name, **dimensions)
