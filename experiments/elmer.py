@@ -61,7 +61,7 @@ def training(preset, name):
     def train(_, **settings):
         return elmjax.train_elmer(**settings)
 
-    settings = config.to_stored(choose(preset, TRAININGS[name]))
+    settings = config.to_stored(choose(preset, **TRAININGS[name]))
     return trained(f"elmer-{preset}/{name}", None, train, **settings)
 
 

@@ -7,9 +7,9 @@ The next version is a random change of the last. No program is ever run.
 from random import Random
 
 from elmjax.core import Candidate, Outcome, Request, Status
+from elmjax.methods.invention.settings import DiffTraining
 from elmjax.mutate.improve import improve_prompt
 from elmjax.mutate.settings import PromptSettings
-from elmjax.runs.settings import DiffTraining
 from elmjax.runtime import models
 from elmjax.store import folder as files
 from elmjax.tasks.heuristics.settings import HEURISTICS
@@ -96,7 +96,9 @@ def small_model(examples=20_000):
     folder.parent.mkdir(parents=True, exist_ok=True)
     rng, settings = Random(0), DiffTraining()
     texts = [example(rng) for _ in range(examples)]
-    model = models.starting_model(folder.parent, settings, [piece for t in texts for piece in t])
+    pieces = [piece for text in texts for piece in text]
+    start = models.new_model(folder.parent, pieces, settings.scratch, settings.seed)
+    model = models.open_model(start, settings.dtype, settings.mesh)
     rows = [(model.encode(prompt), model.encode(reply)) for prompt, reply in texts]
     learner = Learner(model.transformer, TrainSettings(), 0)
     course = SftTrainer(learner, [Example(p + r + model.end_tokens, len(p)) for p, r in rows], 0)

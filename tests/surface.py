@@ -12,12 +12,13 @@ from typing import get_args, get_type_hints
 
 import elmjax
 import physics
-from elmjax.cli import flags, main, train
+from elmjax.cli import flags
 from elmjax.lm.model import Model
 from elmjax.runs.built_in import BUILT_IN
 from elmjax.runs.method import METHODS
 from elmjax.runs.operators import OPERATORS
 from elmjax.runs.populations import POPULATIONS
+from elmjax.runtime import commands
 from elmjax.sweeps.settings import SweepSettings
 from elmjax.tasks.own.folder import EXAMPLES
 from physics.engines import ENGINES
@@ -72,13 +73,10 @@ def today():
             )
         if not inspect.isclass(thing) or thing in MADE_BY_USERS:
             yield f"{name}()", parameters(thing)
-    for verb in main.VERBS:
-        module = import_module(f"elmjax.cli.{verb}")
-        if verb == "train":
-            yield from ((f"elmjax train {n}", settings(k)) for n, (k, _) in train.KINDS.items())
-        else:
-            kind = getattr(module, "Arguments", None) or getattr(module, "Flags", flags.Flags)
-            yield f"elmjax {verb}", settings(kind)
+    for name, entry in commands.COMMANDS.items():
+        own = entry.cli and import_module(entry.cli).Arguments
+        kind = own or flags.flags_of(commands.load(name, commands.JobCommand))
+        yield f"elmjax {name}", settings(kind)
     yield "a sweep's file", settings(SweepSettings)
     yield "statuses", map(str, elmjax.Status)
     for name, package in PRESETS.items():

@@ -12,8 +12,9 @@ from helpers import SQUARE, program
 
 import elmjax
 from elmjax import config
-from elmjax.cli.flags import given_flags
+from elmjax.cli.flags import flags_of, given_flags
 from elmjax.runs import defaults
+from elmjax.runs.commands import EVOLVE
 from elmjax.runs.settings import read_settings
 from elmjax.tasks.source import tidy
 
@@ -41,7 +42,7 @@ def test_help_loads_neither_jax_nor_flax(arguments):
 
 def read(tmp_path, text, *flags):
     (tmp_path / "c.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
-    given = given_flags(list(flags), "", "")
+    given = given_flags(list(flags), "", "", flags_of(EVOLVE))
     return defaults.resolve(read_settings(config.read_yaml(tmp_path / "c.yaml"), given))
 
 

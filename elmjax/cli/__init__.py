@@ -1,1 +1,1 @@
-"""The `elmjax` command: one thin module for each verb."""
+"""The `elmjax` command. `job` serves every run and training; the others have a module each."""

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import tyro
 
-from elmjax.cli import launching
+from elmjax.cli import job
 from elmjax.cli.flags import given_flags
 from elmjax.core import printable
 from elmjax.runtime.hosts.cluster import Hosts
@@ -20,7 +20,7 @@ class Arguments:
 
 
 def main(arguments: list[str]) -> None:
-    launching.join(given := given_flags(arguments, "elmjax doctor", __doc__, Arguments))
+    job.join(given := given_flags(arguments, "elmjax doctor", __doc__, Arguments))
     from elmjax.runtime.doctor import examine
 
     findings = examine()

@@ -1,19 +1,19 @@
 """Flags, generated from the settings."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, make_dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import tyro
 
 from elmjax.core import UsageError
-from elmjax.runs.settings import Settings
+from elmjax.runtime.commands import JobCommand
 from elmjax.runtime.hosts.cluster import Hosts
 
 
 @dataclass(frozen=True)
-class WithConfig:
+class JobFlags:
     config: Path | None = None
     """A YAML file of settings. Flags beat it."""
     dry_run: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
@@ -21,14 +21,23 @@ class WithConfig:
     hosts: Hosts = field(default_factory=Hosts)
 
 
-@dataclass(frozen=True)
-class Flags(WithConfig, Settings):
-    preset: str | None = None
-    """funsearch-cpu, evotune-cpu or evotune-paper. The file and the flags beat it."""
+def flags_of(command: JobCommand[Any]) -> type:
+    """A job's settings, with its inputs, its preset and the flags that every job has."""
+    own: list[tuple[str, Any, Any]] = []
+    if inputs := command.inputs:
+        about = tyro.conf.arg(metavar=inputs.metavar, help=inputs.help)
+        kind = list[Path] if inputs.many else Path
+        default: Any = field(default_factory=list) if inputs.many else field()
+        own.append((inputs.name, Annotated[kind, tyro.conf.Positional, about], default))
+    if command.presets:
+        about = tyro.conf.arg(help=f"{command.presets}. The file and the flags beat it.")
+        own.append(("preset", Annotated[str | None, about], None))
+    bases = JobFlags, command.settings
+    return make_dataclass("Flags", own, bases=bases, frozen=True, kw_only=True)
 
 
 def given_flags(
-    arguments: list[str], prog: str, description: str, kind: Any = Flags, always: Sequence[str] = ()
+    arguments: list[str], prog: str, description: str, kind: type, always: Sequence[str] = ()
 ) -> dict[str, Any]:
     """Just the settings that the arguments name, so that a flag's default never beats the file."""
     values = asdict(tyro.cli(kind, args=arguments, prog=prog, description=description))

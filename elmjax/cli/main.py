@@ -1,4 +1,4 @@
-"""Finds the verb, runs it, and turns a user's mistake into one message and exit code 2."""
+"""Finds the command, runs it, and turns a user's mistake into one message and exit code 2."""
 
 import argparse
 import logging
@@ -9,21 +9,9 @@ from typing import NoReturn
 
 import elmjax
 from elmjax.core import UsageError, printable
+from elmjax.runtime.commands import COMMANDS
 from elmjax.runtime.hosts.exchange import leave
 from elmjax.runtime.signals import keep_deadline
-
-VERBS = {
-    "evolve": "start a run",
-    "resume": "go on with a stopped run, training, pipeline or sweep, or extend a finished run",
-    "train": "train a diff model, Stage 2 or 3, or a model for ELMER",
-    "pipeline": "run all three stages, from a seed program to a model that invents",
-    "invent": "print a walker for a terrain, from a trained model",
-    "evaluate": "score program files",
-    "export": "print every candidate of a run as JSON Lines",
-    "report": "write the report.html of a folder, or compare several",
-    "sweep": "run a command over a grid or a search of settings",
-    "doctor": "show the devices, the versions, and what the sandbox enforces",
-}
 
 
 def main() -> NoReturn:
@@ -33,21 +21,16 @@ def main() -> NoReturn:
 
 
 def run(arguments: list[str]) -> int:
-    # Each verb's parser is built only when it is called for, which keeps this one quick.
-    parser = argparse.ArgumentParser(
-        prog="elmjax", description="Evolve programs with language models."
-    )
-    parser.add_argument("--version", action="version", version=f"elmjax {elmjax.__version__}")
-    verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
-    for name, summary in VERBS.items():
-        verbs.add_parser(name, help=summary)
-    verb = parser.parse_args(arguments[:1]).verb
-
     if not (log := logging.getLogger("elmjax")).handlers:
         log.addHandler(logging.lastResort or logging.StreamHandler())
         log.propagate = False
     try:
-        import_module(f"elmjax.cli.{verb}").main(arguments[1:])
+        name = _read_name(arguments)
+        rest = arguments[len(name.split()) :]
+        if module := COMMANDS[name].cli:
+            import_module(module).main(rest)
+        else:
+            import_module("elmjax.cli.job").main(name, rest)
         sys.stdout.flush()
     except BrokenPipeError:  # As under `| head`. Python would complain again when it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -60,3 +43,26 @@ def run(arguments: list[str]) -> int:
         leave(stop.code if isinstance(stop.code, int) else 1)
         raise
     return 0
+
+
+def _read_name(arguments: list[str]) -> str:
+    """It is one word, or two as in `train diff`. Its flags are built later, so this is quick."""
+    verb = "".join(arguments[:1])
+    group = [name for name in COMMANDS if name.startswith(f"{verb} ")]
+    parser = argparse.ArgumentParser(
+        prog="elmjax",
+        description="Evolve programs with language models.",
+        epilog=f"For the flags of one: elmjax {next(iter(group or COMMANDS))} --help",
+    )
+    parser.add_argument("--version", action="version", version=f"elmjax {elmjax.__version__}")
+    names = parser.add_subparsers(dest="name", required=True, metavar="COMMAND")
+    for name in group or COMMANDS:
+        names.add_parser(name, help=COMMANDS[name].summary)
+    if not group:
+        return parser.parse_args(arguments[:1]).name
+    if arguments[1:2] in (["-h"], ["--help"]):
+        parser.parse_args(["--help"])
+    if (name := " ".join(arguments[:2])) not in group:
+        choices = (f"  elmjax {name:<16}{COMMANDS[name].summary}" for name in group)
+        raise UsageError("\n".join([f"say what to {verb}", *choices]))
+    return name

@@ -7,7 +7,7 @@ from typing import Annotated
 import tyro
 
 import elmjax
-from elmjax.store import folder as files
+from elmjax.runtime.commands import made_by
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,6 @@ def main(arguments: list[str]) -> None:
         return print(elmjax.write_report(folders[0]))
     page = elmjax.compare(folders, given.out or "comparison.html")  # It refuses a wrong name first.
     for folder in [] if given.out else folders:
-        if not (folder / files.TRAINING).exists() or (folder / files.REPORT).exists():
+        if made_by(folder).report:
             print(elmjax.write_report(folder))
     return print(page)

@@ -4,18 +4,21 @@ A run also takes evolve's --token-budget, --trading.final-test, --server and --r
 --model, --task or --data if that has moved.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import tyro
 
 import elmjax
-from elmjax.cli import evolve, launching, sweep, train
-from elmjax.cli.flags import given_flags
+from elmjax.cli import job
+from elmjax.cli.flags import flags_of, given_flags
 from elmjax.lm.settings import MeshSettings
+from elmjax.runtime import commands
+from elmjax.runtime.hosts import exchange
 from elmjax.runtime.hosts.cluster import Hosts
-from elmjax.runtime.resuming import kind_in, writers_kind
+from elmjax.store import folder as files
 
 
 @dataclass(frozen=True)
@@ -39,19 +42,30 @@ def main(arguments: list[str]) -> None:
     )
     # The flags of `evolve` are read too, so that a changed setting is refused by its name.
     place = next(at for at, word in enumerate(arguments) if _is_folder(arguments, at, known.folder))
-    given: dict[str, Any] = given_flags(arguments[:place] + arguments[place + 1 :], prog, __doc__)
+    flags = flags_of(commands.load("evolve", commands.JobCommand))
+    given = given_flags(arguments[:place] + arguments[place + 1 :], prog, __doc__, flags)
     for name in given.keys() & {"preset", "dry_run", "resume"}:
         raise elmjax.UsageError(f"a run resumes as it was; leave out --{name.replace('_', '-')}")
-    if kind_in(known.folder, known.mirror) == "sweep":
-        from elmjax.sweeps.sweep import resume_sweep
+    command, writes = None, True
+    with suppress(elmjax.UsageError):  # It is raised again below, where all the hosts hear it.
+        command = commands.made_by(known.folder)
+    if not command or command.joins_hosts:
+        writes = job.join(given)
+        with exchange.together():  # The other hosts may not have the folder.
+            name = exchange.from_writer(lambda: commands.name_in(_restored(known)))
+        command = commands.load(name, commands.Resumable)
+    folder = command.resume(known.folder, **given)
+    if writes:
+        job.announce(folder)
 
-        return sweep.announce(resume_sweep(known.folder, **given))
-    speaks = launching.join(given)
-    if writers_kind(known.folder, known.mirror) == "training":
-        folder = elmjax.resume_training(known.folder, **given)
-        return train.announce(folder) if speaks else None
-    run = elmjax.resume(known.folder, **given)
-    return evolve.announce(run) if speaks else None
+
+def _restored(given: Arguments) -> Path:
+    """The folder, fetched from the mirror if it is gone."""
+    if given.mirror and not any(files.lasting_files(given.folder)):
+        from elmjax.store.mirror import Mirror
+
+        Mirror(given.mirror, given.folder).attach(restore=True)
+    return given.folder
 
 
 def _is_folder(arguments: list[str], at: int, folder: Path) -> bool:

@@ -1,6 +1,5 @@
 """Run a sweep. The same command goes on with it, or adds a worker to it."""
 
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -8,8 +7,7 @@ from typing import Annotated
 import tyro
 
 import elmjax
-from elmjax.core import printable
-from elmjax.store.folder import REPORT
+from elmjax.cli.job import announce
 
 
 @dataclass(frozen=True)
@@ -28,20 +26,4 @@ class Arguments:
 
 def main(arguments: list[str]) -> None:
     given = tyro.cli(Arguments, args=arguments, prog="elmjax sweep", description=__doc__)
-    announce(elmjax.sweep(**{name: v for name, v in vars(given).items() if v is not None}))
-
-
-def announce(sweep: "elmjax.Sweep") -> None:
-    counts = ", ".join(f"{count} {state}" for state, count in sweep.summary["trials"].items())
-    lines = [f"Trials: {counts}."]
-    if best := sweep.best:
-        lines.append(
-            f"The best has {sweep.settings['metric']} {best.value:.5g}. Trial {best.label}"
-        )
-    elif not sweep.summary["trials"].get("open"):
-        raise elmjax.UsageError(
-            f"no trial was completed; their errors are in {sweep.folder / REPORT}"
-        )
-    lines.append(f"Open the report: {(sweep.folder / REPORT).as_uri()}")
-    print(printable("\n".join(lines)), file=sys.stderr)
-    print(sweep.folder)
+    announce(elmjax.sweep(**{name: v for name, v in vars(given).items() if v is not None}).folder)

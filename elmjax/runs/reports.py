@@ -8,21 +8,31 @@ from pathlib import Path
 from elmjax.core import PathLike, UsageError
 from elmjax.runs import populations, tasks
 from elmjax.runs.settings import read_settings
+from elmjax.runtime import commands
 from elmjax.store import folder as files
 from elmjax.store.run import Run
 
 
 def write_report(folder: PathLike) -> Path:
-    """Write report.html afresh, and return its path. What it shows may still be going."""
+    """Write a folder's report.html afresh. The job that it shows may still be going.
+
+    Args:
+        folder: The folder of a run, a pipeline, Stage 2 or 3, or a sweep.
+
+    Returns:
+        The path of the page.
+
+    Raises:
+        UsageError: If the folder holds none of those.
+    """
     place = Path(folder).expanduser().absolute()
-    if (place / files.SWEEP).exists():
-        from elmjax.sweeps.results import Sweep
+    if not (report := commands.made_by(place).report):
+        kind, curves = commands.name_in(place).split()[-1], place / files.EVENTS
+        raise UsageError(f"this {kind} training has no report; its curves are in {curves}")
+    return report(place)
 
-        return Sweep(place).write_report()
-    if (place / files.TRAINING).exists():
-        from elmjax.methods.invention import report as results
 
-        return results.write_report(place)
+def write_run_report(folder: Path) -> Path:
     run = Run(folder)
     from elmjax.report.page import render
 
@@ -36,7 +46,18 @@ def write_report(folder: PathLike) -> Path:
 
 
 def compare(runs: Iterable[PathLike | Run], out: PathLike = "comparison.html") -> Path:
-    """Write one page for several runs or trainings. Those that differ only in seed make a band."""
+    """Write one page for several runs or trainings. Those that differ only in seed make a band.
+
+    Args:
+        runs: Runs, or their folders. A sweep's folder stands for the runs of its complete trials.
+        out: The page to write. Its name ends in .html.
+
+    Returns:
+        The path of the page.
+
+    Raises:
+        UsageError: If there is no run, a folder holds nothing to compare, or `out` is no page.
+    """
     from elmjax.report import comparison
 
     if isinstance(runs, str | os.PathLike | Run):
@@ -44,22 +65,9 @@ def compare(runs: Iterable[PathLike | Run], out: PathLike = "comparison.html") -
     if (page := Path(out).expanduser().absolute()).suffix != ".html":
         raise UsageError(f"a comparison is a page, so its name must end in .html: {out}")
     named = (run.folder if isinstance(run, Run) else Path(run).expanduser() for run in runs)
-    folders = (folder for given in named for folder in _runs_in(given))
+    folders = (folder for given in named for folder in commands.made_by(given).compared(given))
     if not (records := [comparison.read(f) for f in {f.resolve(): f for f in folders}.values()]):
         raise UsageError("name at least one run folder")
     page.parent.mkdir(parents=True, exist_ok=True)
     files.write_text(page, comparison.render(page.stem, comparison.by_settings(records)))
     return page
-
-
-def _runs_in(folder: Path) -> list[Path]:
-    """A sweep stands for the runs of its complete trials."""
-    if not (folder / files.SWEEP).exists():
-        return [folder]
-    from elmjax.sweeps.results import Sweep
-
-    if (command := (sweep := Sweep(folder)).settings["command"]) in ("evaluate", "invent"):
-        raise UsageError(f"a sweep of {command} has no runs to compare; see its own report")
-    if not (runs := [run for t in sweep.trials if t.state == "complete" for run in t.folders]):
-        raise UsageError(f"the sweep {folder} has no complete trial")
-    return runs

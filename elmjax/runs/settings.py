@@ -1,4 +1,4 @@
-"""The settings of a run and of a training. One definition serves Python, YAML and the flags."""
+"""The settings of a run. One definition serves Python, YAML and the flags."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
@@ -26,7 +26,7 @@ from elmjax.tasks.own.settings import OwnSettings
 from elmjax.tasks.regression.settings import RegressionSettings
 from elmjax.tasks.sodarace.settings import SodaraceSettings
 from elmjax.tasks.trading.settings import TradingSettings
-from elmjax.train.settings import DpoSettings, ScratchSettings, TrainSettings
+from elmjax.train.settings import DpoSettings, TrainSettings
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 
@@ -102,24 +102,6 @@ class Settings(Evolution, Subject):
     flatpack: FlatPackSettings = field(default_factory=FlatPackSettings)
     regression: RegressionSettings = field(default_factory=RegressionSettings)
     trading: TradingSettings = field(default_factory=TradingSettings)
-
-
-@dataclass(frozen=True)
-class DiffTraining(Launch):
-    model: str | None = None
-    """The model to tune, by Hub name or folder. If unset, the runs' own, or else the default."""
-    from_scratch: bool = False
-    """Train a new model, with a tokenizer of its own."""
-    diffs: Literal["accepted", "runnable"] = "accepted"
-    """Learn from the diffs that the map accepted, or from all whose child ran."""
-    held_out: Annotated[float, Meta(ge=0, le=0.5)] = 0.05
-    """The share of parents whose diffs are kept for measuring the loss."""
-    dtype: Literal["float32", "bfloat16"] = "float32"
-    """Of frozen weights and of products. What is trained stays in float32."""
-    seed: int = 0
-    """All randomness derives from it."""
-    train: TrainSettings = field(default_factory=TrainSettings)
-    scratch: ScratchSettings = field(default_factory=ScratchSettings)
 
 
 def read_settings(*layers: Layer) -> Settings:

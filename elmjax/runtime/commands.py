@@ -1,155 +1,163 @@
-"""The commands by name, for sweeps and dry runs: how to check and to call each."""
+"""The table of commands, and what a command states about itself.
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+The command line, sweeps, dry runs, `resume` and `write_report` all find their work here. A line of
+the table holds import paths, so a module is loaded only when its command is used.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
-from typing import Any, NamedTuple
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from elmjax.config import merge_into, read_config
-from elmjax.core import Outcome, UsageError
-from elmjax.lm.settings import MeshSettings
-from elmjax.methods.elmer_training import training as teaching
-from elmjax.methods.invention import diff_model, inventor, pipeline, stage2, stage3
-from elmjax.methods.invention.settings import Stage2Training, Stage3Training
-from elmjax.mutate.own import NAMES
-from elmjax.runs import defaults as choosing
-from elmjax.runs import search, tasks
-from elmjax.runs.evaluation import evaluate_with
-from elmjax.runs.objects import split_own
-from elmjax.runs.operators import operator_weights, uses_model
-from elmjax.runs.settings import DiffTraining, Settings
-from elmjax.runtime import training
+from elmjax.core import UsageError
 from elmjax.store import folder as files
-from elmjax.tasks.own.settings import FUNCTION_TASK
-from elmjax.tasks.source import read_program
 
-# What a run has after each batch; and what else its summary may have.
-RUNNING = ("best_fitness", "qd_score", "niches", "clusters", "mean_fitness", "median_fitness")
-FINAL = (
-    *("valid_share", "runnable_share", "duplicates", "prompt_tokens", "completion_tokens"),
-    *("evaluations", "test_fitness", "perturbed_fitness", "held_out_fitness"),
-)
+if TYPE_CHECKING:
+    from elmjax.runtime.dry_run.memory import Need
+
+Settings = TypeVar("Settings")
+Role = TypeVar("Role")
 
 
-class Command(NamedTuple):
-    check: Callable[..., Any]  # From the keywords to settings; or raises UsageError.
-    run: Callable[..., Any]  # Takes the inputs, `out` and the keywords, and leaves a summary.json.
-    metric: str
-    check_inputs: Callable[[Sequence[str]], Any] | None = None  # None if it takes none.
+class Entry(NamedTuple):
+    summary: str  # For `elmjax --help`.
+    command: str = ""  # The path of a `Sweepable`, of a `Resumable`, or of a `JobCommand`.
+    cli: str = ""  # The module with its `main(arguments)`. A `JobCommand` needs none.
 
 
-@dataclass(frozen=True)
-class InventSettings:
-    terrain: str = ""
-    samples: int = 64
-    temperature: float = 1.0
-    seed: int = 0
-
-
-def _settings(config: str | None = None, preset: str | None = None, **keywords: Any) -> Settings:
-    return choosing.choose(read_config(config), *split_own(keywords)[1], preset=preset)
-
-
-def _check_evolve(**keywords: Any) -> Settings:
-    from elmjax.lm.hub import local_folder
-
-    given, (own, _) = choosing.resolve(_settings(**keywords)), split_own(keywords)
-    lacks_operator = operator_weights(given).keys() & {*NAMES} and not own.operator
-    if lacks_operator or (given.task == FUNCTION_TASK and not own.problem):
-        raise UsageError("this needs Python objects that no folder holds; repeat the Python call")
-    settings, _ = choosing.complete(given)
-    if settings.data and not Path(settings.data).exists():
-        raise UsageError(f"there is no file {settings.data}")
-    if settings.task in ("sodarace", "regression", "trading"):  # They check what they are given.
-        tasks.make_task(replace(settings, mesh=MeshSettings())).close()
-    if uses_model(settings) and not settings.server:
-        local_folder(settings.model)
-    return settings
-
-
-def _check_invent(**keywords: Any) -> None:
-    from elmjax.tasks.sodarace.terrains import read_terrain
-
-    read_terrain(merge_into(InventSettings(), keywords).terrain)
-
-
-def _checker(defaults: Any, resolve: Callable[[Any], Any] = replace) -> Callable[..., Any]:
-    return lambda config=None, **given: resolve(merge_into(defaults, read_config(config), given))
-
-
-def _with_preset(choose: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda config=None, preset=None, **given: choose(preset, read_config(config), given)
-
-
-def _stage(kind: str) -> Callable[[Sequence[str]], Any]:
-    def check(inputs: Sequence[str]) -> None:
-        if len(inputs) != 1:
-            raise UsageError(f"inputs must name one folder, of Stage {kind[-1]} or a pipeline")
-        inventor.find_stage(Path(inputs[0]), kind)
-
-    return check
-
-
-def _resumable(call: Callable[..., Any], as_list: bool = False) -> Callable[..., Any]:
-    def run(inputs: Sequence[str], **keywords: Any) -> None:
-        call(*([inputs] if as_list else inputs), resume=True, progress=False, **keywords)
-
-    return run
-
-
-def _invent(inputs: Sequence[str], out: Path, **keywords: Any) -> None:
-    made = inventor.invent(inputs[0], **asdict(merge_into(InventSettings(), keywords)))
-    _summarise([invention.outcome for invention in made], out)
-
-
-def _evaluate(inputs: Sequence[str], out: Path, **keywords: Any) -> None:
-    programs = [read_program(Path(name)) for name in inputs]
-    _summarise(evaluate_with(programs, _settings(**keywords), split_own(keywords)[0].problem), out)
-
-
-def _check_programs(inputs: Sequence[str]) -> None:
-    if not [read_program(Path(name)) for name in inputs]:
-        raise UsageError("inputs must name at least one program file")
-
-
-def _summarise(outcomes: Sequence[Outcome], out: Path) -> None:
-    scores = [outcome.fitness for outcome in outcomes if outcome.fitness is not None]
-    summary = {
-        "best_fitness": max(scores, default=None),
-        "mean_fitness": fmean(scores) if scores else None,  # Of those that ran.
-        "runnable_share": len(scores) / len(outcomes),
-    }
-    out.mkdir(exist_ok=True)
-    files.write_json(out / files.SUMMARY, summary)
-
-
+# The last word of a training's name is the `kind` that its folder stores.
 COMMANDS = {
-    "evolve": Command(_check_evolve, _resumable(search.evolve), "best_fitness"),
-    "pipeline": Command(
-        _with_preset(pipeline.choose), _resumable(pipeline.pipeline), "stage3.mean_distance"
+    "evolve": Entry("start a run", "elmjax.runs.commands:EVOLVE"),
+    "resume": Entry(
+        "go on with a stopped run, training, pipeline or sweep, or extend a finished run",
+        cli="elmjax.cli.resume",
     ),
-    "train diff": Command(
-        _checker(DiffTraining()),
-        _resumable(diff_model.train_diff, as_list=True),
-        "held_out_loss",
-        training.open_runs,
+    "train diff": Entry(
+        "train a model that mutates, on the diffs of runs",
+        "elmjax.methods.invention.diff_model:COMMAND",
     ),
-    "train stage2": Command(
-        _checker(Stage2Training(), stage2.resolve),
-        _resumable(stage2.train_stage2, as_list=True),
-        "sampling.qd_share",
-        training.open_runs,
+    "train stage2": Entry(
+        "train a model that writes walkers, on those of runs",
+        "elmjax.methods.invention.stage2:COMMAND",
     ),
-    "train stage3": Command(
-        _checker(Stage3Training(), stage3.resolve),
-        _resumable(stage3.train_stage3),
-        "mean_distance",
-        _stage("stage2"),
+    "train stage3": Entry(
+        "train a Stage 2 model to invent a walker for a terrain",
+        "elmjax.methods.invention.stage3:COMMAND",
     ),
-    "train elmer": Command(
-        _with_preset(teaching.choose), _resumable(teaching.train_elmer), "odpo.calibration.spearman"
+    "train elmer": Entry(
+        "train a model that mutates strategies at an asked strength",
+        "elmjax.methods.elmer_training.training:COMMAND",
     ),
-    "invent": Command(_check_invent, _invent, "best_fitness", _stage("stage3")),
-    "evaluate": Command(_check_evolve, _evaluate, "mean_fitness", _check_programs),
+    "pipeline": Entry(
+        "run all three stages, from a seed program to a model that invents",
+        "elmjax.methods.invention.pipeline:COMMAND",
+    ),
+    "invent": Entry(
+        "print a walker for a terrain, from a trained model",
+        "elmjax.methods.invention.inventor:COMMAND",
+        "elmjax.cli.invent",
+    ),
+    "evaluate": Entry(
+        "score program files", "elmjax.runs.commands:EVALUATE", "elmjax.cli.evaluate"
+    ),
+    "export": Entry("print every candidate of a run as JSON Lines", cli="elmjax.cli.export"),
+    "report": Entry(
+        "write the report.html of a folder, or compare several", cli="elmjax.cli.report"
+    ),
+    "sweep": Entry(
+        "run a command over a grid or a search of settings",
+        "elmjax.sweeps.sweep:COMMAND",
+        "elmjax.cli.sweep",
+    ),
+    "doctor": Entry(
+        "show the devices, the versions, and what the sandbox enforces", cli="elmjax.cli.doctor"
+    ),
 }
+
+
+class Inputs(NamedTuple):
+    """The folders or files that a command takes by position."""
+
+    name: str  # Of the keyword.
+    metavar: str  # It ends in three dots if there may be several.
+    help: str
+    check: Callable[[Any], object]  # Takes the keyword's value, and raises UsageError.
+
+    @property
+    def many(self) -> bool:
+        return self.metavar.endswith("...")
+
+    def keyword(self, paths: Sequence[str]) -> dict[str, str | Sequence[str]]:
+        if not self.many and len(paths) != 1:
+            raise UsageError(f"inputs must name one folder: {self.help}")
+        return {self.name: paths if self.many else paths[0]}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweepable(Generic[Settings]):
+    """A command that a sweep can run."""
+
+    # From the keywords, which may include `config` and `preset`, to settings. Raises UsageError.
+    check: Callable[..., Settings]
+    # Takes the inputs, those keywords, `out`, `resume` and `progress`. Returns the folder, in which
+    # it leaves a summary.json.
+    start: Callable[..., Path]
+    metric: str  # The figure of that summary that a sweep compares, unless it names another.
+    inputs: Inputs | None = None
+    check_metric: Callable[[str], None] | None = None  # Refuses a figure that no summary has.
+    running_metrics: tuple[str, ...] = ()  # Those that a `callback` can read after each batch.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resumable:
+    """A command that leaves a folder, and can go on with it."""
+
+    resume: Callable[..., Path]  # Takes the folder, and the settings that change. Returns it.
+    announce: Callable[[Path], list[str]]  # The closing lines for the terminal.
+    report: Callable[[Path], Path] | None = None  # Writes report.html.
+    compared: Callable[[Path], list[Path]] = lambda folder: [folder]  # What it adds to `compare`.
+    joins_hosts: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobCommand(Sweepable[Settings], Resumable):
+    """A run or a training. Its flags are generated from its settings."""
+
+    description: str
+    settings: type[Settings]
+    presets: str = ""  # The help of --preset, if it has presets that its settings do not name.
+    # The steps of a dry run. It takes the settings, a mesh, and the inputs.
+    trace: Callable[..., Iterator["Need"]] | None = None
+
+
+def deferred(path: str) -> Callable[..., Any]:
+    """The function at this import path, loaded when it is called. It keeps jax out of `--help`."""
+    return lambda *arguments, **keywords: resolve_name(path)(*arguments, **keywords)
+
+
+def load(name: str, role: type[Role]) -> Role:
+    """The command of this name. Raises UsageError, with the choices, if it lacks the role."""
+
+    def command(name: str) -> object:
+        return name in COMMANDS and (path := COMMANDS[name].command) and resolve_name(path)
+
+    if isinstance(found := command(name), role):
+        return found
+    known = (other for other in COMMANDS if isinstance(command(other), role))
+    raise UsageError(f"unknown command {name!r}; choose from: {', '.join(known)}")
+
+
+def name_of_training(kind: str) -> str:
+    return next((name for name in COMMANDS if name.split()[-1] == kind), f"train {kind}")
+
+
+def name_in(folder: Path) -> str:
+    """The command that made a folder. Any other folder is left to a run's commands to refuse."""
+    if (folder / files.TRAINING).exists():
+        return name_of_training(files.read_manifest(folder, files.Training).kind)
+    return "sweep" if (folder / files.SWEEP).exists() else "evolve"
+
+
+def made_by(folder: Path) -> Resumable:
+    return load(name_in(folder), Resumable)

@@ -5,20 +5,23 @@ Heavy modules load inside the functions, so that a mistake in the settings is re
 
 from dataclasses import is_dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
 
-from elmjax.core import Unavailable, UsageError
+from elmjax.core import PathLike, Unavailable, UsageError
 from elmjax.lm.settings import MeshSettings
 from elmjax.runs.operators import uses_model
 from elmjax.runs.settings import Settings
 from elmjax.runtime.hosts import copies, exchange
 from elmjax.store import folder as files
-from elmjax.train.settings import TrainSettings
+from elmjax.train.settings import ScratchSettings, TrainSettings
 
 if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
     from elmjax.lm.model import Model
 
 TOKENIZER_TEXTS = 10_000
+Group = TypeVar("Group", bound="DataclassInstance")
 
 
 def lasting_name(model: str) -> str:
@@ -26,32 +29,34 @@ def lasting_name(model: str) -> str:
     return str(folder.absolute()) if folder.is_dir() else model
 
 
-def open_model(name: str, settings: Any) -> "Model":
+def open_model(name: PathLike, dtype: str, mesh: MeshSettings) -> "Model":
     from elmjax.lm import hub
     from elmjax.lm.mesh import make_mesh
     from elmjax.lm.model import Model
     from physics.cache import enable_compilation_cache
 
     enable_compilation_cache()
-    mesh = make_mesh(settings.mesh)
-    model = Model(hub.locate(copies.of_model(name)), settings.dtype, mesh)
+    devices = make_mesh(mesh)
+    model = Model(hub.locate(copies.of_model(str(name))), dtype, devices)
     _ = model.tokenizer
     return model
 
 
-def starting_model(folder: Path, settings: Any, texts: list[str], pieces: str = "") -> "Model":
-    """A training's `model`; or if it names none, a new one with a tokenizer for these texts."""
+def new_model(
+    folder: Path, texts: list[str], shape: ScratchSettings, seed: int, pieces: str = ""
+) -> Path:
+    """Write a training's starting model, with a tokenizer for these texts, unless it has one."""
     from elmjax.train.scratch import write_new_model
 
     start, texts = folder / files.START, texts[:: 1 + len(texts) // TOKENIZER_TEXTS]
 
     def write() -> None:
-        if not settings.model and not start.exists():
+        if not start.exists():
             with files.staged(start) as stage:
-                write_new_model(stage, texts, settings.scratch, settings.seed, pieces)
+                write_new_model(stage, texts, shape, seed, pieces)
 
     exchange.from_writer(write)
-    return open_model(settings.model or str(start), settings)
+    return start
 
 
 def count_copies(mesh: MeshSettings) -> int:
@@ -63,7 +68,7 @@ def count_copies(mesh: MeshSettings) -> int:
     return make_mesh(mesh).shape["data"] * jax.process_count()
 
 
-def with_batches(settings: Any, copies: int) -> Any:
+def with_batches(settings: Group, copies: int) -> Group:
     """Fixes each `batch` that would follow the mesh, so that another mesh takes the same steps."""
     if isinstance(settings, TrainSettings):
         return replace(settings, batch=settings.batch or copies)
@@ -77,7 +82,7 @@ def make_model(settings: Settings) -> "Model | None":
         return None
     count_copies(settings.mesh)  # A mistake in the mesh is none of the model's.
     try:
-        return open_model(settings.model, settings)
+        return open_model(settings.model, settings.dtype, settings.mesh)
     except Unavailable:
         raise
     except UsageError as error:

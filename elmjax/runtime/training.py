@@ -1,37 +1,81 @@
-"""The life of a training of any kind: start it in a folder, stop it, resume it."""
+"""What every training shares: how it starts and resumes, and its loop of steps."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
-from dataclasses import replace
-from importlib import import_module
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from elmjax import config as configuration
-from elmjax.config import flatten
+from elmjax import config
+from elmjax.config import Layer, flatten
 from elmjax.core import PathLike, UsageError
-from elmjax.runs.settings import read_settings
-from elmjax.runtime import job, models
+from elmjax.runtime import commands, models
 from elmjax.runtime.checkpointer import Checkpointer
 from elmjax.runtime.hosts import exchange
+from elmjax.runtime.job import Data, Job, choose_folder, open_job
+from elmjax.runtime.launch import Launch
 from elmjax.store import folder as files
 from elmjax.store.run import Run
 
 if TYPE_CHECKING:
     from elmjax.train.trainer import Trainer
 
+Settings = TypeVar("Settings", bound=Launch)
 Runs = Iterable[PathLike | Run] | PathLike | Run
-# Each has `advance(folder, manifest, progress)`, which does what is left and returns the summary.
-KINDS = {
-    "diff": "invention.diff_model",
-    "stage2": "invention.stage2",
-    "stage3": "invention.stage3",
-    "pipeline": "invention.pipeline",
-    "elmer": "elmer_training.training",
-}
-STEMS = {"diff": "diff-model"}  # Of a new folder's name, where it is not the kind.
-FREE = ("mesh.model", "workers")
+TrainingJob = Job[files.Training]
+Summary = dict[str, Any]  # What summary.json holds.
+
+FREE = ("mesh.model", "workers")  # They may change when a training resumes.
+FUNCTION = "python"  # The value of a setting that was given as a function.
+
+
+def resume_training(folder: PathLike, *, progress: bool = True, **settings: Any) -> Path:
+    """Go on with a training or a pipeline. It comes out as it would have without the stop.
+
+    Args:
+        folder: The folder of the training or the pipeline.
+        progress: Whether to show progress on stderr.
+        **settings: Any of `mesh`, `workers`, `mirror` and `mirror_seconds`. A Stage 3 or a pipeline
+            that began with your own `reward` needs that function again.
+
+    Returns:
+        The folder, once the training has ended.
+
+    Raises:
+        UsageError: If the folder holds no training, another setting is given, a function is
+            missing, or the model or the data is not what the training began with.
+    """
+    functions = {name: value for name, value in settings.items() if callable(value)}
+    given = {name: value for name, value in settings.items() if name not in functions}
+    if fixed := given.keys() - {"mesh", "workers", "mirror", "mirror_seconds"}:
+        raise UsageError(
+            f"a training or a pipeline resumes with its own settings; leave out {min(fixed)}"
+        )
+    where = {name: value for name, value in given.items() if name != "workers"}
+    launch = config.merge_into(Launch(resume=True), where)
+    return _run(Path(folder).expanduser(), launch, given, functions, progress)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingCommand(commands.JobCommand[Settings]):
+    """A kind of training. Its `start` calls `begin`."""
+
+    # Takes the job, its settings, `progress` and the functions. Does the work that is left.
+    advance: Callable[..., Summary]
+    resume: Callable[..., Path] = resume_training
+    stem: str = ""  # Of a new folder's name, if not the kind.
+    functions: tuple[str, ...] = ()  # The dotted names of the settings that may be functions.
+
+
+@dataclass(frozen=True)
+class Sources(Generic[Settings]):
+    """What a new training takes from other folders."""
+
+    settings: Settings  # With whatever those decide.
+    data: Data = field(default_factory=dict)
+    run_settings: dict[str, Any] | None = None
+    source: str | None = None
 
 
 def open_runs(runs: Runs) -> list[Run]:
@@ -43,99 +87,95 @@ def open_runs(runs: Runs) -> list[Run]:
     return list({run.folder.resolve(): run for run in opened}.values())
 
 
-class Sources(NamedTuple):
-    """What a new training takes from other folders."""
-
-    settings: Any  # With whatever those decide.
-    data: Mapping[str, Iterable[Any]] | None = None
-    run_settings: dict[str, Any] | None = None
-    source: str | None = None
+RUNS = commands.Inputs("runs", "RUN...", "The run folders.", open_runs)
 
 
 def begin(
-    kind: str, settings: Any, progress: bool, gather: Callable[[], Sources] | None = None
+    kind: str,
+    settings: Settings,
+    progress: bool,
+    gather: Callable[[], Sources[Settings]] | None = None,
+    **functions: object,
 ) -> Path:
-    """`gather` runs on the writing host, and only if the training is new."""
-    folder = job.choose_folder(settings, STEMS.get(kind, kind))
+    """Train in a new folder, or with `settings.resume` go on in one that has these settings.
 
-    def create() -> tuple[files.Training, job.Data]:
-        chosen, data, run_settings, source = gather() if gather else Sources(settings)
-        chosen = models.with_batches(chosen, models.count_copies(chosen.mesh))
-        stored, versions = configuration.to_stored(chosen), files.current_versions()
-        manifest = files.Training(
-            stored, versions, kind=kind, run_settings=run_settings, source=source
-        )
-        return _launched(manifest, configuration.to_plain(settings)), data or {}
-
-    def reopen(manifest: files.Training) -> files.Training:
-        asked = configuration.to_stored(settings)
-        unset = [name for name, value in flatten(asked) if value is None]
-        configuration.require_unchanged({"kind": manifest.kind}, {"kind": kind}, ())
-        stored = configuration.completed(manifest.settings, type(settings))
-        configuration.require_unchanged(stored, asked, [*FREE, *unset])
-        return _launched(_checked(folder, manifest), configuration.to_plain(settings))
-
-    with job.open_job(folder, settings, files.Training, create=create, reopen=reopen) as opened:
-        return _advance(opened, progress)
-
-
-def resume_training(folder: PathLike, *, progress: bool = True, **settings: Any) -> Path:
-    """Go on with a training or a pipeline. It comes out as it would have without the stop.
-
-    The keywords may be `mesh`, `workers`, `mirror` and `mirror_seconds`.
+    `gather` runs on the writing host, and only if the training is new.
     """
-    if fixed := settings.keys() - {"mesh", "workers", "mirror", "mirror_seconds"}:
-        raise UsageError(
-            f"a training or a pipeline resumes with its own settings; leave out {min(fixed)}"
-        )
-    place, launch = Path(folder).expanduser(), read_settings(settings, {"resume": True})
+
+    def create() -> tuple[files.Training, Data]:
+        found = gather() if gather else Sources(settings)
+        chosen = models.with_batches(found.settings, models.count_copies(settings.mesh))
+        stored, versions = config.to_stored(chosen), files.current_versions()
+        origin: dict[str, Any] = {"run_settings": found.run_settings, "source": found.source}
+        return files.Training(stored, versions, kind=kind, **origin), found.data
+
+    def require_same(manifest: files.Training) -> None:
+        asked = config.to_stored(settings)
+        unset = [name for name, value in flatten(asked) if value is None]
+        config.require_unchanged({"kind": manifest.kind}, {"kind": kind}, ())
+        stored = config.completed(manifest.settings, type(settings))
+        config.require_unchanged(stored, asked, [*FREE, *unset])
+
+    folder = choose_folder(settings, _command(kind).stem or kind)
+    given = {name: value for name, value in functions.items() if callable(value)}
+    return _run(folder, settings, config.to_plain(settings), given, progress, create, require_same)
+
+
+def _command(kind: str) -> TrainingCommand[Any]:
+    return commands.load(commands.name_of_training(kind), TrainingCommand)
+
+
+def _run(
+    folder: Path,
+    launch: Launch,
+    given: Layer,
+    functions: Mapping[str, object],
+    progress: bool,
+    create: Callable[[], tuple[files.Training, Data]] | None = None,
+    check: Callable[[files.Training], None] = lambda manifest: None,
+) -> Path:
+    """Of the settings in `given`, only the devices and the workers count."""
 
     def reopen(manifest: files.Training) -> files.Training:
-        return _launched(_checked(place, manifest), settings)
+        check(manifest)
+        if not (folder / files.SUMMARY).exists():
+            files.warn_of_versions(manifest.versions)
+        return manifest
 
-    with job.open_job(place, launch, files.Training, reopen=reopen) as opened:
-        return _advance(opened, progress)
-
-
-def _checked(folder: Path, manifest: files.Training) -> files.Training:
-    configuration.require_one_of("kind of training", manifest.kind, KINDS)
-    if not (folder / files.SUMMARY).exists():
-        files.warn_of_versions(manifest.versions)
-    return manifest
-
-
-def _launched(manifest: files.Training, given: configuration.Layer) -> files.Training:
-    """With the devices and the workers of this launch."""
-    settings = dict(manifest.settings)
-    settings["mesh"] = settings["mesh"] | dict(given.get("mesh") or {})
-    if "workers" in settings and given.get("workers"):
-        settings["workers"] = given["workers"]
-    return replace(manifest, settings=settings)
-
-
-def _advance(opened: job.Job[files.Training], progress: bool) -> Path:
-    folder, manifest = opened.folder, opened.manifest
-    if not (folder / files.SUMMARY).exists():
-        method = import_module(f"elmjax.methods.{KINDS[manifest.kind]}")
-        summary = method.advance(folder, manifest, progress and exchange.writes())
-        (folder / files.REPORT).unlink(missing_ok=True)  # It showed unfinished work.
-        files.write_json(folder / files.SUMMARY, summary)
-    if manifest.kind not in ("diff", "elmer") and not (folder / files.REPORT).exists():
-        from elmjax.methods.invention.report import write_report
-
-        write_report(folder)
-    return folder.absolute()
+    again = ", ".join([repr(str(folder)), *(f"{name}={name}" for name in functions)])
+    how = f"elmjax.resume_training({again})" if functions else ""
+    with open_job(folder, launch, files.Training, create=create, reopen=reopen, how=how) as job:
+        command, stored = _command(job.manifest.kind), job.manifest.settings
+        if not (job.folder / files.SUMMARY).exists():
+            _require_functions(command, stored, functions)
+            free = {"mesh": given.get("mesh")}
+            if "workers" in stored and given.get("workers"):
+                free["workers"] = given["workers"]
+            settings = config.merge_into(command.settings(), stored, free)
+            summary = command.advance(job, settings, progress and exchange.writes(), **functions)
+            (job.folder / files.REPORT).unlink(missing_ok=True)  # It showed unfinished work.
+            files.write_json(job.folder / files.SUMMARY, summary)
+        if command.report and not (job.folder / files.REPORT).exists():
+            command.report(job.folder)
+        return job.folder.absolute()
 
 
-def settle(folder: Path, manifest: files.Training, settings: Any, checksum: str | None) -> None:
-    """To be replaced by the calls on the open job."""
-    opened = job.Job(folder, manifest, None)  # type: ignore[arg-type]
-    opened.require_same("model", checksum)
-    opened.begin(settings)
+def _require_functions(
+    command: TrainingCommand[Any], stored: Layer, functions: Mapping[str, object]
+) -> None:
+    named = (name for name, value in flatten(stored) if value == FUNCTION)
+    needed = {name.rpartition(".")[2] for name in named if name in command.functions}
+    for name in needed - functions.keys():
+        raise UsageError(
+            f"this training's {name} is a Python function, which no folder holds; "
+            f"give it again, as in elmjax.resume_training(folder, {name}={name})"
+        )
+    for name in functions.keys() - needed:
+        raise UsageError(f"this training began with no function for its {name}; leave out {name}")
 
 
-def follow(
-    course: "Trainer",
+def train(
+    trainer: "Trainer",
     folder: Path,
     every: int,
     progress: bool,
@@ -149,11 +189,11 @@ def follow(
         Checkpointer(folder) as checkpointer,
         closing(Events(folder / files.EVENTS, checkpointer.step)) as events,
     ):
-        course.optimizer.state = checkpointer.restored(course.optimizer.state)
-        show = show_training(course.steps, progress)
-        for step, figures in enumerate(course.run(checkpointer.step), checkpointer.step + 1):
+        trainer.optimizer.state = checkpointer.restored(trainer.optimizer.state)
+        show = show_training(trainer.steps, progress)
+        for step, figures in enumerate(trainer.run(checkpointer.step), checkpointer.step + 1):
             events.add(figures, step)
             show(step, {"loss": figures["loss"]})
-            if due := step % every == 0 or step == course.steps:
+            if due := step % every == 0 or step == trainer.steps:
                 events.add(measure(step), step)
-            checkpointer.reach(step, course.optimizer.state, save=due)
+            checkpointer.reach(step, trainer.optimizer.state, save=due)

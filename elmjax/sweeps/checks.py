@@ -1,15 +1,14 @@
 """Refuses a sweep that could not work, before its first trial."""
 
-import difflib
-import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from random import Random
 from typing import Any
 
-from elmjax.config import NOT_STORED, Layer, require_one_of
-from elmjax.core import Status, UsageError
-from elmjax.runtime.commands import COMMANDS, FINAL, RUNNING
+from elmjax.config import NOT_STORED, Layer
+from elmjax.core import UsageError
+from elmjax.runtime.commands import Sweepable, load
 from elmjax.sweeps.settings import MAX_TRIALS, SweepSettings
 from elmjax.sweeps.space import Space, grid_size, nested, read_space
 
@@ -21,11 +20,10 @@ OURS = {"seed": "give the sweep `seeds`", "progress": "leave it out"} | dict.fro
 
 def checked(given: SweepSettings, objects: Layer) -> SweepSettings:
     """With the defaults that depend on other settings. `objects` are further keywords."""
-    require_one_of("command", given.command, COMMANDS)
-    command, space = COMMANDS[given.command], read_space(given.vary)
+    command, space = load(given.command, Sweepable), read_space(given.vary)
     inputs = tuple(str(Path(name).expanduser().absolute()) for name in given.inputs)
-    if command.check_inputs:
-        command.check_inputs(inputs)
+    if command.inputs:
+        command.inputs.check(*command.inputs.keyword(inputs).values())
     elif inputs:
         raise UsageError(f"{given.command} takes no inputs")
     for name in nested(given.settings, dict.fromkeys(space)):
@@ -36,8 +34,12 @@ def checked(given: SweepSettings, objects: Layer) -> SweepSettings:
     if not given.run_seeds or len(set(given.run_seeds)) < len(given.run_seeds):
         raise UsageError("seeds is a count, or a list of different seeds")
     metric = given.metric or command.metric
-    _check_metric(given, metric)
-    _check_values(given, space, objects)
+    if command.check_metric:
+        command.check_metric(metric)
+    midway = metric in command.running_metrics
+    if given.pruner != "none" and len(given.run_seeds) == 1 and not midway:
+        raise UsageError(f"{metric} is known only at a run's end, so pruning needs several seeds")
+    _check_values(command.check, given.settings, space, objects)
     least = any(word in metric for word in ("loss", "seconds"))
     return replace(
         given,
@@ -58,22 +60,11 @@ def _total(given: SweepSettings, space: Space) -> int:
     return total
 
 
-def _check_metric(given: SweepSettings, metric: str) -> None:
-    """Whether any run could have it. Whether these do is known only from the first summary."""
-    known = [*RUNNING, *FINAL, *(f"statuses.{status}" for status in Status)]
-    of_a_family = re.match(r"(seconds|calls)\.|(seed|named|test)_", metric)
-    if given.command == "evolve" and metric not in known and not of_a_family:
-        nearest = difflib.get_close_matches(metric, known, n=1)
-        hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from: {', '.join(known)}"
-        raise UsageError(f"unknown metric {metric!r}; {hint}")
-    midway = given.command == "evolve" and metric in RUNNING
-    if given.pruner != "none" and len(given.run_seeds) == 1 and not midway:
-        raise UsageError(f"{metric} is known only at a run's end, so pruning needs several seeds")
-
-
-def _check_values(given: SweepSettings, space: Space, objects: Layer) -> None:
+def _check_values(
+    check: Callable[..., object], shared: Layer, space: Space, objects: Layer
+) -> None:
     """Some points may be refused, as failed trials. A value must be of use in at least one."""
-    rng, check = Random(0), COMMANDS[given.command].check
+    rng = Random(0)
     sound: set[tuple[str, str]] = set()
     for name, axis in space.items():
         for value in axis.examples:
@@ -82,7 +73,7 @@ def _check_values(given: SweepSettings, space: Space, objects: Layer) -> None:
                 point: dict[str, Any] = {n: rng.choice(a.examples) for n, a in space.items()}
                 point[name] = value
                 try:
-                    check(**nested(given.settings, point) | dict(objects))
+                    check(**nested(shared, point) | dict(objects))
                 except UsageError as error:
                     errors.append(error)
                     if len(errors) == TRIES:

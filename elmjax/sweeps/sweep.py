@@ -14,6 +14,7 @@ from elmjax import config as configuration
 from elmjax.config import Layer, flatten
 from elmjax.core import PathLike, Unavailable, UsageError, printable
 from elmjax.runs.objects import split_own
+from elmjax.runtime.commands import Resumable, Sweepable, load
 from elmjax.runtime.hosts.cluster import place
 from elmjax.runtime.job import Job, open_job
 from elmjax.runtime.launch import Launch
@@ -29,7 +30,26 @@ log = logging.getLogger("elmjax")
 
 
 def sweep(config: PathLike | None = None, *, progress: bool = True, **settings: Any) -> Sweep:
-    """Run the trials that are left, and return the sweep. The keywords beat the YAML file."""
+    """Run a command over a grid or a search of settings.
+
+    The same call goes on with a stopped sweep, or adds a worker to one that is going.
+
+    Args:
+        config: A YAML file that describes the sweep.
+        progress: Whether to print each trial's result on stderr.
+        **settings: `command`, `inputs`, `settings`, `vary`, `sampler`, `trials`, `seeds`, `metric`,
+            `direction`, `pruner`, `seed`, `out`, `jobs` and `mirror`. They beat the file. The
+            shared `settings` may hold the Python objects that the command takes, such as a task or
+            a callback. Each run gets its own copy of a population.
+
+    Returns:
+        The sweep, once no trial is left.
+
+    Raises:
+        UsageError: Before the first trial, if a setting could work in no trial or the folder holds
+            another sweep. A trial that fails later is recorded as failed.
+        Unavailable: If trials stay open because something outside failed, such as a server.
+    """
     shared = settings.get("settings")
     own, (_, named) = split_own(shared if isinstance(shared, Mapping) else {})
     objects = {
@@ -67,8 +87,9 @@ def sweep(config: PathLike | None = None, *, progress: bool = True, **settings: 
     return result
 
 
-def resume_sweep(folder: Path, **settings: Any) -> Sweep:
-    return sweep(**files.read_manifest(folder, files.SweepManifest).settings | settings, out=folder)
+def _resume(folder: Path, **settings: Any) -> Path:
+    stored = files.read_manifest(folder, files.SweepManifest).settings
+    return sweep(**stored | settings, out=folder).folder
 
 
 def help_with(folder: Path, progress: bool) -> None:
@@ -148,3 +169,32 @@ def _helpers(folder: Path, count: int, progress: bool) -> Iterator[None]:
             process.terminate()
         for process in processes:
             process.wait()
+
+
+def _announce(folder: Path) -> list[str]:
+    done = Sweep(folder)
+    counts = done.summary["trials"]
+    lines = [f"Trials: {', '.join(f'{count} {state}' for state, count in counts.items())}."]
+    if best := done.best:
+        lines.append(f"The best has {done.settings['metric']} {best.value:.5g}. Trial {best.label}")
+    elif not counts.get("open"):
+        raise UsageError(f"no trial was completed; their errors are in {folder / files.REPORT}")
+    return lines
+
+
+def _complete_runs(folder: Path) -> list[Path]:
+    command = (done := Sweep(folder)).settings["command"]
+    if not isinstance(load(command, Sweepable), Resumable):
+        raise UsageError(f"a sweep of {command} has no runs to compare; see its own report")
+    if not (runs := [run for t in done.trials if t.state == "complete" for run in t.folders]):
+        raise UsageError(f"the sweep {folder} has no complete trial")
+    return runs
+
+
+COMMAND = Resumable(
+    resume=_resume,
+    announce=_announce,
+    report=lambda folder: Sweep(folder).write_report(),
+    compared=_complete_runs,
+    joins_hosts=False,
+)

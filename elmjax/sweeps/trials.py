@@ -16,7 +16,7 @@ from optuna.trial import TrialState
 from elmjax.config import Layer, flatten
 from elmjax.core import Status, Unavailable, UsageError
 from elmjax.runtime import job
-from elmjax.runtime.commands import COMMANDS
+from elmjax.runtime.commands import Sweepable, load
 from elmjax.store import folder as files
 from elmjax.sweeps.settings import SweepSettings
 from elmjax.sweeps.space import nested, values_of
@@ -71,11 +71,13 @@ class Attempt:
         settings, trial, seeds = self.settings, self.trial, self.settings.run_seeds
         keywords = nested(settings.settings, values_of(self.study.space, trial.params))
         values = list(trial.user_attrs.get("values", []))
+        command = load(settings.command, Sweepable)
+        keywords |= command.inputs.keyword(settings.inputs) if command.inputs else {}
         for seed in seeds[len(values) :]:
             out = trial_folder(self.folder, trial.number) / f"seed-{seed}"
-            with job.watched(self._watch if settings.command == "evolve" and not values else None):
-                COMMANDS[settings.command].run(
-                    settings.inputs, out=out, seed=seed, **keywords | dict(self.objects)
+            with job.watched(self._watch if command.running_metrics and not values else None):
+                command.start(
+                    out=out, seed=seed, resume=True, progress=False, **keywords | dict(self.objects)
                 )
             values.append(self._read(out))
             trial.set_user_attr("values", values)

@@ -13,8 +13,7 @@ from mock_server import MockServer, completion
 
 import elmjax
 from elmjax.core import Candidate, Outcome, Status
-from elmjax.methods.elmer_training import examples as lessons
-from elmjax.methods.elmer_training import metrics
+from elmjax.methods.elmer_training import examples, metrics
 from elmjax.methods.elmer_training.training import choose
 from elmjax.search.generations import Generations, elitist, tournaments
 from elmjax.tasks.trading.descriptions import describe
@@ -70,15 +69,15 @@ def test_chains_fall_from_fit_starts_and_are_learned_backwards():
             wanted = {n: (levels[at - n] - levels[at]) / 1000 for n in (1, 2, 4) if n <= at}
             assert link.back == wanted
 
-    learned, unseen = lessons.hold_out(chains, 0.25)
+    learned, unseen = examples.hold_out(chains, 0.25)
     text = {link.program: f"{link.program} " for chain in learned for link in chain}
     assert len(learned) == 30 and unseen and not any(link.program in text for link in unseen)
-    bins, families = Bins((0, 0.05, 0.15, 1)), lessons.families(learned, text, 0.005)
-    examples = lessons.mutations(families, text, bins, 100, Random(0))
-    for prompt, reply in examples:
+    bins, groups = Bins((0, 0.05, 0.15, 1)), examples.sibling_groups(learned, text, 0.005)
+    pairs = examples.mutations(groups, text, bins, 100, Random(0))
+    for prompt, reply in pairs:
         gain = int(reply) - int(prompt.split()[0])
         assert gain > 0 and ("low" if gain <= 50 else "medium" if gain <= 150 else "high") in prompt
-    for prompt, own in lessons.choices(families, text, bins).items():
+    for prompt, own in examples.preference_pairs(groups, text, bins).items():
         rivals = [c for c in own if c.loser.strip() != prompt.split()[0]]
         beat_a_copy = {c.winner for c in own if c not in rivals}
         assert beat_a_copy == {c.winner for c in rivals}
@@ -216,7 +215,7 @@ def test_a_training_resumes_exactly_and_its_model_searches(server, tmp_path, cli
 
 
 def test_rates_suit_the_kind_of_model_and_data_beats_a_presets_market():
-    new, tuned, paper = choose("cpu"), choose("cpu", {"model": "m", "data": "x"}), choose("paper")
+    new, tuned, paper = choose("cpu"), choose("cpu", model="m", data="x"), choose("paper")
     assert [s.odpo.learning_rate for s in (new, tuned, paper)] == [1e-3, 2e-5, 5e-7]
     assert (new.trading.market, tuned.trading.market) == ("sp500", None)
 

@@ -325,4 +325,4 @@ def test_a_walker_too_long_to_complete_is_refused_before_training(whole, tmp_pat
 
 def test_a_pipelines_runs_get_the_defaults_of_their_method():
     own = {"stage1": {"evolve": {"method": "evotune", "mutator": "improve"}}}
-    assert pipeline.choose("smoke", own).stage1.evolve.retrain_every == 512
+    assert pipeline.choose("smoke", **own).stage1.evolve.retrain_every == 512

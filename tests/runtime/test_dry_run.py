@@ -78,13 +78,13 @@ def test_split_weights_do_not_make_xla_gather_the_batch():
     script = """
 from elmjax.lm.shapes import architecture_of
 from elmjax.runtime.dry_run.memory import *
-from elmjax.train import supervised
+from elmjax.train import sft
 pretend(MeshSettings(8))
 for copies in (1, 8):
     shape, mesh = architecture_of("Salesforce/codegen-350M-mono"), make_mesh(MeshSettings(copies))
     model = shortened(abstract_model(shape, "bfloat16", mesh), 1)
     learner = abstract_learner(model, TrainSettings(0, batch=4 * copies, pack_tokens=2048))
-    print(scratch_of(supervised.trace_step(learner, 0)))
+    print(scratch_of(sft.trace_step(learner, 0)))
 """
     one, eight = map(int, subprocess.check_output([sys.executable, "-c", script]).split())
     assert eight < 1.25 * one

@@ -6,6 +6,7 @@ import logging
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -13,6 +14,7 @@ import pytest
 from helpers import TINY
 
 import elmjax
+from elmjax.methods.invention import diff_model
 from elmjax.runtime.checkpointer import Checkpointer
 from elmjax.store.checkpoints import Checkpoints
 from elmjax.store.folder import FORMAT_VERSION
@@ -102,7 +104,8 @@ def test_a_setting_that_is_newer_than_a_folder_takes_its_default(stored):
     drop_setting("training/training", "dtype")
     assert len(elmjax.resume("run", model=TINY)) == len(stored["candidates"])
     assert elmjax.sweep("sweep/settings.yaml", out="sweep").best.value == stored["sweep"]
-    with patch("elmjax.methods.invention.diff_model.advance", return_value={"went": "on"}):
+    command = replace(diff_model.COMMAND, advance=lambda *arguments: {"went": "on"})
+    with patch.object(diff_model, "COMMAND", command):
         folder = elmjax.train_diff(
             "run", config="training/settings.yaml", out="training", resume=True
         )

@@ -6,6 +6,7 @@ import math
 import shutil
 import signal
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -16,7 +17,8 @@ from helpers import COMMAND, SQUARE, TINY, compilations, processes_mentioning, w
 import elmjax
 from elmjax.core import Unavailable
 from elmjax.report import comparison
-from elmjax.runtime import commands, job
+from elmjax.runs import commands
+from elmjax.runtime import job
 from elmjax.store import folder as files
 
 SMALL = {"mutator": "ast", "evaluations": 32, "batch": 16, "sodarace": {"seconds": 2}}
@@ -27,7 +29,7 @@ def hill(monkeypatch):
     """In place of evolve: fitness climbs to 10 - (gravity - 30)^2 / 10 + seed. Gives its calls."""
     calls = []
 
-    def run(inputs, out, seed, sodarace, **keywords):
+    def run(out, seed, sodarace, **keywords):
         calls.append((gravity := sodarace["gravity"], seed))
         if gravity == 13:
             raise ZeroDivisionError("<b>unlucky</b>")
@@ -37,7 +39,7 @@ def hill(monkeypatch):
         out.mkdir(exist_ok=True)
         files.write_json(out / files.SUMMARY, {"best_fitness": top})
 
-    monkeypatch.setitem(commands.COMMANDS, "evolve", commands.COMMANDS["evolve"]._replace(run=run))
+    monkeypatch.setattr(commands, "EVOLVE", replace(commands.EVOLVE, start=run))
     monkeypatch.setattr("gc.collect", int)
     return calls
 
@@ -118,14 +120,14 @@ def test_poor_trials_are_pruned_in_their_first_seed_and_a_failure_ends_nothing(
 
 
 def test_a_trial_waits_out_an_outage_but_not_three_deaths(hill, tmp_path, monkeypatch):
-    sound, errors = commands.COMMANDS["evolve"], {20: Unavailable("the server is down")}
+    sound, errors = commands.EVOLVE, {20: Unavailable("the server is down")}
 
-    def run(inputs, **keywords):
+    def run(**keywords):
         if error := errors.get(keywords["sodarace"]["gravity"]):
             raise error
-        sound.run(inputs, **keywords)
+        sound.start(**keywords)
 
-    monkeypatch.setitem(commands.COMMANDS, "evolve", sound._replace(run=run))
+    monkeypatch.setattr(commands, "EVOLVE", replace(sound, start=run))
     settings = {"vary": {"sodarace.gravity": [20, 25, 30]}, "out": tmp_path}
     with pytest.raises(elmjax.UsageError, match="server is down"):
         elmjax.sweep(**settings, trials=2)

@@ -10,12 +10,12 @@ from elmjax.train.chains import Chain, Link
 from elmjax.train.displacement import Bins, margins, preferred
 
 
-class Family(NamedTuple):
+class SiblingGroup(NamedTuple):
     parent: Link
     children: dict[str, float]  # The displacement of each, by its text.
 
 
-class Choice(NamedTuple):
+class PreferencePair(NamedTuple):
     winner: str
     loser: str
     margin: float
@@ -28,18 +28,26 @@ def hold_out(chains: Sequence[Chain], share: float) -> tuple[Sequence[Chain], li
     return chains[cut:], [link for c in chains[:cut] for link in c[1:] if link.program not in seen]
 
 
-def families(chains: Sequence[Chain], text: Mapping[str, str], least: float) -> list[Family]:
+def sibling_groups(
+    chains: Sequence[Chain], text: Mapping[str, str], least: float
+) -> list[SiblingGroup]:
     """Each link as a parent, with the fitter ones before it as its children."""
     found = (
-        Family(link, {text[chain[at - n].program]: d for n, d in link.back.items() if d >= least})
+        SiblingGroup(
+            link, {text[chain[at - n].program]: d for n, d in link.back.items() if d >= least}
+        )
         for chain in chains
         for at, link in enumerate(chain)
     )
-    return [family for family in found if family.children]
+    return [group for group in found if group.children]
 
 
 def mutations(
-    found: Sequence[Family], text: Mapping[str, str], bins: Bins | None, count: int, rng: Random
+    found: Sequence[SiblingGroup],
+    text: Mapping[str, str],
+    bins: Bins | None,
+    count: int,
+    rng: Random,
 ) -> list[tuple[str, str]]:
     """Prompts and replies. With no bins, a strength says nothing of the child."""
     steps = [(parent, *child) for parent, children in found for child in children.items()]
@@ -63,9 +71,9 @@ def conversions(
             yield TrainedPrompts().translate(program), description
 
 
-def choices(
-    found: Sequence[Family], text: Mapping[str, str], bins: Bins
-) -> dict[str, list[Choice]]:
+def preference_pairs(
+    found: Sequence[SiblingGroup], text: Mapping[str, str], bins: Bins
+) -> dict[str, list[PreferencePair]]:
     """By prompt: one for each parent and strength. A winner also beats a copy of the parent."""
     pairs, gaps = [], []
     for parent, children in found:
@@ -79,5 +87,5 @@ def choices(
             gaps.append(abs(moved[winner] - moved[loser]))
     by_prompt = defaultdict(list)
     for (prompt, *pair), margin in zip(pairs, margins(gaps) if gaps else [], strict=True):
-        by_prompt[prompt].append(Choice(pair[0], pair[1], float(margin)))
+        by_prompt[prompt].append(PreferencePair(pair[0], pair[1], float(margin)))
     return by_prompt

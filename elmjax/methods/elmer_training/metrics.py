@@ -69,7 +69,7 @@ def calibration(found: Sequence[Mutation]) -> dict[str, Any]:
     return {
         "children": len(found),
         "runnable_share": len(ran) / max(len(found), 1),
-        "unchanged_share": sum(trial.unchanged for trial in found) / max(len(found), 1),
+        "unchanged_share": sum(one.unchanged for one in found) / max(len(found), 1),
         "spearman": float(spearmanr(asked, moved).statistic) if varied else None,
         "median_displacement": {
             name: float(np.median(moved[asked == n]))

@@ -8,7 +8,7 @@ from elmjax.core import UsageError
 from elmjax.lm.model import Model
 from elmjax.lm.tree import Tokens
 from elmjax.methods.elmer_training import metrics
-from elmjax.methods.elmer_training.examples import Family, choices
+from elmjax.methods.elmer_training.examples import SiblingGroup, preference_pairs
 from elmjax.methods.elmer_training.settings import ElmerTraining
 from elmjax.methods.elmer_training.task import TracedTask
 from elmjax.mutate.elmer import Elmer
@@ -23,7 +23,7 @@ from elmjax.train.settings import DpoSettings
 from elmjax.train.sft import SftTrainer
 
 
-def supervise(
+def train_sft(
     model: Model,
     texts: Sequence[tuple[str, str]],
     settings: ElmerTraining,
@@ -37,17 +37,17 @@ def supervise(
     if not examples:
         raise UsageError("no example fits the model's context")
     learner = Learner(model.transformer, settings.sft, settings.seed)
-    course = SftTrainer(learner, examples, settings.seed)
+    trainer = SftTrainer(learner, examples, settings.seed)
     folder.mkdir(exist_ok=True)
-    training.follow(course, folder, settings.sft.checkpoint_every, progress)
+    training.train(trainer, folder, settings.sft.checkpoint_every, progress)
     model.transformer = learner.model()
     model.export(folder)
-    return {"steps": course.steps, "left_out": len(pairs) - len(examples)}
+    return {"steps": trainer.steps, "left_out": len(pairs) - len(examples)}
 
 
-def prefer(
+def train_odpo(
     model: Model,
-    families: Sequence[Family],
+    groups: Sequence[SiblingGroup],
     elmer: Elmer,
     task: TracedTask,
     text: Mapping[str, str],
@@ -60,48 +60,50 @@ def prefer(
     odpo, steps, pairs = settings.odpo, 0, 0
     learner = Learner(model.transformer, odpo, settings.seed)
     reference = learner.weights
-    for number in range(min(odpo.rounds, len(families))):
+    for number in range(min(odpo.rounds, len(groups))):
         (place := folder / f"round-{number + 1}").mkdir(parents=True, exist_ok=True)
-        some = _enlarged(families[number :: odpo.rounds], elmer, task, text, settings, place)
-        contests = [
+        some = _with_own_children(groups[number :: odpo.rounds], elmer, task, text, settings, place)
+        preferences = [
             PreferenceGroup(
                 model.encode(prompt),
-                [(_reply(model, choice.winner), _reply(model, choice.loser)) for choice in own],
-                tuple(odpo.offset * choice.margin for choice in own),
+                [(_reply(model, pair.winner), _reply(model, pair.loser)) for pair in own],
+                tuple(odpo.offset * pair.margin for pair in own),
             )
-            for prompt, own in choices(some, text, bins).items()
+            for prompt, own in preference_pairs(some, text, bins).items()
         ]
-        if contests:
+        if preferences:
             latest, learner.weights = learner.weights, reference
-            course = DpoTrainer(learner, contests, DpoSettings("reverse", odpo.beta), settings.seed)
+            trainer = DpoTrainer(
+                learner, preferences, DpoSettings("reverse", odpo.beta), settings.seed
+            )
             learner.weights = latest
-            training.follow(course, place, odpo.checkpoint_every, progress)
+            training.train(trainer, place, odpo.checkpoint_every, progress)
             model.transformer = learner.model()
-            steps, pairs = steps + course.steps, pairs + sum(len(c.pairs) for c in contests)
+            steps, pairs = steps + trainer.steps, pairs + sum(len(c.pairs) for c in preferences)
     if not pairs:
         raise UsageError("no parent has children of two strengths, so oDPO has no pairs")
     return {"steps": steps, "pairs": pairs}
 
 
-def _enlarged(
-    families: Sequence[Family],
+def _with_own_children(
+    groups: Sequence[SiblingGroup],
     elmer: Elmer,
     task: TracedTask,
     text: Mapping[str, str],
     settings: ElmerTraining,
     folder: Path,
-) -> Sequence[Family]:
+) -> Sequence[SiblingGroup]:
     """Adds the model's own children, with the displacements that they really have."""
     if not settings.odpo.samples:
-        return families
+        return groups
     if not (path := folder / files.CHILDREN).exists():
-        parents = [(parent, text[parent.program]) for parent, _ in families]
+        parents = [(parent, text[parent.program]) for parent, _ in groups]
         strengths, seed = STRENGTHS * settings.odpo.samples, f"{settings.seed} {folder.name}"
         files.write_lines(path, metrics.sample_mutations(elmer, task, parents, strengths, seed))
-    larger = [Family(parent, dict(children)) for parent, children in families]
-    for trial in files.read_lines(path, metrics.Mutation):
-        if trial.displacement is not None and trial.displacement >= settings.chains.least:
-            larger[trial.parent].children[trial.text] = trial.displacement
+    larger = [SiblingGroup(parent, dict(children)) for parent, children in groups]
+    for mutation in files.read_lines(path, metrics.Mutation):
+        if mutation.displacement is not None and mutation.displacement >= settings.chains.least:
+            larger[mutation.parent].children[mutation.text] = mutation.displacement
     return larger
 
 

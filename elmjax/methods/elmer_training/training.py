@@ -1,28 +1,33 @@
 """`train elmer`: chains, then SFT on three tasks, then oDPO; and the tests of both models."""
 
+import shlex
 import time
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING, Any
 
-from elmjax import config as configuration
+from elmjax.config import merge_into, read_config, read_preset
 from elmjax.core import PathLike, UsageError
-from elmjax.methods.elmer_training import corpus
-from elmjax.methods.elmer_training import examples as lessons
+from elmjax.methods.elmer_training import corpus, examples
 from elmjax.methods.elmer_training.settings import ElmerTraining
 from elmjax.methods.elmer_training.task import TracedTask
 from elmjax.mutate.elmer import Elmer
 from elmjax.mutate.elmer_prompts import STRENGTHS, TrainedPrompts
 from elmjax.runs import built_in
 from elmjax.runtime import models, training
-from elmjax.runtime.hosts import exchange
 from elmjax.runtime.hosts.sharing import SharedModel
 from elmjax.store import folder as files
 from elmjax.train.displacement import Bins
+from elmjax.train.settings import DpoSettings
 
 if TYPE_CHECKING:
+    from jax.sharding import Mesh
+
     from elmjax.lm.model import Model
+    from elmjax.runtime.dry_run.memory import Need
 
 # Defaults by the kind of model.
 NEW = {
@@ -39,20 +44,31 @@ def train_elmer(
     progress: bool = True,
     **settings: Any,
 ) -> Path:
-    """Train a model for `evolve(method="elmer")`, in a new folder, which then loads as that model.
+    """Train a model that mutates trading strategies at an asked strength, and test it.
 
-    The keywords are the settings, with groups as dicts. They beat the YAML file `config`, which
-    beats the preset, and that the defaults.
+    Args:
+        preset: smoke, cpu or paper. The file and the keywords beat it.
+        config: A YAML file of settings.
+        progress: Whether to show progress on stderr.
+        **settings: Those of `elmjax train elmer`, with groups as dicts. They beat the file.
+            `model` is a name on the Hub, a folder, or a model that was loaded from one.
+
+    Returns:
+        The new folder, which is the `model` for `evolve(method="elmer")`.
+
+    Raises:
+        UsageError: If a setting is wrong, or the bars cannot be read.
     """
-    given = choose(preset, configuration.read_config(config), settings)
-    return training.begin("elmer", given, progress)
+    return training.begin("elmer", choose(preset, config, **settings), progress)
 
 
-def choose(preset: str | None, *layers: configuration.Layer) -> ElmerTraining:
-    own = configuration.merge_into(ElmerTraining(), *layers)
-    layers = (configuration.read_preset(preset, __file__), *layers)
-    pretrained = configuration.merge_into(ElmerTraining(), *layers).model
-    given = configuration.merge_into(ElmerTraining(), PRETRAINED if pretrained else NEW, *layers)
+def choose(
+    preset: str | None = None, config: PathLike | None = None, **keywords: Any
+) -> ElmerTraining:
+    own = merge_into(ElmerTraining(), in_file := read_config(config), keywords)
+    layers = read_preset(preset, __file__), in_file, keywords
+    pretrained = merge_into(ElmerTraining(), *layers).model
+    given = merge_into(ElmerTraining(), PRETRAINED if pretrained else NEW, *layers)
     if own.data:  # It beats a preset's market.
         market = replace(given.trading, market=own.trading.market)
         given = replace(given, data=str(Path(own.data).expanduser().resolve()), trading=market)
@@ -63,46 +79,45 @@ def choose(preset: str | None, *layers: configuration.Layer) -> ElmerTraining:
     return replace(given, model=given.model and models.lasting_name(given.model))
 
 
-def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str, Any]:
-    settings = configuration.merge_into(ElmerTraining(), manifest.settings)
+def advance(job: training.TrainingJob, settings: ElmerTraining, progress: bool) -> training.Summary:
     task = built_in.trading_task(settings.trading, settings.data)
-    if manifest.task_checksum not in (None, task.checksum):
-        raise UsageError("cannot resume: the bars are not those that training began with")
-    exchange.require_same("file of bars", task.checksum)
+    job.require_same("task", task.checksum, "the file of bars")
     notes = {"output": settings.output, "trained_until": task.dates["trained_until"]}
-    manifest = replace(manifest, task_checksum=task.checksum)
-    return teach(folder, manifest, task, settings, notes, progress)
+    return _train(job, task, settings, notes, progress)
 
 
-def teach(
-    folder: Path,
-    manifest: files.Training,
+def _train(
+    job: training.TrainingJob,
     task: TracedTask,
     settings: ElmerTraining,
     notes: dict[str, Any],
     progress: bool,
-) -> dict[str, Any]:
+) -> training.Summary:
     """Nothing here knows of trading."""
     from elmjax.methods.elmer_training import metrics, trainers
     from elmjax.report.progress import say
 
-    started, rng = time.perf_counter(), Random(f"lessons {settings.seed}")
-    model = models.open_model(settings.model, settings) if settings.model else None
+    folder, started, rng = job.folder, time.perf_counter(), Random(f"lessons {settings.seed}")
+    open_model = partial(models.open_model, dtype=settings.dtype, mesh=settings.mesh)
+    model = open_model(settings.model) if settings.model else None
     say(f"Making {settings.chains.count:,} chains.", progress)
     chains = corpus.chains_in(folder, task, settings)
-    training.settle(folder, manifest, settings, model.checksum if model else None)
+    job.require_same("model", model.checksum if model else None)
+    job.begin(settings)
     descriptions = corpus.descriptions_in(folder, task, chains, settings)
     text = descriptions if settings.output == "description" else {p: p for p in descriptions}
-    learned, unseen = lessons.hold_out(chains, settings.held_out)
+    learned, unseen = examples.hold_out(chains, settings.held_out)
     known = {link.program: descriptions[link.program] for chain in learned for link in chain}
-    families = lessons.families(learned, text, settings.chains.least)
-    bins = Bins.of([d for family in families for d in family.children.values()], len(STRENGTHS))
+    groups = examples.sibling_groups(learned, text, settings.chains.least)
+    bins = Bins.of([d for group in groups for d in group.children.values()], len(STRENGTHS))
 
     count, labels = round(settings.mix[0] * len(known)) or 1, bins if settings.grounded else None
-    examples = lessons.mutations(families, text, labels, count, rng)
-    examples += lessons.conversions(known, *settings.mix[1:], rng)
-    texts = [prompt + reply for prompt, reply in examples]
-    model = model or models.starting_model(folder, settings, texts, task.token_pattern)
+    pairs = examples.mutations(groups, text, labels, count, rng)
+    pairs += examples.conversions(known, *settings.mix[1:], rng)
+    texts = [prompt + reply for prompt, reply in pairs]
+    model = model or open_model(
+        models.new_model(folder, texts, settings.scratch, settings.seed, task.token_pattern)
+    )
     model.notes = {"elmer": notes | {"edges": bins.edges}}
     tests = Random(0).sample(unseen, min(settings.tests, len(unseen)))
 
@@ -114,19 +129,21 @@ def teach(
         compiler = metrics.conversion(elmer, task, [(p, descriptions[p.program]) for p in tests])
         return {"compiler": compiler, "calibration": metrics.calibration(found)}
 
-    say(f"SFT on {len(examples):,} examples.", progress)
+    say(f"SFT on {len(pairs):,} examples.", progress)
     summary: dict[str, Any] = {
         "chains": len(chains),
-        "examples": len(examples),
+        "examples": len(pairs),
         "edges": bins.edges,
     }
-    taken = trainers.supervise(model, examples, settings, folder / files.SFT, progress)
+    taken = trainers.train_sft(model, pairs, settings, folder / files.SFT, progress)
     summary["sft"] = taken | test()
     if settings.odpo.parents:
-        chosen = rng.sample(families, min(settings.odpo.parents, len(families)))
+        chosen = rng.sample(groups, min(settings.odpo.parents, len(groups)))
         say(f"oDPO on the children of {len(chosen):,} parents.", progress)
         elmer, place = operator_of(model, task, settings), folder / files.ODPO
-        taken = trainers.prefer(model, chosen, elmer, task, text, bins, settings, place, progress)
+        taken = trainers.train_odpo(
+            model, chosen, elmer, task, text, bins, settings, place, progress
+        )
         summary["odpo"] = taken | test()
     model.export(folder)
     return summary | {"seconds": round(time.perf_counter() - started, 1)}
@@ -139,3 +156,52 @@ def operator_of(model: "Model", task: TracedTask, settings: ElmerTraining) -> El
     return Elmer(
         SharedModel(LocalModel(model)), TrainedPrompts(), settings.elmer, task.describe, in_words
     )
+
+
+def _trace(settings: ElmerTraining, mesh: "Mesh") -> Iterator["Need"]:
+    from elmjax.runs.dry_run import backtests
+    from elmjax.runtime.dry_run import memory, steps
+
+    model = steps.model_of(settings.model or settings.scratch, settings.dtype, mesh)
+    yield backtests(settings.trading, settings.data)
+    yield steps.sft_step("SFT", model, settings.sft)
+    if settings.odpo.parents:
+        need = steps.dpo_step("oDPO", model, settings.odpo, DpoSettings("reverse"))
+        reference = need.weights - memory.size_of(model)  # It is kept from round to round.
+        yield need._replace(weights=need.weights + reference)
+    yield steps.sampling("sampling", model, settings.elmer, 3 * settings.tests, settings.tests)
+
+
+def _announce(folder: Path) -> list[str]:
+    summary, lines = files.read_result(folder, files.SUMMARY), []
+    for stage in ("SFT", "oDPO"):
+        if tests := summary.get(stage.lower()):
+            compiler, spearman = tests["compiler"], tests["calibration"]["spearman"]
+            spearman = "none" if spearman is None else round(spearman, 3)
+            lines.append(
+                f"After {stage}, {compiler['valid_share']:.0%} of held-out descriptions compile, "
+                f"and {compiler['same_signals_share']:.0%} to the same signals. Spearman of "
+                f"strength against displacement: {spearman}."
+            )
+    # A run needs the training's bars and periods.
+    stored, usual = files.read_manifest(folder, files.Training).settings, ElmerTraining().trading
+    flags = {"model": folder, "data": stored["data"]} | {
+        f"trading.{name.replace('_', '-')}": value
+        for name, value in stored["trading"].items()
+        if value != getattr(usual, name) and name != "final_test"
+    }
+    words = (word for n, v in flags.items() if v is not None for word in (f"--{n}", str(v)))
+    return [*lines, f"To use it: elmjax evolve --method elmer {shlex.join(words)}"]
+
+
+COMMAND = training.TrainingCommand(
+    description="Train a model to mutate, compile and translate trading strategies, and test it.",
+    settings=ElmerTraining,
+    presets="smoke, cpu or paper",
+    check=choose,
+    start=train_elmer,
+    advance=advance,
+    trace=_trace,
+    announce=_announce,
+    metric="odpo.calibration.spearman",
+)

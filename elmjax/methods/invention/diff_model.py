@@ -1,18 +1,21 @@
 """`train diff`: tune a model on the diffs of finished runs (Lehman et al. 2022, section 3.3)."""
 
+import shlex
 import time
 import zlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from elmjax import config as configuration
+from elmjax.config import merge_into, read_config
 from elmjax.core import PathLike, UsageError
+from elmjax.methods.invention.settings import DiffTraining
 from elmjax.mutate.commits import Commit
 from elmjax.runs import operators, servers, tasks
 from elmjax.runs.diff_examples import commits, tokenise
-from elmjax.runs.settings import DEFAULT_MODEL, DiffTraining, read_settings
+from elmjax.runs.settings import DEFAULT_MODEL, read_settings
 from elmjax.runtime import models, training
+from elmjax.runtime.commands import deferred
 from elmjax.store import folder as files
 from elmjax.store.run import Run, read_database
 
@@ -24,19 +27,34 @@ def train_diff(
     progress: bool = True,
     **settings: Any,
 ) -> Path:
-    """Train a model on the runs' diffs, in a new folder, which then loads as that model.
+    """Train a model to write diffs, on those of finished runs.
 
-    The keywords are the settings, with groups as dicts, and they beat the YAML file `config`.
+    Args:
+        runs: One run or several, as `Run` objects or folders.
+        config: A YAML file of settings.
+        progress: Whether to show progress on stderr.
+        **settings: Those of `elmjax train diff`, with groups as dicts. They beat the file. `model`
+            is a name on the Hub, a folder, or a model that was loaded from one.
+
+    Returns:
+        The new folder, which loads as the trained model.
+
+    Raises:
+        UsageError: If a setting is wrong, or the runs hold no diff to learn from.
     """
-    given = configuration.merge_into(DiffTraining(), configuration.read_config(config), settings)
-    given = replace(given, model=given.model and models.lasting_name(given.model))
+    given = choose(config, **settings)
 
-    def gather() -> training.Sources:
+    def gather() -> training.Sources[DiffTraining]:
         opened = training.open_runs(runs)
         chosen = replace(given, model=starting_model(given, opened))
         return training.Sources(chosen, {files.COMMITS: _gather(opened, chosen)})
 
     return training.begin("diff", given, progress, gather)
+
+
+def choose(config: PathLike | None = None, **keywords: Any) -> DiffTraining:
+    given = merge_into(DiffTraining(), read_config(config), keywords)
+    return replace(given, model=given.model and models.lasting_name(given.model))
 
 
 def starting_model(settings: DiffTraining, runs: list[Run]) -> str | None:
@@ -71,23 +89,25 @@ def _gather(runs: list[Run], settings: DiffTraining) -> list[Commit]:
     return found
 
 
-def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str, Any]:
+def advance(job: training.TrainingJob, settings: DiffTraining, progress: bool) -> training.Summary:
     from elmjax.train.learner import Learner
     from elmjax.train.sft import SftTrainer, mean_loss
 
-    started = time.perf_counter()
-    settings = configuration.merge_into(DiffTraining(), manifest.settings)
+    folder, started = job.folder, time.perf_counter()
     learned, held_out = _split(files.read_lines(folder / files.COMMITS, Commit), settings)
-    model = models.starting_model(folder, settings, [c.text for c in learned])
+    texts = [commit.text for commit in learned]
+    start = settings.model or models.new_model(folder, texts, settings.scratch, settings.seed)
+    model = models.open_model(start, settings.dtype, settings.mesh)
     if not (examples := tokenise(model, learned)):
         raise UsageError("no diff, with its file, fits the model's context")
     tests = tokenise(model, held_out)
     learner = Learner(model.transformer, settings.train, settings.seed)
-    training.settle(folder, manifest, replace(settings, train=learner.settings), model.checksum)
+    job.require_same("model", model.checksum)
+    job.begin(replace(settings, train=learner.settings))
 
     before = mean_loss(learner, tests) if tests else None
-    course = SftTrainer(learner, examples, settings.seed)
-    training.follow(course, folder, settings.train.checkpoint_every, progress)
+    trainer = SftTrainer(learner, examples, settings.seed)
+    training.train(trainer, folder, settings.train.checkpoint_every, progress)
     model.transformer, model.writes_diffs = learner.model(), True
     model.export(folder)
     return {
@@ -95,7 +115,7 @@ def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str,
         "held_out": len(tests),
         "left_out": len(learned) + len(held_out) - len(examples) - len(tests),
         "trained_parameters": sum(array.size for array in learner.weights.values()),
-        "steps": course.steps,
+        "steps": trainer.steps,
         "held_out_loss_before": before,
         "held_out_loss": mean_loss(learner, tests) if tests else None,
         "seconds": round(time.perf_counter() - started, 1),
@@ -107,3 +127,26 @@ def _split(found: list[Commit], settings: DiffTraining) -> tuple[list[Commit], l
     parents = sorted({c.before for c in found}, key=lambda text: zlib.crc32(text.encode()))
     held = set(parents[: int(settings.held_out * len(parents))])
     return [c for c in found if c.before not in held], [c for c in found if c.before in held]
+
+
+def _announce(folder: Path) -> list[str]:
+    summary = files.read_result(folder, files.SUMMARY)
+    said = f"{summary['steps']:,} steps on {summary['examples']:,} diffs."
+    if summary["held_out"]:
+        before, after = summary["held_out_loss_before"], summary["held_out_loss"]
+        said += f" The loss on held-out diffs went from {before:.3f} to {after:.3f}."
+    return [said, f"To use it: elmjax evolve --mutator diff --model {shlex.quote(str(folder))}"]
+
+
+COMMAND = training.TrainingCommand(
+    description="Train a model to write diffs, on those of finished runs.",
+    settings=DiffTraining,
+    inputs=training.RUNS,
+    stem="diff-model",
+    check=choose,
+    start=train_diff,
+    advance=advance,
+    trace=deferred("elmjax.methods.invention.dry_run:trace_diff"),
+    announce=_announce,
+    metric="held_out_loss",
+)

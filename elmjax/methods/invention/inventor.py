@@ -1,13 +1,16 @@
 """Asking a trained model for a walker."""
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from elmjax import config
 from elmjax.core import Outcome, PathLike, UsageError
 from elmjax.methods.invention.evaluator import WalkerEvaluator
 from elmjax.methods.invention.settings import Stage3Training
+from elmjax.runs.commands import write_summary
+from elmjax.runtime.commands import Inputs, Sweepable
 from elmjax.store import folder as files
 
 MAX_SAMPLES = 2**20
@@ -35,7 +38,7 @@ def invent(
     """
     if not 1 <= samples <= MAX_SAMPLES:
         raise UsageError(f"samples must be from 1 to {MAX_SAMPLES:,}, not {samples}")
-    stage, manifest = find_stage(Path(folder).expanduser(), "stage3")
+    stage, manifest = find_stage(folder, "stage3")
     from elmjax.methods.invention.policy import TerrainPolicy
     from elmjax.tasks.sodarace.terrains import read_terrain
 
@@ -49,8 +52,9 @@ def invent(
     return sorted(inventions, key=lambda i: (i.outcome.fitness is None, -(i.outcome.fitness or 0)))
 
 
-def find_stage(folder: Path, kind: str) -> tuple[Path, files.Training]:
+def find_stage(place: PathLike, kind: str) -> tuple[Path, files.Training]:
     """The finished training of this kind: the folder itself, or that stage of a pipeline."""
+    folder = Path(place).expanduser()
     first = f"elmjax train stage2 {folder} --out STAGE2"
     remedy = first if kind == "stage2" else f"{first}, then elmjax train stage3 STAGE2"
     lacks = f"{folder} holds no trained Stage {kind[-1]} model"
@@ -66,3 +70,38 @@ def find_stage(folder: Path, kind: str) -> tuple[Path, files.Training]:
     if not (stage / files.SUMMARY).exists():
         raise UsageError(f"{lacks} yet; to finish it: elmjax resume {folder}")
     return stage, files.read_manifest(stage, files.Training)
+
+
+@dataclass(frozen=True)
+class InventSettings:
+    """What a sweep may vary."""
+
+    terrain: str = ""
+    samples: int = 64
+    temperature: float = 1.0
+    seed: int = 0
+
+
+def _check(**keywords: Any) -> InventSettings:
+    from elmjax.tasks.sodarace.terrains import read_terrain
+
+    read_terrain((settings := config.merge_into(InventSettings(), keywords)).terrain)
+    return settings
+
+
+def _start(folder: PathLike, out: Path, resume: bool, progress: bool, **keywords: Any) -> Path:
+    made = invent(folder, **asdict(_check(**keywords)))
+    return write_summary([invention.outcome for invention in made], out)
+
+
+COMMAND = Sweepable(
+    inputs=Inputs(
+        "folder",
+        "DIR",
+        "The folder of Stage 3, or of a pipeline.",
+        lambda folder: find_stage(folder, "stage3"),
+    ),
+    check=_check,
+    start=_start,
+    metric="best_fitness",
+)

@@ -14,9 +14,11 @@ from elmjax import config as configuration
 from elmjax.core import PathLike, Unavailable, UsageError
 from elmjax.methods.invention import data, stage2, stage3
 from elmjax.methods.invention.diff_model import train_diff
+from elmjax.methods.invention.report import write_report
 from elmjax.methods.invention.settings import PipelineSettings, Stage1Settings
 from elmjax.runs import defaults, operators, search, tasks
 from elmjax.runtime import training
+from elmjax.runtime.commands import deferred
 from elmjax.store import folder as files
 from elmjax.train.settings import ScratchSettings
 
@@ -33,16 +35,16 @@ def pipeline(
     The keywords beat the YAML file `config`, and both beat the preset, which is cpu if unset.
     Returns the new folder.
     """
-    return training.begin(
-        "pipeline", choose(preset, configuration.read_config(config), settings), progress
-    )
+    return training.begin("pipeline", choose(preset, config, **settings), progress)
 
 
-def choose(preset: str | None, *layers: configuration.Layer) -> PipelineSettings:
+def choose(
+    preset: str | None = None, config: PathLike | None = None, **keywords: Any
+) -> PipelineSettings:
     """A mistake in a later stage's settings must not wait for the earlier stages."""
-    layers = (*layers, {"preset": preset} if preset else {})
+    layers = [configuration.read_config(config), keywords, {"preset": preset} if preset else {}]
     own = configuration.merge_into(PipelineSettings(), *layers)
-    layers = (_read_preset(own), *layers)
+    layers.insert(0, _read_preset(own))
     given = configuration.merge_into(PipelineSettings(), *layers)
     chosen = replace(
         given,
@@ -83,11 +85,12 @@ def _resolve(stage: Stage1Settings, layers: Sequence[configuration.Layer]) -> St
     return replace(stage, starts=starts, evolve=replace(stage.evolve, **kept))
 
 
-def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str, Any]:
-    settings = configuration.merge_into(PipelineSettings(), manifest.settings)
-    _fetch_models(folder, settings)
-    training.settle(folder, manifest, settings, None)
-    plain, seconds = manifest.settings, {}
+def advance(
+    job: training.TrainingJob, settings: PipelineSettings, progress: bool
+) -> training.Summary:
+    _fetch_models(folder := job.folder, settings)
+    job.begin(settings)
+    plain, seconds = configuration.to_plain(settings), {}
     launch = {"mesh": plain["mesh"], "progress": progress}
     common = {"seed": settings.seed, "workers": settings.workers, **launch}
 
@@ -173,3 +176,16 @@ def _has_begun(stage: Path) -> bool:
         return True
     shutil.rmtree(stage, ignore_errors=True)
     return False
+
+
+COMMAND = training.TrainingCommand(
+    description="Evolve walkers, train a model on them, and teach it to invent one for a terrain.",
+    settings=PipelineSettings,
+    check=choose,
+    start=pipeline,
+    advance=advance,
+    trace=deferred("elmjax.methods.invention.dry_run:trace_pipeline"),
+    report=write_report,
+    announce=lambda folder: stage2.announce(folder / "stage2") + stage3.announce(folder),
+    metric="stage3.mean_distance",
+)

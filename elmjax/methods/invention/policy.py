@@ -61,7 +61,7 @@ class TerrainPolicy:
             description = msgspec.convert(read_json(folder / DESCRIPTION), Description)
         except msgspec.ValidationError as error:
             raise UsageError(f"{folder / DESCRIPTION} is damaged: {error}") from None
-        model, shape = models.open_model(str(folder), settings), description.resnet
+        model, shape = models.open_model(folder, settings.dtype, settings.mesh), description.resnet
         network = nnx.eval_shape(lambda: resnet.ResNet(shape, nnx.Rngs(0))) if shape else None
         return cls(
             model, read_ten(_ten(model, description, network), folder / WEIGHTS), description

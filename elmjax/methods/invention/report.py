@@ -4,7 +4,6 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from elmjax.core import UsageError
 from elmjax.methods.invention.evaluator import WalkerEvaluator
 from elmjax.store import folder as files
 from elmjax.store.folder import read_result
@@ -12,12 +11,9 @@ from elmjax.store.run import Run
 
 
 def write_report(folder: Path) -> Path:
-    if (kind := files.read_manifest(folder, files.Training).kind) in ("diff", "elmer"):
-        raise UsageError(
-            f"this {kind} training has no report; its curves are in {folder / files.EVENTS}"
-        )
     from elmjax.report.stages import render
 
+    kind = files.read_manifest(folder, files.Training).kind
     places = {name: folder / name for name in ("stage2", "stage3")}
     places = places if kind == "pipeline" else {kind: folder}
     stages = {n: _stage(place) for n, place in places.items() if (place / files.TRAINING).exists()}

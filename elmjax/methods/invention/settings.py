@@ -1,4 +1,4 @@
-"""The settings of Stage 2, Stage 3 and the pipeline."""
+"""The settings of the diff model, Stage 2, Stage 3 and the pipeline."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
@@ -33,6 +33,24 @@ class Common(Launch):
 class Precision:
     dtype: Literal["float32", "bfloat16"] = "float32"
     """Of frozen weights and of products. What is trained stays in float32."""
+
+
+@dataclass(frozen=True)
+class DiffTraining(Launch):
+    model: str | None = None
+    """The model to tune, by Hub name or folder. If unset, the runs' own, or else the default."""
+    from_scratch: bool = False
+    """Train a new model, with a tokenizer of its own."""
+    diffs: Literal["accepted", "runnable"] = "accepted"
+    """Learn from the diffs that the map accepted, or from all whose child ran."""
+    held_out: Annotated[float, Meta(ge=0, le=0.5)] = 0.05
+    """The share of parents whose diffs are kept for measuring the loss."""
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    """Of frozen weights and of products. What is trained stays in float32."""
+    seed: int = 0
+    """All randomness derives from it."""
+    train: TrainSettings = field(default_factory=TrainSettings)
+    scratch: ScratchSettings = field(default_factory=ScratchSettings)
 
 
 @dataclass(frozen=True)

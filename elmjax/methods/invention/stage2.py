@@ -5,15 +5,17 @@ from contextlib import closing
 from dataclasses import replace
 from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from elmjax import config as configuration
+from elmjax.config import merge_into, read_config
 from elmjax.core import PathLike, UsageError
 from elmjax.methods.invention import data
 from elmjax.methods.invention.evaluator import WalkerEvaluator
+from elmjax.methods.invention.report import write_report
 from elmjax.methods.invention.samples import opening
 from elmjax.methods.invention.settings import SIZES, Stage2Settings, Stage2Training
 from elmjax.runtime import models, training
+from elmjax.runtime.commands import deferred
 from elmjax.store import folder as files
 from elmjax.tasks.sodarace.settings import HELD_OUT_WALKERS
 from elmjax.tasks.source import read_program, tidy
@@ -28,6 +30,7 @@ log = logging.getLogger("elmjax")
 
 # The folder of the checkpoint that is lowest in each loss.
 LOWEST = {"training_loss": files.MODEL, "test_loss": "model-lowest-test-loss"}
+Settings = TypeVar("Settings", bound=Stage2Settings)
 SHAPE = ("layers", "width", "heads", "hidden")
 
 
@@ -38,21 +41,37 @@ def train_stage2(
     progress: bool = True,
     **settings: Any,
 ) -> Path:
-    """Train a model on the runs' walkers and test it, in a new folder, which is returned.
+    """Train a model to write whole walkers, on those of finished runs, and test it.
 
-    The keywords are the settings, with groups as dicts, and they beat the YAML file `config`.
+    Args:
+        runs: One Sodarace run or several, as `Run` objects or folders. From a run with a score of
+            your own, the walkers are chosen by that score, and then measured by their distance.
+        config: A YAML file of settings.
+        progress: Whether to show progress on stderr.
+        **settings: Those of `elmjax train stage2`, with groups as dicts. They beat the file.
+            `model` is a name on the Hub, a folder, or a model that was loaded from one.
+
+    Returns:
+        The new folder, which `train_stage3` takes.
+
+    Raises:
+        UsageError: If a setting is wrong, a run is of another task, or the runs hold too few
+            distinct walkers.
     """
-    given = configuration.merge_into(Stage2Training(), configuration.read_config(config), settings)
-    chosen = resolve(given)
+    chosen = choose(config, **settings)
 
-    def gather() -> training.Sources:
-        records, judge = data.gather(training.open_runs(runs), chosen.data)
-        return training.Sources(chosen, {files.PROGRAMS: records}, judge)
+    def gather() -> training.Sources[Stage2Training]:
+        records, run_settings = data.gather(training.open_runs(runs), chosen.data)
+        return training.Sources(chosen, {files.PROGRAMS: records}, run_settings)
 
     return training.begin("stage2", chosen, progress, gather)
 
 
-def resolve(settings: Any) -> Any:
+def choose(config: PathLike | None = None, **keywords: Any) -> Stage2Training:
+    return resolve(merge_into(Stage2Training(), read_config(config), keywords))
+
+
+def resolve(settings: Settings) -> Settings:
     """Check the settings, and make the names of files lasting."""
     scratch, usual = settings.scratch, ScratchSettings()
     if settings.model and (settings.size or scratch != usual):
@@ -68,7 +87,7 @@ def resolve(settings: Any) -> Any:
     complete = settings.complete and tuple(
         str(Path(p).expanduser().absolute()) for p in settings.complete
     )
-    _strangers(replace(settings, complete=complete))
+    _held_out_walkers(complete)
     return replace(
         settings,
         model=settings.model and models.lasting_name(settings.model),
@@ -78,36 +97,39 @@ def resolve(settings: Any) -> Any:
     )
 
 
-def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str, Any]:
+def advance(
+    job: training.TrainingJob, settings: Stage2Training, progress: bool
+) -> training.Summary:
     from elmjax.methods.invention.metrics import Stage2Metrics
     from elmjax.report.progress import say
     from elmjax.train.learner import Learner
 
-    settings = configuration.merge_into(Stage2Training(), manifest.settings)
-    records, strangers = (
-        files.read_lines(folder / files.PROGRAMS, data.WalkerRecord),
-        _strangers(settings),
-    )
+    folder, walkers = job.folder, _held_out_walkers(settings.complete)
+    records = files.read_lines(folder / files.PROGRAMS, data.WalkerRecord)
     texts = [
         [data.text_of(s, settings.annotate) for s in records if s.held_out == held]
         for held in (False, True)
     ]
-    model = models.starting_model(folder, settings, texts[0])
+    start = settings.model or models.new_model(folder, texts[0], settings.scratch, settings.seed)
+    model = models.open_model(start, settings.dtype, settings.mesh)
     examples, tests = _tokenise(model, texts, settings.max_tokens)
     learner = Learner(model.transformer, settings.train, settings.seed)
-    with closing(WalkerEvaluator(manifest, settings.workers, settings.mesh)) as evaluator:
-        probes, usable = Stage2Metrics(records, evaluator, settings), []
-        for name, program in strangers.items():
-            if not (obstacle := probes.obstacle(model, program)):
+    with closing(WalkerEvaluator(job.manifest, settings.workers, settings.mesh)) as evaluator:
+        metrics, usable = Stage2Metrics(records, evaluator, settings), []
+        for name, program in walkers.items():
+            if not (obstacle := metrics.obstacle(model, program)):
                 usable.append(name)
             elif settings.complete:
                 raise UsageError(f"the completion test cannot use {name}: {obstacle}")
-        training.settle(folder, manifest, replace(settings, train=learner.settings), model.checksum)
+        job.require_same("model", model.checksum)
+        job.begin(replace(settings, train=learner.settings))
 
         say(f"Stage 2: training on {len(examples):,} programs.", progress)
         history = _train(folder, model, learner, examples, tests, settings.seed, progress)
         say("Stage 2: testing.", progress)
-        fitted, general = (models.open_model(str(folder / n), settings) for n in LOWEST.values())
+        fitted, general = (
+            models.open_model(folder / n, settings.dtype, settings.mesh) for n in LOWEST.values()
+        )
         held_out = [s for s in records if s.held_out]
         return {
             "programs": len(examples),
@@ -117,17 +139,18 @@ def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str,
             "operators": data.operators(records),
             "trained_parameters": sum(array.size for array in learner.weights.values()),
             "lowest": {loss: min(history, key=itemgetter(loss)) for loss in LOWEST},
-            "sampling": probes.sampling(fitted),
-            "completion": {name: probes.completion(general, strangers[name]) for name in usable},
+            "sampling": metrics.sampling(fitted),
+            "completion": {name: metrics.completion(general, walkers[name]) for name in usable},
             "annotation": None
             if settings.annotate == "none"
-            else probes.annotation(general, held_out),
+            else metrics.annotation(general, held_out),
         }
 
 
-def _strangers(settings: Stage2Settings) -> dict[str, str]:
-    paths = HELD_OUT_WALKERS if settings.complete is None else map(Path, settings.complete)
-    return {str(p) if settings.complete else p.stem: tidy(read_program(p)) for p in paths}
+def _held_out_walkers(complete: tuple[str, ...] | None) -> dict[str, str]:
+    """The programs of the completion test, by name."""
+    paths = HELD_OUT_WALKERS if complete is None else map(Path, complete)
+    return {str(p) if complete else p.stem: tidy(read_program(p)) for p in paths}
 
 
 def _tokenise(model: "Model", texts: list[list[str]], max_tokens: int) -> list[list["Example"]]:
@@ -176,6 +199,29 @@ def _train(
         files.write_json(folder / files.HISTORY, history)
         return losses
 
-    course = SftTrainer(learner, examples, seed)
-    training.follow(course, folder, learner.settings.checkpoint_every, progress, measure)
+    trainer = SftTrainer(learner, examples, seed)
+    training.train(trainer, folder, learner.settings.checkpoint_every, progress, measure)
     return history
+
+
+def announce(folder: Path) -> list[str]:
+    test = files.read_result(folder, files.SUMMARY)["sampling"]
+    return [
+        f"Stage 2: {test['runnable_share']:.0%} of samples run. Their QD score is "
+        f"{test['model']['qd_score']:,.0f}; that of as many from the data, "
+        f"{test['data']['qd_score']:,.0f}."
+    ]
+
+
+COMMAND = training.TrainingCommand(
+    description="Train a model to write whole walkers, on those of finished runs, and test it.",
+    settings=Stage2Training,
+    inputs=training.RUNS,
+    check=choose,
+    start=train_stage2,
+    advance=advance,
+    trace=deferred("elmjax.methods.invention.dry_run:trace_stage2"),
+    report=write_report,
+    announce=announce,
+    metric="sampling.qd_share",
+)

@@ -1,26 +1,31 @@
 """Stage 3: condition the model on a terrain, by reinforcement (Lehman et al. 2022, section 7)."""
 
+import shlex
 from contextlib import closing
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from elmjax import config as configuration
+from elmjax.config import merge_into, read_config
 from elmjax.core import Outcome, PathLike, UsageError
 from elmjax.methods.invention.data import WalkerRecord, operators
 from elmjax.methods.invention.evaluator import WalkerEvaluator
 from elmjax.methods.invention.inventor import find_stage
+from elmjax.methods.invention.report import write_report
 from elmjax.methods.invention.samples import Sample, opening, write
-from elmjax.methods.invention.settings import Stage3Training
+from elmjax.methods.invention.settings import Stage3Settings, Stage3Training
 from elmjax.runtime import models, training
+from elmjax.runtime.commands import Inputs, deferred
 from elmjax.runtime.hosts import exchange
 from elmjax.store import folder as files
 
 if TYPE_CHECKING:
     from elmjax.lm.model import Model
     from elmjax.methods.invention.policy import TerrainPolicy
+
+Settings = TypeVar("Settings", bound=Stage3Settings)
 
 
 def train_stage3(
@@ -34,10 +39,9 @@ def train_stage3(
 
     The keywords are the settings, with groups as dicts, and they beat the YAML file `config`.
     """
-    given = configuration.merge_into(Stage3Training(), configuration.read_config(config), settings)
-    chosen = resolve(given)
+    chosen = choose(config, **settings)
 
-    def gather() -> training.Sources:
+    def gather() -> training.Sources[Stage3Training]:
         source, manifest = find_stage(Path(stage2).expanduser().absolute(), "stage2")
         data = {files.PROGRAMS: files.read_lines(source / files.PROGRAMS, WalkerRecord)}
         return training.Sources(chosen, data, manifest.run_settings, str(source))
@@ -45,7 +49,11 @@ def train_stage3(
     return training.begin("stage3", chosen, progress, gather)
 
 
-def resolve(settings: Any) -> Any:
+def choose(config: PathLike | None = None, **keywords: Any) -> Stage3Training:
+    return resolve(merge_into(Stage3Training(), read_config(config), keywords))
+
+
+def resolve(settings: Settings) -> Settings:
     from elmjax.methods.invention.terrains import same
     from elmjax.tasks.sodarace.terrains import read_terrain
 
@@ -62,16 +70,19 @@ def resolve(settings: Any) -> Any:
     return replace(settings, resnet=settings.resnet and models.lasting_name(settings.resnet))
 
 
-def advance(folder: Path, manifest: files.Training, progress: bool) -> dict[str, Any]:
+def advance(
+    job: training.TrainingJob, settings: Stage3Training, progress: bool
+) -> training.Summary:
     from elmjax.methods.invention.ppo import PpoLoop
     from elmjax.methods.invention.warm_start import warm_start
     from elmjax.report.progress import say
 
-    settings = configuration.merge_into(Stage3Training(), manifest.settings)
+    folder, manifest = job.folder, job.manifest
     if not (folder / files.START).exists():
         _copy_start(Path(manifest.source or ""), folder / files.START, settings)
-    reference = models.open_model(str(folder / files.START), settings)
-    training.settle(folder, manifest, settings, reference.checksum)
+    reference = models.open_model(folder / files.START, settings.dtype, settings.mesh)
+    job.require_same("model", reference.checksum)
+    job.begin(settings)
     with closing(WalkerEvaluator(manifest, settings.workers, settings.mesh)) as evaluator:
         policy = warm_start(folder, evaluator, settings, progress)
         say("Stage 3: PPO.", progress)
@@ -88,7 +99,7 @@ def _copy_start(source: Path, start: Path, settings: Stage3Training) -> None:
 
     earlier = exchange.from_writer(lambda: files.read_manifest(source, files.Training))
     max_tokens = earlier.settings["max_tokens"]
-    model = models.open_model(str(source / files.MODEL), settings)
+    model = models.open_model(source / files.MODEL, settings.dtype, settings.mesh)
     TerrainPolicy.new(model, settings, max_tokens, settings.seed).save(start)
 
 
@@ -140,3 +151,37 @@ def _describe(samples: list[Sample], outcomes: list[Outcome]) -> dict[str, Any]:
         "distinct": len({outcome.fitness for outcome in ran.values()}),
         "program": best,
     }
+
+
+def announce(folder: Path) -> list[str]:
+    summary = files.read_result(find_stage(folder, "stage3")[0], files.SUMMARY)
+    before, rows = summary["baselines"]["stage2"], summary["conditioned"]
+    return [
+        *([f"{summary['diverged']}."] if summary["diverged"] else []),
+        *(
+            f"Stage 3, {name}: mean distance {row[name]['mean']:.1f}, "
+            f"best {row[name]['best']:.1f}; "
+            f"Stage 2's, {before[name]['mean']:.1f} and {before[name]['best']:.1f}."
+            for name, row in rows.items()
+        ),
+        f"To use it: {shlex.join(['elmjax', 'invent', str(folder), '--terrain', [*rows][-1]])}",
+    ]
+
+
+COMMAND = training.TrainingCommand(
+    description="Teach a Stage 2 model to invent a walker for a terrain, and test it.",
+    settings=Stage3Training,
+    inputs=Inputs(
+        "stage2",
+        "DIR",
+        "The folder of Stage 2, or of a pipeline.",
+        lambda folder: find_stage(folder, "stage2"),
+    ),
+    check=choose,
+    start=train_stage3,
+    advance=advance,
+    trace=deferred("elmjax.methods.invention.dry_run:trace_stage3"),
+    report=write_report,
+    announce=announce,
+    metric="mean_distance",
+)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import jax
 from flax import nnx
-from jax.sharding import Mesh
+from jax.sharding import Mesh, Sharding
+from jax.stages import Traced
 
 from elmjax.core import UsageError
 from elmjax.lm import platform
@@ -27,8 +28,8 @@ OPTIONS = {
 }
 
 
-# From a model and its settings: the learners, and the traces of their passes.
-TraceStep = Callable[[Transformer, TrainSettings], tuple[list[Learner], list[Any]]]
+Traces = tuple[list[Learner], list[Traced]]  # The learners, and the traces of their passes.
+Modules = Callable[[], dict[str, nnx.Module]]  # Makes what a learner trains beside its model.
 
 
 class Need(NamedTuple):
@@ -66,7 +67,7 @@ def abstract_model(shape: Architecture, dtype: str, mesh: Mesh) -> Transformer:
 
 
 def abstract_learner(
-    model: Transformer, settings: TrainSettings, beside: Callable[[], dict[str, Any]] = dict
+    model: Transformer, settings: TrainSettings, beside: Modules = dict
 ) -> Learner:
     made = []
 
@@ -83,7 +84,7 @@ def abstract_learner(
 
 
 def moments_of(learner: Learner) -> Any:
-    def sharded(path: tuple[Any, ...], array: Any) -> Any:
+    def sharded(path: tuple[Any, ...], array: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
         weight = learner.weights.get(getattr(path[-1], "key", ""))
         return _on(array, replicated(learner.mesh) if weight is None else weight.sharding)
 
@@ -96,7 +97,10 @@ def shortened(model: Transformer, layers: int) -> Transformer:
 
 
 def training_need(
-    step: str, model: Transformer, settings: TrainSettings, trace_step: TraceStep
+    step: str,
+    model: Transformer,
+    settings: TrainSettings,
+    trace_step: Callable[[Transformer, TrainSettings], Traces],
 ) -> Need:
     """The model stays loaded, and lends the frozen weights. Several learners step in turn.
 
@@ -122,12 +126,12 @@ def training_need(
     return Need(step, weights, size_of(moments), work)
 
 
-def lower(*traces: Any) -> None:
+def lower(*traces: Traced) -> None:
     for traced, name in product(traces, PLATFORMS):
         traced.lower(lowering_platforms=(name,))
 
 
-def scratch_of(traced: Any) -> int:
+def scratch_of(traced: Traced) -> int:
     """What the step needs beside its inputs and outputs, by XLA's plan for a CPU."""
     return traced.lower().compile(OPTIONS).memory_analysis().temp_size_in_bytes
 
@@ -137,5 +141,5 @@ def size_of(arrays: Any) -> int:
     return sum(math.prod(a.sharding.shard_shape(a.shape)) * a.dtype.itemsize for a in leaves)
 
 
-def _on(array: Any, sharding: Any) -> Any:
+def _on(array: jax.ShapeDtypeStruct, sharding: Sharding) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding)

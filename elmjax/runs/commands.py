@@ -1,0 +1,159 @@
+"""`evolve` and `evaluate`, as the table of commands knows them.
+
+The search loads inside the functions, so that `elmjax evolve --help` is quick.
+"""
+
+import difflib
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from elmjax.config import read_config
+from elmjax.core import Outcome, PathLike, Status, UsageError
+from elmjax.lm.settings import MeshSettings
+from elmjax.mutate.own import NAMES
+from elmjax.runs import tasks
+from elmjax.runs.objects import split_own
+from elmjax.runs.operators import operator_weights, uses_model
+from elmjax.runs.settings import Settings
+from elmjax.runtime.commands import Inputs, JobCommand, Sweepable, deferred
+from elmjax.store import folder as files
+from elmjax.store.run import Run
+from elmjax.tasks.own.settings import FUNCTION_TASK
+from elmjax.tasks.source import read_program
+
+# What a run has after each batch; and what else its summary may have.
+RUNNING = ("best_fitness", "qd_score", "niches", "clusters", "mean_fitness", "median_fitness")
+FINAL = (
+    *("valid_share", "runnable_share", "duplicates", "prompt_tokens", "completion_tokens"),
+    *("evaluations", "test_fitness", "perturbed_fitness", "held_out_fitness"),
+)
+
+
+def _settings(config: str | None = None, preset: str | None = None, **keywords: Any) -> Settings:
+    from elmjax.runs.defaults import choose
+
+    return choose(read_config(config), *split_own(keywords)[1], preset=preset)
+
+
+def _check(**keywords: Any) -> Settings:
+    from elmjax.lm.hub import local_folder
+    from elmjax.runs import defaults
+
+    given, (own, _) = defaults.resolve(_settings(**keywords)), split_own(keywords)
+    lacks_operator = operator_weights(given).keys() & {*NAMES} and not own.operator
+    if lacks_operator or (given.task == FUNCTION_TASK and not own.problem):
+        raise UsageError("this needs Python objects that no folder holds; repeat the Python call")
+    settings, _ = defaults.complete(given)
+    if settings.data and not Path(settings.data).exists():
+        raise UsageError(f"there is no file {settings.data}")
+    if settings.task in ("sodarace", "regression", "trading"):  # They check what they are given.
+        tasks.make_task(replace(settings, mesh=MeshSettings())).close()
+    if uses_model(settings) and not settings.server:
+        local_folder(settings.model)
+    return settings
+
+
+def _check_metric(metric: str) -> None:
+    """Whether any run could have it. Whether these do is known only from the first summary."""
+    known = [*RUNNING, *FINAL, *(f"statuses.{status}" for status in Status)]
+    if metric not in known and not re.match(r"(seconds|calls)\.|(seed|named|test)_", metric):
+        nearest = difflib.get_close_matches(metric, known, n=1)
+        hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from: {', '.join(known)}"
+        raise UsageError(f"unknown metric {metric!r}; {hint}")
+
+
+def _announce(folder: Path) -> list[str]:
+    summary = (run := Run(folder)).summary
+    filled = f" filled {summary['niches']:,} niches" if "niches" in summary else ""
+    lines = [
+        f"{summary['evaluations']:,} evaluations{filled}. The best fitness is "
+        f"{summary['best_fitness']:.5g}; the seed's was {summary['seed_fitness']:.5g}."
+    ]
+    if run.settings["task"] == "trading":
+        lines += _of_trading(run, summary)
+    for split in ("test", "held-out"):
+        if "seed_" + (name := f"{split.replace('-', '_')}_fitness") in summary:
+            best, seed = (summary[whose + name] for whose in ("", "seed_"))
+            best, seed = ("a failure" if x is None else f"{x:.5g}" for x in (best, seed))
+            lines.append(f"On the {split} data they get {best} and {seed}.")
+    if run.settings["task"] == "regression":
+        lines.append(f"The best is: {run.best.program.strip()}")
+    if "named_id" in summary:
+        named = f"candidate {summary['named_id']}, of fitness {summary['named_fitness']:.5g}"
+        lines.append(f"Named as the best: {named}.")
+    if calls := summary.get("calls"):
+        counts = (f"{name} {row['errors']:,} of {row['calls']:,}" for name, row in calls.items())
+        lines.append(f"Calls that fell back: {', '.join(counts)}.")
+    if "prompt_tokens" in summary:
+        read, written = summary["prompt_tokens"], summary.get("completion_tokens", 0)
+        lines.append(f"The model read {read:,} tokens and wrote {written:,}.")
+    return lines
+
+
+def _of_trading(run: Run, summary: dict[str, Any]) -> list[str]:
+    best, bars = run.best, run.settings["data"] or run.settings["trading"]["market"] or "synthetic"
+    holding = best.outcome.descriptors["buy_and_hold"]
+    lines = [f"Those are Sharpe ratios in validation ({bars}); buy-and-hold's is {holding:.3g}."]
+    if "tested_id" in summary:
+        whose = (
+            "The best"
+            if summary["tested_id"] == best.id
+            else "A run is tested once. An earlier best"
+        )
+        own, holding = summary["test_fitness"], summary["test_buy_and_hold"]
+        lines.append(f"{whose} has {own:.3g} in the test period, and buy-and-hold {holding:.3g}.")
+    return lines
+
+
+def _read_programs(paths: Sequence[PathLike]) -> list[str]:
+    if not paths:
+        raise UsageError("inputs must name at least one program file")
+    return [read_program(Path(path)) for path in paths]
+
+
+def _evaluate(
+    files: Sequence[PathLike], out: Path, resume: bool, progress: bool, **keywords: Any
+) -> Path:
+    from elmjax.runs.evaluation import evaluate_with
+
+    own, settings = split_own(keywords)[0], _settings(**keywords)
+    return write_summary(evaluate_with(_read_programs(files), settings, own.problem), out)
+
+
+def write_summary(outcomes: Sequence[Outcome], out: Path) -> Path:
+    """For a sweep of a command that has no folder of its own."""
+    scores = [outcome.fitness for outcome in outcomes if outcome.fitness is not None]
+    summary = {
+        "best_fitness": max(scores, default=None),
+        "mean_fitness": fmean(scores) if scores else None,  # Of those that ran.
+        "runnable_share": len(scores) / len(outcomes),
+    }
+    out.mkdir(exist_ok=True)
+    files.write_json(out / files.SUMMARY, summary)
+    return out
+
+
+EVOLVE = JobCommand(
+    description="Evolve programs from a seed, into a new run folder. Prints that folder.",
+    settings=Settings,
+    presets="funsearch-cpu, evotune-cpu or evotune-paper",
+    check=_check,
+    start=lambda **keywords: deferred("elmjax:evolve")(**keywords).folder,
+    resume=lambda folder, **keywords: deferred("elmjax:resume")(folder, **keywords).folder,
+    trace=deferred("elmjax.runs.dry_run:trace_run"),
+    report=deferred("elmjax.runs.reports:write_run_report"),
+    announce=_announce,
+    metric="best_fitness",
+    check_metric=_check_metric,
+    running_metrics=RUNNING,
+)
+EVALUATE = Sweepable(
+    inputs=Inputs("files", "FILE...", "The programs.", _read_programs),
+    check=_check,
+    start=_evaluate,
+    metric="mean_fitness",
+)
