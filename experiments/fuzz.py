@@ -85,8 +85,8 @@ TABLES = [
     "2\n u1\n 150 3 2\n42\n69\n67\n t2\n 100.0 2 1\n36.6\n26.8\n",
 ]
 LANGUAGE = partial(expressions.Expressions, ["x0", "x1"], list(expressions.FUNCTIONS), None)
-FORMS = [llm_gp._expressions(LANGUAGE(), n, 4) for n in (1, 2)]
-FORMS += [llm_gp._numbers("parents", 5, 2), llm_gp._numbers("best", 5, None)]
+FORMATS = [llm_gp._expression_format(LANGUAGE(), n, 4) for n in (1, 2)]
+FORMATS += [llm_gp._choice_format("parents", 5, 2), llm_gp._choice_format("best", 5, None)]
 
 
 def edit(reply, parent):
@@ -98,10 +98,10 @@ def chat(reply, parent):
 
 
 def continuation(reply):
-    continuations.read_expression(reply)
-    continuations.read_line_end(reply)
-    continuations.read_statements(reply, "    ", 2)
-    functions.body_in(reply)
+    continuations.parse_expression(reply)
+    continuations.parse_line_end(reply)
+    continuations.parse_statements(reply, "    ", 2)
+    functions.parse_body(reply)
 
 
 def strategy(text):
@@ -132,7 +132,7 @@ class Parser(NamedTuple):
 PARSERS = {
     "edits": Parser([edit, chat], EDITS, edits.MAX_CHARACTERS, EditError, parents=True),
     "replies": Parser(
-        [continuation, *(partial(json_client._read, form=form) for form in FORMS)],
+        [continuation, *(partial(json_client._parse, reply_format=f) for f in FORMATS)],
         CONTINUATIONS,
         json_client.MAX_CHARACTERS,
         ValueError,

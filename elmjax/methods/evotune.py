@@ -16,8 +16,8 @@ import numpy as np
 from elmjax.core import Candidate, Request
 from elmjax.lm.model import Model
 from elmjax.lm.tree import Tokens
-from elmjax.mutate.language_model import Prompt
-from elmjax.mutate.llm_mutator import TRUNCATED, minimal_request
+from elmjax.mutate.language_model import TRUNCATED, Prompt
+from elmjax.mutate.llm_mutator import minimal_request
 from elmjax.mutate.local import LocalModel
 from elmjax.runs import operators
 from elmjax.runs.learning import Learning

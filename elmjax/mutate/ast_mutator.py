@@ -1,7 +1,7 @@
 """The `ast` operator: random edits guided by the syntax tree. It knows nothing about any task.
 
-It gets its competence from the program itself. An argument is replaced by one that the same
-function takes elsewhere; a variable is cloned together with the statements that use it.
+New code comes from the program itself. For example, an argument is replaced by one that the same
+function takes elsewhere, or a variable is cloned together with the statements that use it.
 """
 
 import ast
@@ -13,7 +13,7 @@ from random import Random
 
 from elmjax.core import Proposal, Request
 from elmjax.mutate.edits import Splice, bad_edit, propose, splice
-from elmjax.mutate.markers import may_change, open_statements
+from elmjax.mutate.markers import editable_statements, may_change
 from elmjax.mutate.outline import Call, Constant, Expression, Statement
 
 OPERATOR_FAMILIES = (
@@ -27,6 +27,7 @@ ATTEMPTS = 20
 
 
 def mutate_ast(requests: Sequence[Request]) -> list[Proposal]:
+    """A mutator that makes one random edit to each request's first parent."""
     return [_mutate(request.parents[0].program, Random(request.seed)) for request in requests]
 
 
@@ -41,19 +42,19 @@ def _mutate(program: str, rng: Random) -> Proposal:
 
 
 class _Editor:
-    """Each edit returns its splices; none, if the program offers it no place."""
+    """Each edit returns its splices, or an empty list if it does not apply to the program."""
 
     def __init__(self, program: str, rng: Random) -> None:
         self.program, self.rng = program, rng
-        self.statements = open_statements(program)
+        self.statements = editable_statements(program)
 
     def change_constants(self) -> list[Splice]:
         constants = [c for statement in self.statements for c in statement.constants]
         if not constants:
             return []
-        weights = [0.25 if constant.counts else 1 for constant in constants]
+        weights = [0.25 if constant.must_be_integer else 1 for constant in constants]
         chosen = self.rng.choices(constants, weights, k=self.rng.choice((1, 1, 2, 3)))
-        return [self._nudge(constant) for constant in chosen]
+        return [self._perturb(constant) for constant in chosen]
 
     def change_operator(self) -> list[Splice]:
         gaps = [gap for statement in self.statements for gap in statement.operators]
@@ -83,13 +84,13 @@ class _Editor:
         ]
 
     def delete(self) -> list[Splice]:
-        """A statement, and those that depend on a name which it alone assigns."""
+        """Delete a statement, and those that read a name which it is the first to assign."""
         statement = self.rng.choice(self.statements)
-        doomed = [statement, *self._users(statement)]
-        starts = {s.start for s in doomed}
-        if any(not s.is_movable or all(t.start in starts for t in s.block) for s in doomed):
+        removed = [statement, *self._dependents(statement)]
+        starts = {s.start for s in removed}
+        if any(not s.is_movable or all(t.start in starts for t in s.block) for s in removed):
             return []
-        return [Splice(s.start, s.end, "") for s in doomed]
+        return [Splice(s.start, s.end, "") for s in removed]
 
     def copy_statement(self) -> list[Splice]:
         """Repeat a call, with a difference, further down its block."""
@@ -107,17 +108,19 @@ class _Editor:
         if not sources:
             return []
         source = self.rng.choice(sources)
-        users = [s for s in self._users(source) if s.block is source.block and s.kind is ast.Expr]
-        if not (users and source.target):
+        dependents = [
+            s for s in self._dependents(source) if s.block is source.block and s.kind is ast.Expr
+        ]
+        if not (dependents and source.target):
             return []
         (old,) = source.target.names
         new, counter = self._fresh_name(old), self._fresh_name("i")
-        at = users[-1].end
-        changes = [self._ramp(c, counter) if looped else self._nudge(c) for c in source.constants]
+        at = dependents[-1].end
+        changes = [self._ramp(c, counter) if looped else self._perturb(c) for c in source.constants]
         lines = self._copy(source, [Splice(*source.target[:2], new), *changes])
-        for user in self.rng.choices(users, k=self.rng.choice((2, 3, 3, 4))):
-            renamed = [Splice(*read[:2], new) for read in user.reads if old in read.names]
-            lines += self._copy(user, renamed + self._borrow(user, at, keep=old))
+        for dependent in self.rng.choices(dependents, k=self.rng.choice((2, 3, 3, 4))):
+            renamed = [Splice(*read[:2], new) for read in dependent.reads if old in read.names]
+            lines += self._copy(dependent, renamed + self._borrow(dependent, at, keep=old))
         if looped:
             header = f"{source.indent}for {counter} in range({self.rng.randint(2, 4)}):\n"
             lines = header + "".join(f"    {line}\n" for line in lines.split("\n")[:-1])
@@ -126,11 +129,11 @@ class _Editor:
     def clone_in_loop(self) -> list[Splice]:
         return self.clone_variable(looped=True)
 
-    def _nudge(self, constant: Constant) -> Splice:
+    def _perturb(self, constant: Constant) -> Splice:
         value = constant.value
         if isinstance(value, bool):
             value = not value
-        elif constant.counts or not abs(value) < 1e15:
+        elif constant.must_be_integer or not abs(value) < 1e15:
             value += self.rng.choice((-2, -1, -1, 1, 1, 2))
         else:
             size = math.exp(self.rng.uniform(math.log(0.05), math.log(1.5))) * max(abs(value), 3)
@@ -144,24 +147,24 @@ class _Editor:
 
     def _ramp(self, constant: Constant, counter: str) -> Splice:
         """Make a constant grow with a loop's counter."""
-        if constant.counts:
+        if constant.must_be_integer:
             return Splice(constant.start, constant.end, counter)
-        start, slope = self._nudge(constant).text, round(self.rng.gauss(0, 2), 1)
+        start, slope = self._perturb(constant).text, round(self.rng.gauss(0, 2), 1)
         return Splice(constant.start, constant.end, f"({start} + {slope} * {counter})")
 
     def _borrow(self, statement: Statement, at: int | None = None, keep: str = "") -> list[Splice]:
         """Take one argument, or all from some position on, from a call of the same function.
 
-        What is borrowed has its names defined by the offset `at`. Arguments that read the name
-        `keep` stay.
+        The names in a borrowed argument must be defined before the offset `at`. Arguments that
+        read the name `keep` are not replaced.
         """
         if not (calls := [call for call in statement.calls if call.arguments]):
             return []
         call = self.rng.choice(calls)
         at = statement.start if at is None else at
-        donor = self.rng.choice(self._calls_like(call, statement))
+        donor = self.rng.choice(self._calls_to_same_function(call, statement))
         index = self.rng.randrange(len(call.arguments))
-        mine = call.arguments[index]
+        old = call.arguments[index]
 
         def usable(arguments: Sequence[Expression]) -> bool:
             return all(statement.scope.get(name, 0) <= at for a in arguments for name in a.names)
@@ -174,18 +177,18 @@ class _Editor:
         # Literals keep their position; an argument made of names may come from any other such.
         options = (
             [a for a in donor.arguments if a.names]
-            if mine.names
+            if old.names
             else donor.arguments[index : index + 1]
         )
-        if keep in mine.names or not options or not usable([theirs := self.rng.choice(options)]):
+        if keep in old.names or not options or not usable([new := self.rng.choice(options)]):
             return []
-        return [Splice(mine.start, mine.end, self.program[theirs.start : theirs.end])]
+        return [Splice(old.start, old.end, self.program[new.start : new.end])]
 
-    def _calls_like(self, call: Call, statement: Statement) -> list[Call]:
+    def _calls_to_same_function(self, call: Call, statement: Statement) -> list[Call]:
         nearby = (s for s in self.statements if s.scope is statement.scope)
         return [c for s in nearby for c in s.calls if c.function == call.function and c.arguments]
 
-    def _users(self, statement: Statement) -> list[Statement]:
+    def _dependents(self, statement: Statement) -> list[Statement]:
         """The later statements that read the name which this one is the first to assign."""
         if not statement.target:
             return []

@@ -20,7 +20,10 @@ class Commit:
 
     @property
     def prompt(self) -> str:
-        """Without the space after the last tag, which tokenizers join to what follows."""
+        """The text before the diff.
+
+        The space after the last tag is left out, because tokenizers join it to what follows.
+        """
         return f"<NME> {self.file}\n<BEF> {self.before}\n<MSG> {self.message}\n{DIFF_TAG}"
 
     @property
@@ -29,24 +32,27 @@ class Commit:
 
 
 def sample_message(brief: Brief, rng: Random) -> str:
+    """Draw one of the task's commit messages by weight."""
     return rng.choices(list(brief.messages), list(brief.messages.values()))[0]
 
 
 def make_commit(parent: Candidate, child: Candidate, brief: Brief) -> Commit:
-    """A child as an example to learn from.
+    """Turn a child into a training example for a diff model.
 
-    A child of the `diff` operator keeps its message. Any other is given one that is true of it.
+    A child of the `diff` operator keeps its message. Any other gets a message that fits its diff.
     """
     diff = short_diff(parent.program, child.program)
     if (message := child.reply.partition("\n")[0]) not in brief.messages:
-        untrue = {
+        is_false = {
             "parameters": NUMBER.sub("0", parent.program) != NUMBER.sub("0", child.program),
             "Small": max(diff.count("\n+"), diff.count("\n-")) > 2,
         }
-        true = {
+        fitting = {
             text: weight
             for text, weight in brief.messages.items()
-            if not any(untrue.get(word) for word in text.split())
+            if not any(is_false.get(word) for word in text.split())
         }
-        message = sample_message(brief._replace(messages=true or brief.messages), Random(child.id))
+        message = sample_message(
+            brief._replace(messages=fitting or brief.messages), Random(child.id)
+        )
     return Commit(brief.file, parent.program, message, diff)

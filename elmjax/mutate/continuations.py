@@ -1,6 +1,6 @@
-"""Finds where a model's continuation of a program stops being the edit that was asked for.
+"""Finds where the wanted edit ends in a model's continuation of a program.
 
-Each reader takes the text so far, and returns the usable part and whether more can be of use.
+Each parser takes the reply so far, so it can also tell the sampler when to stop.
 """
 
 import re
@@ -10,32 +10,35 @@ from typing import NamedTuple
 from elmjax.core import EditError
 
 
-class Reading(NamedTuple):
+class Continuation(NamedTuple):
+    """The usable part of a reply. If it is `complete`, more tokens would add nothing."""
+
     text: str
     complete: bool
 
     def usable(self) -> str:
+        """The text. Raises EditError if there is none."""
         if not self.text.strip():
             raise EditError("the reply holds no complete edit")
         return self.text
 
 
-def read_expression(reply: str) -> Reading:
-    """Up to the comma, bracket or line end that closes the expression."""
+def parse_expression(reply: str) -> Continuation:
+    """The text up to the comma, bracket or line end that closes the expression."""
     for index, character, depth in _code_characters(reply):
         if depth < 0 or (depth == 0 and character in ",:;#\n"):
-            return Reading(reply[:index].strip(), True)
-    return Reading("", False)
+            return Continuation(reply[:index].strip(), True)
+    return Continuation("", False)
 
 
-def read_line_end(reply: str) -> Reading:
+def parse_line_end(reply: str) -> Continuation:
     """The rest of a line, whatever brackets are open."""
     line, newline, _ = reply.partition("\n")
-    return Reading(line.rstrip(), True) if newline else Reading("", False)
+    return Continuation(line.rstrip(), True) if newline else Continuation("", False)
 
 
-def read_statements(reply: str, indent: str, wanted: int) -> Reading:
-    """Up to `wanted` whole statements. The reply starts after the first one's indentation.
+def parse_statements(reply: str, indent: str, count: int) -> Continuation:
+    """Up to `count` whole statements. The reply starts after the first one's indentation.
 
     A statement that opens a block lasts until the block ends. A `return` after the first
     statement ends the edit, since the program's own is still to come.
@@ -57,8 +60,8 @@ def read_statements(reply: str, indent: str, wanted: int) -> Reading:
         ):
             in_block = False
         leaves = depth < len(indent) or (found > 0 and re.match(r"return\b", code))
-        if leaves or (found >= wanted and not in_block):
-            return Reading(text[:usable], True)
+        if leaves or (found >= count and not in_block):
+            return Continuation(text[:usable], True)
         if end is None:
             break
         found += not in_block
@@ -66,19 +69,19 @@ def read_statements(reply: str, indent: str, wanted: int) -> Reading:
             in_block = True
         else:
             usable = end
-    return Reading(text[:usable], found >= wanted and not in_block)
+    return Continuation(text[:usable], found >= count and not in_block)
 
 
 def _code_characters(text: str) -> Iterator[tuple[int, str, int]]:
     """Each character outside strings and comments, with the bracket depth after it."""
-    depth, closer, escaped = 0, "", False
+    depth, closing, escaped = 0, "", False
     for index, character in enumerate(text):
         if escaped:
             escaped = False
-        elif closer and character != "\n":
-            escaped = character == "\\" and closer != "\n"
-            closer = "" if character == closer else closer
+        elif closing and character != "\n":
+            escaped = character == "\\" and closing != "\n"
+            closing = "" if character == closing else closing
         else:
-            closer = {"'": "'", '"': '"', "#": "\n"}.get(character, "")
+            closing = {"'": "'", '"': '"', "#": "\n"}.get(character, "")
             depth += (character in "([{") - (character in ")]}")
             yield index, character, depth

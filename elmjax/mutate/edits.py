@@ -5,14 +5,16 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from elmjax.core import EditError, Outcome, Proposal, Status, UsageError, printable
-from elmjax.mutate.fences import PYTHON, after_reasoning, fenced_blocks
+from elmjax.mutate.fences import PYTHON_TAGS, after_reasoning, fenced_blocks
 from elmjax.mutate.hunks import HEADER, apply_hunks, unified_diff
 from elmjax.mutate.line_match import numbered
 from elmjax.mutate.markers import require_frozen_code, without_spacing
 from elmjax.mutate.search_replace import SEARCH, apply_blocks
 from elmjax.sandbox.syntax import parse_or_empty
 
-MAX_REPLY, MAX_CHARACTERS = 1_000_000, 200_000  # With reasoning; and of an answer or a parent.
+MAX_REPLY = 1_000_000  # Characters in a reply, with its reasoning.
+MAX_CHARACTERS = 200_000  # Characters in a parent, or in a reply without its reasoning.
+UNCHANGED = Outcome(Status.UNCHANGED, detail="the edit changes nothing")
 DEFINITION = re.compile(r"^(?:def|async def|class) (\w+)", re.M)
 
 
@@ -25,76 +27,97 @@ class Splice(NamedTuple):
 
 
 def apply_edit(parent: str, reply: str) -> str:
-    """The program that a reply makes of its parent. Raises EditError, with the reason, if none.
+    """Apply a model's reply to a program.
 
-    The reply may hold a unified diff, SEARCH/REPLACE blocks, or the whole program in a fence.
+    Args:
+        parent: The program's text. Its line endings and byte order mark are kept.
+        reply: A unified diff, SEARCH/REPLACE blocks, or the whole program in a code fence.
+            Reasoning and prose around it are ignored.
+
+    Returns:
+        The new program.
+
+    Raises:
+        EditError: If the reply holds no edit that applies, changes nothing, or changes code outside
+            the EVOLVE-BLOCK markers.
+        UsageError: If an argument is not a string.
     """
     if not (isinstance(parent, str) and isinstance(reply, str)):
         raise UsageError("apply_edit takes the parent and the reply as two strings")
-    mark = "\ufeff" if parent.startswith("\ufeff") else ""
+    bom = "\ufeff" if parent.startswith("\ufeff") else ""
     newline = "\r\n" if 0 < parent.count("\n") == parent.count("\r\n") else "\n"
-    parent = parent.removeprefix(mark).replace(newline, "\n")
-    child = read_edit(parent, reply)
+    parent = parent.removeprefix(bom).replace(newline, "\n")
+    child = parse_edit(parent, reply)
     if child == parent:
-        raise EditError("the edit changes nothing", Status.UNCHANGED)
+        raise EditError(UNCHANGED.detail, UNCHANGED.status)
     require_frozen_code(parent, child)
-    return mark + child.replace("\n", newline)
+    return bom + child.replace("\n", newline)
 
 
-def read_edit(
+def parse_edit(
     parent: str, reply: str, assemble: Callable[[str, list[str]], str] | None = None
 ) -> str:
-    """The child, not yet checked. The kind of edit is that of the first one in the reply.
+    """The child program, before any check of frozen code.
 
-    `assemble` makes the child from the parent and the reply's blocks of code.
+    The first edit in the reply decides its format. If the reply holds only fenced code, `assemble`
+    makes the child from the parent and those blocks. It defaults to `choose_program`.
     """
     if len(reply) > MAX_REPLY:
         raise EditError(f"the reply is past the limit of {MAX_REPLY:,} characters")
-    answer = after_reasoning(reply.replace("\ufeff", "").replace("\r\n", "\n"))
-    if max(len(parent), len(answer)) > MAX_CHARACTERS:
+    text = after_reasoning(reply.replace("\ufeff", "").replace("\r\n", "\n"))
+    if max(len(parent), len(text)) > MAX_CHARACTERS:
         raise EditError(
             f"the parent or the answer is past the limit of {MAX_CHARACTERS:,} characters"
         )
-    lines = re.sub(r"^ (?=@@)", "", answer).removesuffix("\n").split("\n")
+    lines = re.sub(r"^ (?=@@)", "", text).removesuffix("\n").split("\n")
     blocks = [block for _, block in numbered(fenced_blocks(lines))]
     first = next((line for line in lines if SEARCH.match(line) or HEADER.match(line)), "")
     if SEARCH.match(first):
         return apply_blocks(parent, lines)
     diffs = [block.lines for block in blocks if block.tag in ("diff", "patch")]
     if not all(any(map(HEADER.match, diff)) for diff in diffs):
-        return apply_hunks(parent, [line for diff in diffs for line in [*_headed(diff), "```"]])
+        return apply_hunks(
+            parent, [line for diff in diffs for line in [*_with_header(diff), "```"]]
+        )
     if first:
         return apply_hunks(parent, lines)
-    codes = ["\n".join(block.lines).strip("\n") + "\n" for block in blocks if block.tag in PYTHON]
-    if not blocks and _names(parent) & _names(answer) and parse_or_empty(answer).body:
-        codes = [answer.strip("\n") + "\n"]  # With no fence, only a program passes for one.
+    codes = [
+        "\n".join(block.lines).strip("\n") + "\n" for block in blocks if block.tag in PYTHON_TAGS
+    ]
+    if not blocks and _defined_names(parent) & _defined_names(text) and parse_or_empty(text).body:
+        codes = [text.strip("\n") + "\n"]  # An unfenced reply counts only if it parses.
     child = (assemble or choose_program)(parent, codes)
     return parent if child.strip("\n") == parent.strip("\n") else child
 
 
-def _headed(diff: list[str]) -> list[str]:
+def _with_header(diff: list[str]) -> list[str]:
     if any(map(HEADER.match, diff)):
         return diff
     return ["@@", *(line for line in diff if not line.startswith(("--- ", "+++ ", "diff ")))]
 
 
 def choose_program(parent: str, codes: list[str]) -> str:
-    """Other blocks tend to show how the program is called, or what it prints."""
-    names = _names(parent)
-    if not (codes := [code for code in codes if code.strip() and (_names(code) or not names)]):
+    """Pick the fenced block that is the new program: the one that shares most definitions.
+
+    The other blocks tend to show how the program is called, or what it prints.
+    """
+    names = _defined_names(parent)
+    if not (
+        codes := [code for code in codes if code.strip() and (_defined_names(code) or not names)]
+    ):
         raise EditError("the reply holds no diff, no SEARCH/REPLACE block and no fenced program")
 
-    def likeness(code: str) -> tuple[int, int]:
-        shared = len(names & _names(code))
+    def similarity(code: str) -> tuple[int, int]:
+        shared = len(names & _defined_names(code))
         return shared, 0 if shared else len(code)
 
-    child = max(reversed(codes), key=likeness)
-    if names & _names("".join(codes)) - _names(child):
+    child = max(reversed(codes), key=similarity)
+    if names & _defined_names("".join(codes)) - _defined_names(child):
         raise EditError("the program is split among several fenced blocks")
     return child
 
 
-def _names(code: str) -> set[str]:
+def _defined_names(code: str) -> set[str]:
     return set(DEFINITION.findall(code))
 
 
@@ -115,12 +138,10 @@ def propose(operator: str, parent: str, child: str, reply: str = "") -> Proposal
         require_frozen_code(parent, child)
     except EditError as error:
         return bad_edit(operator, str(error), reply)
-    diff = unified_diff(parent, child)
-    if without_spacing(child) == without_spacing(parent):
-        failure = Outcome(Status.UNCHANGED, detail="the edit changes nothing")
-        return Proposal(operator, child, reply, diff, failure)
-    return Proposal(operator, child, reply, diff)
+    failure = UNCHANGED if without_spacing(child) == without_spacing(parent) else None
+    return Proposal(operator, child, reply, unified_diff(parent, child), failure)
 
 
 def bad_edit(operator: str, reason: str, reply: str = "") -> Proposal:
+    """The proposal that records an edit which gave no program."""
     return Proposal(operator, "", reply, failure=Outcome(Status.BAD_EDIT, detail=printable(reason)))

@@ -1,6 +1,7 @@
-"""The `elmer` operator: mutate a description at an asked strength, and then compile it.
+"""The `elmer` operator (Siper et al. 2026): mutate a description, and then compile it to code.
 
-A child keeps its description as its reply, and its own children start from that.
+The prompt names a strength, which says how far the program's behaviour should move. A child stores
+its description as its reply, and its own children start from that description.
 """
 
 import logging
@@ -9,12 +10,11 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import NamedTuple, Protocol
 
-from elmjax.core import Candidate, EditError, Outcome, Proposal, Request, Status, TokenUsage
-from elmjax.mutate.edits import bad_edit, propose
+from elmjax.core import Candidate, EditError, Proposal, Request, TokenUsage
+from elmjax.mutate.edits import UNCHANGED, bad_edit, propose
 from elmjax.mutate.elmer_prompts import STRENGTHS, DescribedTask, InstructionPrompts, TrainedPrompts
 from elmjax.mutate.fences import after_reasoning, fenced_blocks
 from elmjax.mutate.language_model import Conversation, LanguageModel, Prompt
-from elmjax.mutate.llm_mutator import TRUNCATED
 from elmjax.mutate.settings import ElmerSettings
 
 log = logging.getLogger("elmjax")
@@ -29,19 +29,29 @@ class ElmerTask(DescribedTask, Protocol):
 
 
 class Generation(NamedTuple):
+    """A description or a program that the model wrote."""
+
     text: str
-    error: str  # Why it is of no use; empty if it is.
-    usage: TokenUsage
+    error: str = ""  # Why the text cannot be used; empty if it can.
+    usage: TokenUsage = TokenUsage()
 
 
 @dataclass(frozen=True)
 class Elmer:
-    """A mutator. With `mutates_description` false, the model mutates the code itself."""
+    """ELMER as a mutator.
+
+    Attributes:
+        model: The model that mutates, compiles and translates.
+        prompts: The wording of the three prompts.
+        settings: How to sample, and how often to ask for each strength.
+        describe: The task's own translation of a program into words.
+        mutates_description: If false, the model mutates the code itself.
+    """
 
     model: LanguageModel
     prompts: TrainedPrompts | InstructionPrompts
     settings: ElmerSettings
-    describe: Callable[[str], str]  # By rule.
+    describe: Callable[[str], str]
     mutates_description: bool = True
 
     def __call__(self, requests: Sequence[Request]) -> list[Proposal]:
@@ -53,91 +63,85 @@ class Elmer:
         return self.propose(requests, strengths)
 
     def propose(self, requests: Sequence[Request], strengths: Sequence[str]) -> list[Proposal]:
+        """One child for each request, at the given strength. An empty strength names none."""
         parents = [request.parents[0] for request in requests]
         texts = self._genotypes(parents)
         prompts = [
             self.prompts.mutate(text.text, parent.outcome.detail, strength)
             for text, parent, strength in zip(texts, parents, strengths, strict=True)
         ]
-        children = self._write(prompts, [request.seed for request in requests], self.settings)
-        new = {
-            c.text: None
-            for c, t in zip(children, texts, strict=True)
-            if not c.error and c.text != t.text
+        children = self._generate(prompts, [request.seed for request in requests], self.settings)
+        pairs = zip(children, texts, strict=True)
+        changed = {
+            child.text: None for child, old in pairs if not child.error and child.text != old.text
         }
-        compiled = (
-            dict(zip(new, self.compile(list(new)), strict=True)) if self.mutates_description else {}
-        )
+        compiled = {}
+        if self.mutates_description:
+            compiled = dict(zip(changed, self.compile(list(changed)), strict=True))
 
         proposals = []
         for parent, text, child, strength in zip(parents, texts, children, strengths, strict=True):
             name = f"{NAME}-{strength}" if strength else NAME
-            code = compiled.get(child.text, child._replace(usage=TokenUsage()))
+            code = _bill_once(compiled, child.text) or child._replace(usage=TokenUsage())
             if error := child.error or code.error:
                 proposal = bad_edit(name, error, child.text)
             elif child.text == text.text:
-                failure = Outcome(Status.UNCHANGED, detail="the edit changes nothing")
-                proposal = Proposal(name, parent.program, child.text, failure=failure)
+                proposal = Proposal(name, parent.program, child.text, failure=UNCHANGED)
             else:
                 proposal = propose(name, parent.program, code.text, child.text)
-            if child.text in compiled:  # It was compiled once, so it is billed once.
-                compiled[child.text] = code._replace(usage=TokenUsage())
-            spent = TokenUsage(*map(sum, zip(text.usage, child.usage, code.usage, strict=True)))
-            proposals.append(proposal._replace(usage=spent))
+            usage = TokenUsage(*map(sum, zip(text.usage, child.usage, code.usage, strict=True)))
+            proposals.append(proposal._replace(usage=usage))
         return proposals
 
     def compile(self, descriptions: Sequence[str]) -> list[Generation]:
-        return self._greedily(list(map(self.prompts.compile, descriptions)))
+        """The program for each description, by greedy decoding."""
+        return self._generate_greedily(list(map(self.prompts.compile, descriptions)))
 
     def translate(self, programs: Sequence[str]) -> list[Generation]:
-        return self._greedily(list(map(self.prompts.translate, programs)))
+        """The description of each program, by greedy decoding."""
+        return self._generate_greedily(list(map(self.prompts.translate, programs)))
 
     def _genotypes(self, parents: Sequence[Candidate]) -> list[Generation]:
-        """The seed, and the child of another operator, have no description of their own."""
+        """The text to mutate for each parent.
 
-        def own(parent: Candidate) -> str:
-            if not self.mutates_description:
-                return parent.program
-            return parent.reply if parent.operator.startswith(NAME) else ""
-
-        bare = [*{parent.program: None for parent in parents if not own(parent)}]
-        bare = bare if self.settings.translate else []
-        told = {p: w for p, w in zip(bare, self.translate(bare), strict=True) if not w.error}
-        texts = []
-        for parent in parents:
-            if not own(parent) and (translation := told.get(parent.program)):
-                told[parent.program] = translation._replace(usage=TokenUsage())
-                texts.append(translation)
+        Only this operator's children have a stored description. Any other parent is described
+        by the task, or by the model if `settings.translate` is on.
+        """
+        if not self.mutates_description:
+            return [Generation(parent.program) for parent in parents]
+        stored = [p.reply if p.operator.startswith(NAME) else "" for p in parents]
+        undescribed = {p.program: None for p, text in zip(parents, stored, strict=True) if not text}
+        programs = list(undescribed) if self.settings.translate else []
+        translations = dict(zip(programs, self.translate(programs), strict=True))
+        genotypes = []
+        for parent, text in zip(parents, stored, strict=True):
+            translation = None if text else _bill_once(translations, parent.program)
+            if translation and not translation.error:
+                genotypes.append(translation)
             else:
-                texts.append(
-                    Generation(own(parent) or self.describe(parent.program), "", TokenUsage())
-                )
-        return texts
+                genotypes.append(Generation(text or self.describe(parent.program)))
+        return genotypes
 
-    def _greedily(self, prompts: Sequence[str | Conversation]) -> list[Generation]:
-        return self._write(prompts, [0] * len(prompts), replace(self.settings, temperature=0))
+    def _generate_greedily(self, contents: Sequence[str | Conversation]) -> list[Generation]:
+        return self._generate(contents, [0] * len(contents), replace(self.settings, temperature=0))
 
-    def _write(
-        self, prompts: Sequence[str | Conversation], seeds: Sequence[int], settings: ElmerSettings
+    def _generate(
+        self, contents: Sequence[str | Conversation], seeds: Sequence[int], settings: ElmerSettings
     ) -> list[Generation]:
-        questions = [
-            Prompt(p, lambda reply: "\n\n" in reply, str, stops=("\n\n",))
-            if isinstance(p, str)
-            else Prompt(p, lambda reply: False, str)
-            for p in prompts
+        """A base model's reply ends at its first blank line."""
+        prompts = [
+            Prompt(c, lambda reply: "\n\n" in reply, stop=("\n\n",))
+            if isinstance(c, str)
+            else Prompt(c)
+            for c in contents
         ]
-        written = []
-        for prompt, answer in zip(
-            prompts, self.model.complete(questions, seeds, settings), strict=True
-        ):
-            text = answer.text.replace("\r\n", "\n")
-            text, error = _read(text.partition("\n\n")[0] if isinstance(prompt, str) else text)
-            if not answer.finished:
-                error = f"{TRUNCATED} after {answer.usage.completion} tokens"
-            written.append(
-                Generation(text, answer.too_long or answer.refused or error, answer.usage)
-            )
-        return written
+        completions, generations = self.model.complete(prompts, seeds, settings), []
+        for prompt, completion in zip(prompts, completions, strict=True):
+            text = completion.text.replace("\r\n", "\n")
+            text, error = _parse(text.partition("\n\n")[0] if prompt.stop else text)
+            error = completion.error or completion.truncation or error
+            generations.append(Generation(text, error, completion.usage))
+        return generations
 
 
 def make_elmer(task: ElmerTask, model: LanguageModel, settings: ElmerSettings) -> Elmer:
@@ -156,8 +160,15 @@ def make_elmer(task: ElmerTask, model: LanguageModel, settings: ElmerSettings) -
     return Elmer(model, prompts, settings, task.describe, output == "description")
 
 
-def _read(reply: str) -> tuple[str, str]:
-    """The answer without reasoning or a fence, and what is wrong with it."""
+def _bill_once(generations: dict[str, Generation], key: str) -> Generation | None:
+    """Look up a generation that several children share. Only the first gets its token usage."""
+    if generation := generations.get(key):
+        generations[key] = generation._replace(usage=TokenUsage())
+    return generation
+
+
+def _parse(reply: str) -> tuple[str, str]:
+    """Returns the reply without reasoning or a fence, and an error message if it is unusable."""
     try:
         lines = after_reasoning(reply).split("\n")
     except EditError as error:

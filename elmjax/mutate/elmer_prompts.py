@@ -1,16 +1,12 @@
-"""ELMER's three prompts: mutate, compile and translate.
-
-A model that was trained for them needs no instructions. Each such prompt begins with the text that
-it is about, so all that concern one parent share a pass over it.
-"""
+"""ELMER's three prompts: mutate, compile and translate."""
 
 from dataclasses import dataclass
 from typing import Protocol
 
-from elmjax.mutate.language_model import Conversation
+from elmjax.mutate.language_model import Conversation, user_message
 
 STRENGTHS = ("low", "medium", "high")
-MEANINGS = {"low": "a little", "medium": "moderately", "high": "a great deal"}
+STRENGTH_IN_WORDS = {"low": "a little", "medium": "moderately", "high": "a great deal"}
 
 
 class DescribedTask(Protocol):
@@ -24,6 +20,11 @@ class DescribedTask(Protocol):
 
 
 class TrainedPrompts:
+    """The prompts for a model that was trained on them, and so needs no instructions.
+
+    Each begins with the text that it is about, so all the prompts for one parent share a prefix.
+    """
+
     def mutate(self, text: str, feedback: str, strength: str) -> str:
         """`strength` may be empty."""
         return f"{text}{feedback}\nMutate{f', strength {strength}' if strength else ''}:\n"
@@ -37,34 +38,33 @@ class TrainedPrompts:
 
 @dataclass(frozen=True)
 class InstructionPrompts:
-    """For any other model."""
+    """The prompts for any other model, with the task's rules and an example."""
 
     task: DescribedTask
     chats: bool
 
     def mutate(self, text: str, feedback: str, strength: str) -> str | Conversation:
-        amount = f" Its behaviour should change {MEANINGS[strength]}." if strength else ""
-        order = f"Change it so that it does better.{amount} Keep to its form and wording."
-        return self._ask(
-            f"{self.task.rules}\n\nThis is one:\n{text}{feedback}\n\n{order}", "New version"
+        amount = f" Its behaviour should change {STRENGTH_IN_WORDS[strength]}." if strength else ""
+        instruction = f"Change it so that it does better.{amount} Keep to its form and wording."
+        return self._prompt(
+            f"{self.task.rules}\n\nThis is one:\n{text}{feedback}\n\n{instruction}", "New version"
         )
 
     def compile(self, description: str) -> str | Conversation:
-        return self._ask(
-            f"{self._shown()}Write the code for this description:\n{description}", "Code"
+        return self._prompt(
+            f"{self._worked_example()}Write the code for this description:\n{description}", "Code"
         )
 
     def translate(self, program: str) -> str | Conversation:
-        return self._ask(
-            f"{self._shown()}Describe this code in the same way:\n{program}", "Description"
+        return self._prompt(
+            f"{self._worked_example()}Describe this code in the same way:\n{program}", "Description"
         )
 
-    def _shown(self) -> str:
+    def _worked_example(self) -> str:
         code = self.task.example
         return f"{self.task.rules}\n\nDescription:\n{self.task.describe(code)}\nCode:\n{code}\n"
 
-    def _ask(self, request: str, wanted: str) -> str | Conversation:
+    def _prompt(self, request: str, output: str) -> str | Conversation:
         if not self.chats:
-            return f"{request.rstrip()}\n\n{wanted}:\n"
-        content = f"{request.rstrip()}\n\nReply with the {wanted.lower()} alone."
-        return [{"role": "user", "content": content}]
+            return f"{request.rstrip()}\n\n{output}:\n"
+        return user_message(f"{request.rstrip()}\n\nReply with the {output.lower()} alone.")

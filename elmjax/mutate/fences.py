@@ -1,4 +1,4 @@
-"""Finds the answer in a reply: after any reasoning, and inside its code fences."""
+"""Strips the reasoning from a reply, and finds its fenced blocks of code."""
 
 import re
 from collections.abc import Sequence
@@ -6,37 +6,40 @@ from typing import NamedTuple
 
 from elmjax.core import EditError
 
-OPENING = re.compile(r"([ \t]*+)(?:[^`~]*[:.] *+)?(`{3,}+|~{3,}+)[ \t]*+([\w+-]*+)[^`]*+$")
-# Between quotes, the tag is a program's string.
+OPENING_FENCE = re.compile(r"([ \t]*+)(?:[^`~]*[:.] *+)?(`{3,}+|~{3,}+)[ \t]*+([\w+-]*+)[^`]*+$")
+# A tag between quotes is a string in the program, and does not end the reasoning.
 END_OF_REASONING = re.compile(r"""</think(?:ing)?>(?!\S{0,200}["']\S{0,3}$|["'])""", re.MULTILINE)
-PYTHON = ("", "py", "python", "python3", "py3")
+PYTHON_TAGS = ("", "py", "python", "python3", "py3")
 
 
-class Fenced(NamedTuple):
+class FencedBlock(NamedTuple):
     tag: str
     lines: list[str]
 
 
 def after_reasoning(reply: str) -> str:
-    """Some chat templates open the reasoning in the prompt, so only its end is looked for."""
+    """The text after the last closing tag of reasoning. Raises EditError if it is never closed.
+
+    Some chat templates put the opening tag in the prompt, so the reply need not have one.
+    """
     *reasoning, answer = END_OF_REASONING.split(reply)
     if not reasoning and answer.lstrip().startswith("<think"):
         raise EditError("the reply ends before its reasoning does")
     return answer
 
 
-def fenced_blocks(lines: Sequence[str]) -> list[Fenced]:
-    """A block that is never closed lasts to the end."""
-    blocks: list[Fenced] = []
+def fenced_blocks(lines: Sequence[str]) -> list[FencedBlock]:
+    """Each Markdown code block, with its language tag. One that is not closed runs to the end."""
+    blocks: list[FencedBlock] = []
     margin = fence = ""
     last = max((n for n, line in enumerate(lines) if "```" in line or "~~~" in line), default=0)
     for number, line in enumerate(lines):
         # A fence that is indented as code is part of a docstring, unless there is no other.
         indent = r"\s*" if number == last else " {0,3}"
         if not fence:
-            if opening := OPENING.match(line):
+            if opening := OPENING_FENCE.match(line):
                 margin, fence = opening[1], opening[2]
-                blocks.append(Fenced(opening[3].lower(), []))
+                blocks.append(FencedBlock(opening[3].lower(), []))
         elif re.match(rf"{indent}{fence[0]}{{{len(fence)},}}+(\s|$)", line.removeprefix(margin)):
             fence = ""
         elif line.endswith(fence) and line.count(fence[0]) == len(fence) < len(line.strip()):
@@ -49,5 +52,5 @@ def fenced_blocks(lines: Sequence[str]) -> list[Fenced]:
 
 def ends_block(reply: str) -> bool:
     """Whether a reply that is still being written has closed a fence, after any reasoning."""
-    answered = "<think>" not in reply or "</think>" in reply
-    return answered and reply.rpartition("</think>")[2].count("```") >= 2
+    past_reasoning = "<think>" not in reply or "</think>" in reply
+    return past_reasoning and reply.rpartition("</think>")[2].count("```") >= 2

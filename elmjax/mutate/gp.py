@@ -1,7 +1,9 @@
-"""The `gp` operator: new expressions where there are no parents; else crossover, then mutation.
+"""The `gp` operator: tree-based genetic programming.
 
-Each of the three steps may be a classic one or a model's. Two siblings are the two children of one
-crossover. A child that no step changed is a copy, which lives on with its parent's outcome.
+A request without parents gets a new random tree. Any other gets crossover and then mutation, each
+with some probability. Each of the three steps may be the classic one or a language model's. Two
+siblings are the two children of one crossover. A child that no step changed is a copy of its
+parent, and keeps the parent's outcome.
 """
 
 from collections.abc import Callable, Sequence
@@ -34,42 +36,44 @@ class TreeLanguage(Protocol):
         """Lark rules for `expression`, which matches programs of up to about `terms` terms."""
 
 
-class Job(NamedTuple):
-    trees: Sequence[Tree]  # Its parents: none, one or two.
+class VariationInput(NamedTuple):
+    trees: Sequence[Tree]  # No tree for initialisation, one for mutation, and two for crossover.
     rng: Random
 
 
-class Made(NamedTuple):
-    trees: Sequence[Tree]  # Empty if the model's reply was of no use.
+class Offspring(NamedTuple):
+    trees: Sequence[Tree]  # Empty if the model's reply could not be parsed.
     reply: str = ""
 
 
 class Variation(NamedTuple):
+    """One step of breeding. `apply` takes a batch of inputs, and example trees for a prompt."""
+
     name: str
-    apply: Callable[[Sequence[Job], Sequence[Tree]], list[Made]]  # Also given some examples.
+    apply: Callable[[Sequence[VariationInput], Sequence[Tree]], list[Offspring]]
 
 
 def classic_variation(kind: str, language: TreeLanguage, settings: GpSettings) -> Variation:
-    """`kind` is initialisation, crossover or mutation."""
+    """The step without a model. `kind` is initialisation, crossover or mutation."""
     primitives, depth = language.primitives, settings.depth
 
-    def make(trees: Sequence[Tree], rng: Random) -> list[Tree]:
+    def vary(trees: Sequence[Tree], rng: Random) -> list[Tree]:
         if kind == "initialisation":
-            return [subtrees.ramped(primitives, depth, rng)]
+            return [subtrees.ramped_half_and_half(primitives, depth, rng)]
         if kind == "crossover":
             return subtrees.swap_subtrees(trees[0], trees[1], primitives, depth, rng)
         if settings.mutation == "node":
             return [subtrees.replace_nodes(trees[0], primitives, settings.node_rate, rng)]
         return [subtrees.mutate_subtree(trees[0], primitives, depth, rng)]
 
-    return Variation(kind, lambda jobs, _: [Made(make(*job)) for job in jobs])
+    return Variation(kind, lambda inputs, _: [Offspring(vary(*each)) for each in inputs])
 
 
 @dataclass
 class _Child:
     request: Request
     tree: Tree
-    side: int  # Which of the request's parents it takes after.
+    parent_index: int  # Which of the request's parents it starts as a copy of.
     rng: Random
     steps: tuple[str, ...] = ()
     replies: tuple[str, ...] = ()
@@ -78,7 +82,7 @@ class _Child:
 
 @dataclass(frozen=True)
 class GpMutator:
-    """A mutator."""
+    """A mutator that applies the three steps to a whole batch, one step after another."""
 
     language: TreeLanguage
     settings: GpSettings
@@ -87,59 +91,61 @@ class GpMutator:
     mutation: Variation
 
     def __call__(self, requests: Sequence[Request]) -> list[Proposal]:
-        children = self._conceive(requests)
-        bred = [child for child in children if child.request.parents]
-        examples = list(dict.fromkeys(child.tree for child in bred))
-        self._take(self.initialisation, [[c] for c in children if not c.request.parents], examples)
+        children = self._start_children(requests)
+        with_parents = [child for child in children if child.request.parents]
+        examples = list(dict.fromkeys(child.tree for child in with_parents))
+        self._apply(self.initialisation, [[c] for c in children if not c.request.parents], examples)
 
-        couples = _couples(bred)
-        crossing = [c for c in couples if c[0].rng.random() < self.settings.crossover_rate]
-        self._take(self.crossover, crossing, examples)
-        mutating = [[c] for c in bred if c.rng.random() < self.settings.mutation_rate]
-        self._take(self.mutation, mutating, examples)
+        pairs = _crossover_pairs(with_parents)
+        crossing = [c for c in pairs if c[0].rng.random() < self.settings.crossover_rate]
+        self._apply(self.crossover, crossing, examples)
+        mutating = [[c] for c in with_parents if c.rng.random() < self.settings.mutation_rate]
+        self._apply(self.mutation, mutating, examples)
         return list(map(self._propose, children))
 
-    def _conceive(self, requests: Sequence[Request]) -> list[_Child]:
+    def _start_children(self, requests: Sequence[Request]) -> list[_Child]:
         children: list[_Child] = []
         for request in requests:
-            last, parents = children[-1] if children else None, request.parents
-            side = int(bool(last and not last.side and parents[1:] and last.request[0] == parents))
-            tree = self.language.parse(parents[side].program) if parents else FALLBACK
-            children.append(_Child(request, tree, side, Random(request.seed)))
+            parents, last = request.parents, children[-1] if children else None
+            # The second of two siblings starts from the second parent.
+            is_first = not last or last.parent_index or last.request.parents != parents
+            parent_index = int(len(parents) > 1 and not is_first)
+            tree = self.language.parse(parents[parent_index].program) if parents else FALLBACK
+            children.append(_Child(request, tree, parent_index, Random(request.seed)))
         return children
 
-    def _take(self, step: Variation, groups: list[list[_Child]], examples: list[Tree]) -> None:
-        """One job for each group. If it fails, its children stay as they are."""
+    def _apply(self, step: Variation, groups: list[list[_Child]], examples: list[Tree]) -> None:
+        """Apply the step once to each group. Where it fails, the group's children are unchanged."""
 
         def trees(child: _Child) -> list[Tree]:
             if step is self.crossover:
                 return [self.language.parse(p.program) for p in child.request.parents[:2]]
             return [child.tree] if step is self.mutation else []
 
-        jobs = [Job(trees(group[0]), group[0].rng) for group in groups]
-        for group, made in zip(groups, step.apply(jobs, examples), strict=True):
+        inputs = [VariationInput(trees(group[0]), group[0].rng) for group in groups]
+        for group, offspring in zip(groups, step.apply(inputs, examples), strict=True):
             for child in group:
-                child.replies += (made.reply,) if made.reply else ()
-            for child, tree in zip(group, made.trees, strict=False):
+                child.replies += (offspring.reply,) if offspring.reply else ()
+            for child, tree in zip(group, offspring.trees, strict=False):
                 child.tree, child.steps = tree, (*child.steps, step.name)
                 child.crossed |= step is self.crossover
 
     def _propose(self, child: _Child) -> Proposal:
         parents = child.request.parents
-        used = (child.side, 1 - child.side)[: 1 + child.crossed] if parents else ()
-        before = parents[child.side].program if parents else ""
+        used = (child.parent_index, 1 - child.parent_index)[: 1 + child.crossed] if parents else ()
+        before = parents[child.parent_index].program if parents else ""
         program = self.language.show(child.tree) if child.steps or not before else before
         name = "+".join(child.steps) or ("copy" if parents else "fallback")
         diff = "" if before in ("", program) else unified_diff(before, program)
         return Proposal(name, program, "\n".join(child.replies), diff, parents=used)
 
 
-def _couples(children: list[_Child]) -> list[list[_Child]]:
-    """Those with two parents, each with its second sibling if it has one."""
-    couples: list[list[_Child]] = []
+def _crossover_pairs(children: list[_Child]) -> list[list[_Child]]:
+    """Group the children that have two parents into pairs of siblings. One may be alone."""
+    pairs: list[list[_Child]] = []
     for child in children:
-        if child.side:
-            couples[-1].append(child)
+        if child.parent_index:
+            pairs[-1].append(child)
         elif child.request.parents[1:]:
-            couples.append([child])
-    return couples
+            pairs.append([child])
+    return pairs

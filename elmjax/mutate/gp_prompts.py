@@ -6,7 +6,7 @@ from elmjax.core import UsageError
 
 _RULES = "Use only brackets and these primitives: $primitives"
 _REPLY = "Reply with JSON alone, in this format: $format"
-_LISTED = "These are numbered candidates, each with its fitness. Higher is better.\n$population"
+_POOL = "These are numbered candidates, each with its fitness. Higher is better.\n$population"
 PROMPTS = {
     "initialisation": f"{_RULES}\n{_REPLY}\n\nExamples of short expressions:\n$examples\n\n"
     "Write one new, longer mathematical expression.",
@@ -14,19 +14,21 @@ PROMPTS = {
     "Make a small change to this expression: $parents",
     "crossover": f"Examples of mathematical expressions:\n$examples\n\n{_RULES}\n{_REPLY}\n\n"
     "Mix parts of these two expressions into two new ones:\n$parents",
-    "selection": f"{_LISTED}\n\nChoose $count good ones to be parents, by their numbers. "
+    "selection": f"{_POOL}\n\nChoose $count good ones to be parents, by their numbers. "
     f"A number may be repeated.\n{_REPLY}",
-    "replacement": f"{_LISTED}\n\nChoose the $count best to survive, by their numbers.\n{_REPLY}",
-    "best": f"{_LISTED}\n\nGive the number of the best one.\n{_REPLY}",
+    "replacement": f"{_POOL}\n\nChoose the $count best to survive, by their numbers.\n{_REPLY}",
+    "best": f"{_POOL}\n\nGive the number of the best one.\n{_REPLY}",
 }
-_OF_VARIATION = ("examples", "primitives", "format", "parents")
-_OF_CHOICE = ("population", "count", "format")
-FIELDS = {name: _OF_CHOICE if "$population" in p else _OF_VARIATION for name, p in PROMPTS.items()}
+_VARIATION_FIELDS = ("examples", "primitives", "format", "parents")
+_CHOICE_FIELDS = ("population", "count", "format")
+FIELDS = {
+    name: _CHOICE_FIELDS if "$population" in p else _VARIATION_FIELDS for name, p in PROMPTS.items()
+}
 
 
-def templates(own: dict[str, str]) -> dict[str, Template]:
-    """The usual prompts, with the user's in their place."""
-    for name, text in own.items():
+def templates(overrides: dict[str, str]) -> dict[str, Template]:
+    """The default prompts, with the user's in their place. Raises UsageError for a bad one."""
+    for name, text in overrides.items():
         if name not in PROMPTS:
             raise UsageError(f"gp.prompts has no {name!r}; choose from: {', '.join(PROMPTS)}")
         template = Template(text)
@@ -35,4 +37,4 @@ def templates(own: dict[str, str]) -> dict[str, Template]:
         if unknown := [field for field in template.get_identifiers() if field not in FIELDS[name]]:
             fields = ", ".join(f"${field}" for field in FIELDS[name])
             raise UsageError(f"the prompt for {name} cannot hold ${unknown[0]}; only {fields}")
-    return {name: Template(text) for name, text in (PROMPTS | own).items()}
+    return {name: Template(text) for name, text in (PROMPTS | overrides).items()}

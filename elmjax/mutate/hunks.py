@@ -17,12 +17,12 @@ HEADER = re.compile(
     r"(?:<DFF> ?)?@@(?: ?-(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? ?@@|[^@]*@@|\s*$)"
 )
 PROSE = re.compile(r"[-+] (?![\w.\[\]]+( [-+*/]?= |\())[A-Za-z`*]|-{3,}$")  # A bullet, or a rule.
-MARKS = ("-", "+", " ", "\\")
+LINE_PREFIXES = ("-", "+", " ", "\\")
 
 
 class Hunk(NamedTuple):
     line: int | None  # Where its header says that it starts, from 1.
-    body: list[str]  # Each line with its mark.
+    body: list[str]  # Each line with its prefix of -, + or a space.
 
 
 class Change(NamedTuple):
@@ -32,8 +32,8 @@ class Change(NamedTuple):
 
 
 def unified_diff(parent: str, child: str) -> str:
-    """For people and for `git apply`. Both programs must end in a newline."""
-    if parent != child and parent.count("\n") == child.count("\n") == 1:  # The same, but quick.
+    """A diff for people and for `git apply`. Both programs must end in a newline."""
+    if parent != child and parent.count("\n") == child.count("\n") == 1:  # Skip difflib, for speed.
         return f"--- parent.py\n+++ child.py\n@@ -1 +1 @@\n-{parent}+{child}"
     lines = difflib.unified_diff(
         _lines(parent), _lines(child), "parent.py", "child.py", n=2, lineterm=""
@@ -42,7 +42,10 @@ def unified_diff(parent: str, child: str) -> str:
 
 
 def short_diff(parent: str, child: str) -> str:
-    """For a model to write: no file names, and no context but the line before an insertion."""
+    """The diff that a model learns to write.
+
+    It has no file names, and no context except for the line before an insertion.
+    """
     before, after = _lines(parent), _lines(child)
     text = ""
     for kind, i, j, k, m in difflib.SequenceMatcher(None, before, after, False).get_opcodes():
@@ -52,7 +55,7 @@ def short_diff(parent: str, child: str) -> str:
 
 
 def write_hunk(lines: Sequence[str], start: int, end: int, new_start: int, added: int) -> str:
-    """A hunk up to its added lines, which are to replace `lines[start:end]`."""
+    """The header and old lines of a hunk that replaces `lines[start:end]` with `added` lines."""
     context = int(start == end > 0)
 
     def span(first: int, count: int) -> str:
@@ -67,15 +70,18 @@ def write_hunk(lines: Sequence[str], start: int, end: int, new_start: int, added
 
 
 def apply_hunks(parent: str, reply: Sequence[str]) -> str:
-    """Every hunk refers to the parent, so their order is free. If one fails, all do."""
+    """Apply all the hunks in the reply's lines, or raise EditError if any of them fails.
+
+    Every hunk refers to the parent, so they may come in any order.
+    """
     lines = parent.removesuffix("\n").split("\n") if parent else []
     ending = "\n" if parent.endswith("\n") or not parent else ""
     if lines and any(a == "--- /dev/null" and b.startswith("+++ ") for a, b in pairwise(reply)):
         raise EditError("the diff makes a new file, and a program has only one")
     changes: list[Change] = []
-    for number, (line, body) in numbered(_read_hunks(reply)):
-        if unended := [a[0] for a, b in pairwise(body) if b[0] == "\\"]:
-            ending = "\n" if unended == ["-"] else ""
+    for number, (line, body) in numbered(_parse_hunks(reply)):
+        if without_newline := [a[0] for a, b in pairwise(body) if b[0] == "\\"]:
+            ending = "\n" if without_newline == ["-"] else ""
         hunk = Hunk(line, [text for text in body if text[0] != "\\"])
         changes += _changes(hunk, _locate(lines, hunk, number))
     result, done = [], 0
@@ -88,15 +94,15 @@ def apply_hunks(parent: str, reply: Sequence[str]) -> str:
     return "\n".join(result) + ending if result else ""
 
 
-def _read_hunks(reply: Sequence[str]) -> Iterator[Hunk]:
+def _parse_hunks(reply: Sequence[str]) -> Iterator[Hunk]:
     starts = [(i, header) for i, line in enumerate(reply) if (header := HEADER.match(line))]
     for (start, header), (end, _) in pairwise([*starts, (len(reply), starts[0][1])]):
         rest = reply[start + 1 : end]
         old, new = (int(count or 1) for count in header.group(2, 3))
         body: list[str] = []
         for index, line in enumerate(rest):
-            if line and not line.startswith(MARKS):
-                if _resumes(rest[index:]):
+            if line and not line.startswith(LINE_PREFIXES):
+                if _has_more_changes(rest[index:]):
                     raise EditError(f"a line inside a hunk lacks its mark: {line!r:.80}")
                 break
             if old == new == 0 and _is_past_the_diff(rest[index:]):
@@ -108,8 +114,8 @@ def _read_hunks(reply: Sequence[str]) -> Iterator[Hunk]:
         yield Hunk(int(header[1]) if header[1] else None, [line or " " for line in body])
 
 
-def _resumes(rest: Sequence[str]) -> bool:
-    """Whether changes follow a stray line. To stop at it would apply half a hunk."""
+def _has_more_changes(rest: Sequence[str]) -> bool:
+    """Whether changes follow a line without a prefix. If so, stopping would apply half a hunk."""
     for line in rest:
         if line.startswith(("```", "~~~", "diff ", "--- ", "<NME>")):
             return False
@@ -119,7 +125,10 @@ def _resumes(rest: Sequence[str]) -> bool:
 
 
 def _is_past_the_diff(rest: Sequence[str]) -> bool:
-    """Asked where a hunk's counts run out. They may be wrong, so what follows has a say."""
+    """Whether the diff ends where the header's line counts say that it does.
+
+    A model's counts may be wrong, so the lines that follow decide.
+    """
     following = next((line for line in rest if line), "")
     names_files = following.startswith("--- ") and any(line.startswith("+++ ") for line in rest)
     return names_files or (not rest[0] and bool(PROSE.match(following)))
@@ -130,14 +139,14 @@ def _locate(lines: Sequence[str], hunk: Hunk, number: int) -> Match:
         if lines and (hunk.line is None or hunk.line > len(lines)):
             raise EditError(f"hunk {number} has no old lines, nor a line number in the program")
         return Match(hunk.line or 0 if lines else 0, {})
-    if hunk.line and (named := find(lines[hunk.line - 1 :][: len(old)], old)):
-        return named[0]._replace(start=hunk.line - 1)
+    if hunk.line and (at_header := find(lines[hunk.line - 1 :][: len(old)], old)):
+        return at_header[0]._replace(start=hunk.line - 1)
     if not (matches := find(lines, old)):
         missing = first_missing(lines, old)
-        why = (
+        reason = (
             "its lines do not stand together" if missing is None else f"no line is {missing!r:.80}"
         )
-        raise EditError(f"hunk {number} does not match the program: {why}")
+        raise EditError(f"hunk {number} does not match the program: {reason}")
     distances = [abs(match.start + 1 - hunk.line) if hunk.line else 0 for match in matches]
     if distances.count(min(distances)) > 1:
         raise EditError(f"hunk {number} matches {len(matches)} places, and names none of them")

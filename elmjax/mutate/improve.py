@@ -1,14 +1,17 @@
-"""The `improve` operator (FunSearch, EvoTune): two versions with their scores, and then a better.
+"""The prompt of the `improve` operator, as in FunSearch and EvoTune.
 
-The worse version comes first. With them go the evaluator's notes, and a recent failure.
+It shows two versions of the program with their scores, the worse one first, and asks for a better
+one. It also shows the evaluator's notes and a recent failure.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
 from elmjax.core import Brief, Candidate, EditError, Request
 from elmjax.mutate import functions, markers
 from elmjax.mutate.fences import ends_block
-from elmjax.mutate.language_model import Prompt
+from elmjax.mutate.language_model import Prompt, user_message
 from elmjax.mutate.partial_programs import parse_chat_reply
 from elmjax.mutate.settings import PromptSettings
 
@@ -17,37 +20,38 @@ NEXT = "# Version "
 
 
 def improve_prompt(request: Request, brief: Brief, settings: PromptSettings, chat: bool) -> Prompt:
-    """The edit is made to the first parent. Siblings are asked the same question."""
-    parent = request.parents[0]
+    """The prompt for a request. The edit is made to the first parent.
+
+    It uses no randomness, so siblings get the same prompt, and training can rebuild it.
+    """
     versions = sorted({p.id: p for p in request.parents[:2]}.values(), key=lambda p: p.merit)
-    recent_failure = request.recent_failure if settings.feedback else None
-    if chat:
-        return _in_words(parent, versions, recent_failure, brief, settings.feedback)
-    return _as_code(parent.program, versions, recent_failure, brief, settings.feedback)
+    failure = request.recent_failure if settings.feedback else None
+    make_prompt = _chat_prompt if chat else _base_prompt
+    return make_prompt(request.parents[0], versions, failure, brief, settings.feedback)
 
 
-def feedback(request: Request, room: int) -> str:
-    """For the other operators: the first parent's notes and a recent failure, as paragraphs."""
-    warning = _warning(request.recent_failure, room) if request.recent_failure and room else ""
-    told = "\n\n".join(filter(None, [_notes(request.parents[0], room), warning]))
-    return f"\n\n{told}\n\n" if told else ""
+def feedback(request: Request, limit: int) -> str:
+    """The first parent's notes and a recent failure, each cut to `limit` characters."""
+    warning = _warning(request.recent_failure, limit) if request.recent_failure and limit else ""
+    text = "\n\n".join(filter(None, [_notes(request.parents[0], limit), warning]))
+    return f"\n\n{text}\n\n" if text else ""
 
 
-def _in_words(
+def _chat_prompt(
     parent: Candidate,
-    versions: Sequence[Candidate],
-    recent_failure: Candidate | None,
+    versions: list[Candidate],
+    failure: Candidate | None,
     brief: Brief,
-    room: int,
+    limit: int,
 ) -> Prompt:
     parts = [brief.goal]
     for number, version in enumerate(versions, 1):
-        shown = f"Version {number}, {_score(version, room)}:\n```python\n{version.program}```"
-        parts += shown, _notes(version, room)
-    if recent_failure:
-        parts.append(_warning(recent_failure, room))
-        if recent_failure.diff:
-            parts.append(f"Its edit was:\n```diff\n{_cut(recent_failure.diff, room).rstrip()}\n```")
+        shown = f"Version {number}, {_score(version, limit)}:\n```python\n{version.program}```"
+        parts += shown, _notes(version, limit)
+    if failure:
+        parts.append(_warning(failure, limit))
+        if failure.diff:
+            parts.append(f"Its edit was:\n```diff\n{_truncate(failure.diff, limit).rstrip()}\n```")
     scope = "the whole program"
     if markers.blocks(parent.program):
         scope = "the whole program; change only what lies between the EVOLVE-BLOCK markers"
@@ -55,44 +59,41 @@ def _in_words(
         f"Change version {versions.index(parent) + 1} so that it gets a higher score. "
         f"Reply with one Python code block that holds {scope}."
     )
-    conversation = [{"role": "user", "content": "\n\n".join(filter(None, parts))}]
-    return Prompt(conversation, ends_block, lambda r: parse_chat_reply(parent.program, r))
+    conversation = user_message("\n\n".join(filter(None, parts)))
+    return Prompt(conversation, ends_block, partial(parse_chat_reply, parent.program))
 
 
-def _as_code(
-    parent: str,
-    versions: Sequence[Candidate],
-    recent_failure: Candidate | None,
+def _base_prompt(
+    parent: Candidate,
+    versions: list[Candidate],
+    failure: Candidate | None,
     brief: Brief,
-    room: int,
+    limit: int,
 ) -> Prompt:
     """A file whose natural continuation is the next version of the function, or of the block."""
-    try:
-        start, end = functions.find_function(parent, brief.function)
-        head = functions.head_of(parent, start, end)
-    except EditError:
-        start, end = (markers.blocks(parent) or [(0, len(parent))])[0]
-        head, shown = "", [_block(version.program) for version in versions]
-    else:
-        shown = [_function(version.program, brief.function) for version in versions]
-    prompt = _comment(brief.goal) + markers.MARKER.sub("", parent[:start]).rstrip("\n")
-    for number, (version, code) in enumerate(zip(versions, shown, strict=True), 1):
-        title = f"Version {number}, {_score(version, room)}\n{_notes(version, room)}"
-        prompt += f"\n\n{_comment(title)}{code.rstrip()}"
-    prompt += "\n\n" + _comment(_warning(recent_failure, room) if recent_failure else "")
-    prompt += f"{NEXT}{len(versions) + 1}, with a higher score\n{head}"
+    program = parent.program
 
-    def read_function(reply: str) -> str:
-        return parent[:start] + head + functions.body_in(reply) + parent[end:]
+    def context(start: int, show: Callable[[str], str]) -> str:
+        text = _comment(brief.goal) + markers.MARKER.sub("", program[:start]).rstrip("\n")
+        for number, version in enumerate(versions, 1):
+            title = f"Version {number}, {_score(version, limit)}\n{_notes(version, limit)}"
+            text += f"\n\n{_comment(title)}{show(version.program).rstrip()}"
+        text += "\n\n" + _comment(_warning(failure, limit) if failure else "")
+        return f"{text}{NEXT}{len(versions) + 1}, with a higher score\n"
 
-    def read_block(reply: str) -> str:
+    with suppress(EditError):  # Without such a function, the model rewrites the block.
+        start, _ = functions.find_function(program, brief.function)
+        text = context(start, partial(_function, name=brief.function))
+        return functions.body_prompt(text, program, brief.function)
+    start, end = _block_span(program)
+
+    def parse(reply: str) -> str:
         if not (code := reply.partition(f"\n{NEXT}")[0].rstrip()):
             raise EditError("the reply holds no code")
-        return f"{parent[:start]}{code}\n{parent[end:]}"
+        return f"{program[:start]}{code}\n{program[end:]}"
 
-    if head:
-        return Prompt(prompt, functions.ends_function, read_function, head, stops=functions.STOPS)
-    return Prompt(prompt, lambda reply: f"\n{NEXT}" in reply, read_block, stops=(f"\n{NEXT}",))
+    stop = f"\n{NEXT}"
+    return Prompt(context(start, _block), lambda reply: stop in reply, parse, stop=(stop,))
 
 
 def _function(program: str, name: str) -> str:
@@ -103,27 +104,30 @@ def _function(program: str, name: str) -> str:
 
 
 def _block(program: str) -> str:
-    return program[slice(*(markers.blocks(program) or [(0, len(program))])[0])]
+    return program[slice(*_block_span(program))]
 
 
-def _score(version: Candidate, room: int) -> str:
-    metrics = list(version.outcome.descriptors.items())[: METRICS_SHOWN if room else 0]
+def _block_span(program: str) -> tuple[int, int]:
+    """The first marked block, or else the whole program."""
+    return (markers.blocks(program) or [(0, len(program))])[0]
+
+
+def _score(version: Candidate, limit: int) -> str:
+    metrics = list(version.outcome.descriptors.items())[: METRICS_SHOWN if limit else 0]
     listed = ", ".join(f"{name} {value:.4g}" for name, value in metrics if name != "length")
     return f"score {version.outcome.fitness:.6g}" + (f" ({listed})" if listed else "")
 
 
-def _notes(version: Candidate, room: int) -> str:
-    return _cut(version.outcome.detail, room) if room else ""
+def _notes(version: Candidate, limit: int) -> str:
+    return _truncate(version.outcome.detail, limit) if limit else ""
 
 
-def _warning(recent_failure: Candidate, room: int) -> str:
-    return (
-        f"A recent attempt failed ({recent_failure.outcome.status}): {_notes(recent_failure, room)}"
-    )
+def _warning(failure: Candidate, limit: int) -> str:
+    return f"A recent attempt failed ({failure.outcome.status}): {_notes(failure, limit)}"
 
 
-def _cut(text: str, room: int) -> str:
-    return text if len(text) <= room else f"{text[: room // 2]}\n[...]\n{text[-room // 2 :]}"
+def _truncate(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2]}\n[...]\n{text[-limit // 2 :]}"
 
 
 def _comment(text: str) -> str:

@@ -1,7 +1,7 @@
-"""Asks a model for JSON, checks each reply, and records every call with its cost.
+"""Prompts a model for JSON, checks each reply, and records every call with its cost.
 
-A call that is on record is not made again. So a resumed run meets the same replies, even from a
-server, and pays for none twice.
+A recorded call is never made again. A resumed run therefore gets the same replies, even from a
+server, and does not pay for any of them twice.
 """
 
 import json
@@ -12,100 +12,118 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from random import Random
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from elmjax.core import UsageError, printable
 from elmjax.lm.calls import Call, Ledger
 from elmjax.mutate.fences import after_reasoning
 from elmjax.mutate.gp_prompts import templates
-from elmjax.mutate.language_model import Completion, LanguageModel, Prompt
+from elmjax.mutate.language_model import Completion, LanguageModel, Prompt, user_message
 from elmjax.mutate.settings import GpSettings
 
 log = logging.getLogger("elmjax")
 
-MAX_CHARACTERS, MAX_OBJECTS = 200_000, 32  # Of a reply, and of the openings tried in it.
+MAX_CHARACTERS = 200_000  # The longest reply that is parsed.
+MAX_OBJECTS = 32  # How many opening braces in a reply are tried as JSON.
 Value = TypeVar("Value")
 
 
-class Form(NamedTuple, Generic[Value]):
-    """A reply is a JSON object with one field."""
+class ReplyFormat(NamedTuple, Generic[Value]):
+    """The expected reply: a JSON object with one field."""
 
     field: str
-    sample: str  # What stands for its value in the prompt.
+    placeholder: str  # Stands for the value where the prompt shows the format.
     grammar: str  # Lark rules for `value`.
-    read: Callable[[Any], Value]  # Raises ValueError.
+    parse: Callable[[object], Value]  # Checks the field's value. Raises ValueError.
 
 
 class JsonClient:
-    """With no `model`, it can only repeat what is on record."""
+    """Makes the calls of LLM_GP's operators. Without a model, it can only replay recorded calls."""
 
     def __init__(self, model: LanguageModel | None, ledger: Ledger, settings: GpSettings) -> None:
         self._model, self._ledger, self._settings = model, ledger, settings
         self._templates, self._warned = templates(settings.prompts), set[str]()
 
-    def ask(
-        self, operator: str, queries: Sequence[tuple[str, Mapping[str, str]]], form: Form[Value]
+    def query(
+        self,
+        operator: str,
+        queries: Sequence[tuple[str, Mapping[str, str]]],
+        reply_format: ReplyFormat[Value],
     ) -> list[tuple[Value | None, str]]:
-        """For each call's key and the fields of its prompt: the value, if any, and the reply."""
-        calls = self._ledger.calls(operator, [key for key, _ in queries])
-        if new := {key: fields for key, fields in queries if key not in calls}:
-            made = self._call(operator, new, form)
-            self._ledger.record(made)
-            calls |= {call.key: call for call in made}
-        listed = (calls[key] for key, _ in queries)
-        return [(None if c.error else _read(c.reply, form), c.reply) for c in listed]
+        """Send a batch of prompts for one operator.
 
-    def _call(self, operator: str, new: Mapping[str, Mapping[str, str]], form: Form) -> list[Call]:
+        Args:
+            operator: The name of the prompt template.
+            queries: For each call, a key that identifies it and the values for the template.
+            reply_format: How to constrain and parse the replies.
+
+        Returns:
+            For each call, the parsed value (None if the reply is unusable) and the reply's text.
+        """
+        calls = self._ledger.calls(operator, [key for key, _ in queries])
+        if missing := {key: fields for key, fields in queries if key not in calls}:
+            new_calls = self._call(operator, missing, reply_format)
+            self._ledger.record(new_calls)
+            calls |= {call.key: call for call in new_calls}
+        listed = (calls[key] for key, _ in queries)
+        return [(None if c.error else _parse(c.reply, reply_format), c.reply) for c in listed]
+
+    def _call(
+        self, operator: str, missing: Mapping[str, Mapping[str, str]], reply_format: ReplyFormat
+    ) -> list[Call]:
         if not self._model:
             raise UsageError(f"the run's record lacks a call of {operator}; it is damaged")
-        template, shape = self._templates[operator], f'{{"{form.field}": {form.sample}}}'
-        prompts = [template.substitute(fields, format=shape) for fields in new.values()]
-        opening = json.dumps(f'{{"{form.field}": ')
-        grammar = f'start: {opening} value "}}"\n{form.grammar}' * self._settings.constrained
-        questions = [
+        field, placeholder, rules, _ = reply_format
+        template, layout = self._templates[operator], f'{{"{field}": {placeholder}}}'
+        texts = [template.substitute(values, format=layout) for values in missing.values()]
+        opening = json.dumps(f'{{"{field}": ')
+        grammar = f'start: {opening} value "}}"\n{rules}' if self._settings.constrained else ""
+        prompts = [
             Prompt(
-                [{"role": "user", "content": prompt}] if self._model.chats else f"{prompt}\n\n",
-                lambda reply: "}" in reply and _field(reply, form.field) is not None,
-                str,
+                user_message(text) if self._model.chats else f"{text}\n\n",
+                lambda reply: "}" in reply and _find_field(reply, field) is not None,
                 grammar=grammar,
             )
-            for prompt in prompts
+            for text in texts
         ]
-        seeds, started = [Random(f"{operator} {k}").getrandbits(64) for k in new], time.monotonic()
-        answers = self._model.complete(questions, seeds, self._settings)
-        seconds = (time.monotonic() - started) / len(answers)
+        seeds = [Random(f"{operator} {key}").getrandbits(64) for key in missing]
+        started = time.monotonic()
+        completions = self._model.complete(prompts, seeds, self._settings)
+        seconds = (time.monotonic() - started) / len(completions)
+        errors = [self._error(operator, completion, reply_format) for completion in completions]
         return [
-            Call(operator, key, prompt, a.text, self._fault(operator, a, form), a.usage, seconds)
-            for key, prompt, a in zip(new, prompts, answers, strict=True)
+            Call(operator, key, text, completion.text, error, completion.usage, seconds)
+            for key, text, completion, error in zip(
+                missing, texts, completions, errors, strict=True
+            )
         ]
 
-    def _fault(self, operator: str, answer: Completion, form: Form) -> str:
-        """Why the answer is of no use; empty if it is."""
-        if not (reason := answer.too_long or answer.refused):
+    def _error(self, operator: str, completion: Completion, reply_format: ReplyFormat) -> str:
+        """Why the completion cannot be used, or an empty string if it can."""
+        if not (reason := completion.error):
             try:
-                _read(answer.text, form)
+                _parse(completion.text, reply_format)
             except ValueError as error:
-                cut = f"the reply was cut short after {answer.usage.completion} tokens"
-                reason = printable(str(error)) if answer.finished else cut
+                reason = completion.truncation or printable(str(error))
         if reason and operator not in self._warned:
             self._warned.add(operator)
             log.warning("A call of %s fell back: %s. The summary counts these.", operator, reason)
         return reason
 
 
-def _read(reply: str, form: Form[Value]) -> Value:
+def _parse(reply: str, reply_format: ReplyFormat[Value]) -> Value:
     if len(reply) > MAX_CHARACTERS:
         raise ValueError(f"the reply is past the limit of {MAX_CHARACTERS:,} characters")
-    if (value := _field(reply, form.field)) is None:
-        raise ValueError(f"the reply holds no JSON object with the field {form.field!r}")
-    return form.read(value)
+    if (value := _find_field(reply, reply_format.field)) is None:
+        raise ValueError(f"the reply holds no JSON object with the field {reply_format.field!r}")
+    return reply_format.parse(value)
 
 
-def _field(reply: str, name: str) -> Any:
-    """From the first object that has it, whatever prose, fences or reasoning stand around that."""
+def _find_field(reply: str, name: str) -> object:
+    """The field of the first JSON object that has it, or None. Text around objects is ignored."""
     with suppress(ValueError):
-        answer = after_reasoning(reply)
-        for opening in islice(re.finditer(r'\{\s*"', answer), MAX_OBJECTS):
+        text = after_reasoning(reply)
+        for opening in islice(re.finditer(r'\{\s*"', text), MAX_OBJECTS):
             with suppress(ValueError, RecursionError, KeyError):
-                return json.JSONDecoder().raw_decode(answer, opening.start())[0][name]
+                return json.JSONDecoder().raw_decode(text, opening.start())[0][name]
     return None

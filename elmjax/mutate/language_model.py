@@ -1,4 +1,4 @@
-"""What an operator asks of a model and gets back, whether the model is local or on a server."""
+"""The operators' interface to a language model, whether it is local or on a server."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -6,30 +6,61 @@ from typing import Any, NamedTuple, Protocol
 from elmjax.core import TokenUsage
 from elmjax.mutate.settings import SamplingSettings
 
-Conversation = Sequence[Mapping[str, str]]
+Conversation = Sequence[Mapping[str, str]]  # Chat messages, each with a role and content.
+TRUNCATED = "the reply was cut short"
 
 
 class Prompt(NamedTuple):
+    """The input for one completion, with the rules for stopping it and for parsing it.
+
+    Attributes:
+        content: A text to continue, or a conversation.
+        is_complete: Says whether the reply so far is enough, so that sampling can stop.
+        parse: Turns the reply into the child program. It may raise `EditError`.
+        prefill: The start of the reply, which `content` already ends with. It is stored in front
+            of what the model writes.
+        suffix: The text that followed `content` in the parent. It is tokenized with the prompt,
+            so that the prompt ends where a token does (token healing).
+        banned_prefix: The reply may not begin as this text does.
+        shows_whole_parent: Whether `content` holds all of the parent program.
+        accepts_truncated: Whether `parse` can use a reply that reached the token limit.
+        allowed_next: Given the reply so far, returns the texts of which one must come next, or
+            none if anything may.
+        grammar: A Lark grammar that constrains a local model's reply.
+        stop: Stop sequences for a server, which cannot call `is_complete`.
+    """
+
     content: str | Conversation
-    is_complete: Callable[[str], bool]  # Asked of the reply so far.
-    read: Callable[[str], str]  # From the reply to the child. May raise EditError.
-    prefill: str = ""  # Recorded before the reply: the part of the answer that was supplied.
-    follows: str = ""  # What stood after the prompt; it decides the tokens at the prompt's end.
-    unlike: str = ""  # The reply may not begin as this does.
-    shows_all: bool = True  # The prompt holds the whole parent.
-    reads_part: bool = False  # `read` can make something of a reply that was cut short.
-    # Given the reply so far: the texts, one of which must come next; none if anything may.
-    endings: Callable[[str], Collection[str]] | None = None
-    grammar: str = ""  # In Lark; a local model's reply is held to it.
-    stops: tuple[str, ...] = ()  # For a server, which cannot be given `is_complete`.
+    is_complete: Callable[[str], bool] = lambda reply: False
+    parse: Callable[[str], str] = str
+    prefill: str = ""
+    suffix: str = ""
+    banned_prefix: str = ""
+    shows_whole_parent: bool = True
+    accepts_truncated: bool = False
+    allowed_next: Callable[[str], Collection[str]] | None = None
+    grammar: str = ""
+    stop: tuple[str, ...] = ()
 
 
 class Completion(NamedTuple):
+    """A model's reply to one prompt."""
+
     text: str = ""
-    finished: bool = False  # It was not cut short.
+    finished: bool = False  # False if the reply stopped at the token limit.
     usage: TokenUsage = TokenUsage()
-    too_long: str = ""  # Why the prompt could not be answered.
-    refused: str = ""  # Why a server would not answer it.
+    too_long: str = ""  # The error message, if the prompt does not fit the model's context.
+    refused: str = ""  # The error message, if a server refused the prompt.
+
+    @property
+    def error(self) -> str:
+        """Why there is no reply at all, or an empty string if there is one."""
+        return self.too_long or self.refused
+
+    @property
+    def truncation(self) -> str:
+        """A message if the reply is unfinished, or else an empty string."""
+        return "" if self.finished else f"{TRUNCATED} after {self.usage.completion} tokens"
 
 
 class LanguageModel(Protocol):
@@ -43,9 +74,14 @@ class LanguageModel(Protocol):
 
     @property
     def notes(self) -> Mapping[str, Any]:
-        """What its training left in its configuration."""
+        """The metadata that training left in its configuration, as JSON data."""
 
     def complete(
-        self, questions: Sequence[Prompt], seeds: Sequence[int], settings: SamplingSettings, /
+        self, prompts: Sequence[Prompt], seeds: Sequence[int], settings: SamplingSettings, /
     ) -> list[Completion]:
-        """One for each question, in order."""
+        """Sample one completion for each prompt, in order, each from its own seed."""
+
+
+def user_message(content: str) -> Conversation:
+    """A conversation of one message from the user."""
+    return [{"role": "user", "content": content}]

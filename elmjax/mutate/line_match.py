@@ -1,4 +1,4 @@
-"""Finds an edit's old lines in a program, forgiving white space, and indents new lines to fit."""
+"""Finds an edit's old lines in a program despite white space, and indents the new lines to fit."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
@@ -6,23 +6,27 @@ from typing import NamedTuple, TypeVar
 from elmjax.core import EditError
 
 Edit = TypeVar("Edit")
-MAX_EDITS = 200  # Hunks or blocks in one reply, since each reads the whole program.
-MAX_MATCHED = 100_000  # Lines, over all the places that one of them matches.
-MAX_INDENTATION = 1_000_000  # Characters, over all its new lines.
+MAX_EDITS = 200  # Hunks or blocks in one reply. Each costs a pass over the whole program.
+MAX_MATCHED = 100_000  # Lines that one edit matches, summed over all the places.
+MAX_INDENTATION = 1_000_000  # Characters of indentation in one edit's new lines.
 
-# From strict to lenient. The first under which the lines are found at all decides.
-LIKENESSES: tuple[Callable[[str], str], ...] = (str, str.rstrip, lambda line: "".join(line.split()))
+# Ways to compare lines, from strict to lenient. The first that finds any match is used.
+NORMALISERS: tuple[Callable[[str], str], ...] = (
+    str,
+    str.rstrip,
+    lambda line: "".join(line.split()),
+)
 
 
 class Match(NamedTuple):
     start: int  # The first line's index.
-    indents: dict[str, str]  # What each indentation of the edit is in the program.
+    indents: dict[str, str]  # Maps each indentation in the edit to that in the program.
 
     def indented(self, new: Sequence[str]) -> list[str]:
         """New lines, shifted as the old ones were. Lines that already fit stay as they are."""
         first = next((indentation(line) for line in new if line.strip()), None)
         fit = first not in self.indents and first in self.indents.values()
-        if fit or all(theirs == ours for theirs, ours in self.indents.items()):
+        if fit or all(in_edit == in_program for in_edit, in_program in self.indents.items()):
             return list(new)
         if len(new) * max(map(len, self.indents.values())) > MAX_INDENTATION:
             raise EditError("the new lines would be indented past the limit of a program's size")
@@ -38,17 +42,17 @@ class Match(NamedTuple):
 
 
 def find(lines: Sequence[str], old: Sequence[str]) -> list[Match]:
-    """Every place where the lines `old` stand."""
-    for likeness in LIKENESSES:
-        # As text, since searching that takes linear time whatever the lines are.
-        text, wanted = ("\n".join(["", *map(likeness, part), ""]) for part in (lines, old))
+    """Every place where the lines `old` occur in a row."""
+    for normalise in NORMALISERS:
+        # Search the joined text, which takes linear time whatever the lines are.
+        text, wanted = ("\n".join(["", *map(normalise, part), ""]) for part in (lines, old))
         matches, line, at, matched = [], 0, 0, 0
         while (found := text.find(wanted, at)) >= 0:
             if (matched := matched + len(old)) > MAX_MATCHED:
                 raise EditError("the old lines match too many places in the program")
             line += text.count("\n", at, found + 1)
             at = found + 1
-            if likeness is not LIKENESSES[-1]:
+            if normalise is not NORMALISERS[-1]:
                 matches.append(Match(line - 1, {}))
             elif (indents := _indents(old, lines[line - 1 : line - 1 + len(old)])) is not None:
                 matches.append(Match(line - 1, indents))
@@ -58,12 +62,13 @@ def find(lines: Sequence[str], old: Sequence[str]) -> list[Match]:
 
 
 def first_missing(lines: Sequence[str], old: Sequence[str]) -> str | None:
-    """The first of the old lines that stands nowhere at all."""
-    present = set(map(LIKENESSES[-1], lines))
-    return next((line for line in old if LIKENESSES[-1](line) not in present), None)
+    """The first of the old lines that occurs nowhere in the program, if there is one."""
+    present = set(map(NORMALISERS[-1], lines))
+    return next((line for line in old if NORMALISERS[-1](line) not in present), None)
 
 
 def numbered(edits: Iterable[Edit]) -> list[tuple[int, Edit]]:
+    """Number the edits from 1. Raises EditError if there are too many."""
     if len(listed := list(enumerate(edits, 1))) > MAX_EDITS:
         raise EditError(f"the reply is past the limit of {MAX_EDITS} hunks or blocks")
     return listed
@@ -73,10 +78,10 @@ def indentation(line: str) -> str:
     return line[: len(line) - len(line.lstrip(" \t"))]
 
 
-def _indents(theirs: Sequence[str], ours: Sequence[str]) -> dict[str, str] | None:
-    """None if lines that are level in the edit are not level in the program."""
+def _indents(in_edit: Sequence[str], in_program: Sequence[str]) -> dict[str, str] | None:
+    """The map of indentations, or None if one in the edit would map to two in the program."""
     indents: dict[str, str] = {}
-    for a, b in zip(theirs, ours, strict=True):
+    for a, b in zip(in_edit, in_program, strict=True):
         if a.strip() and indents.setdefault(indentation(a), indentation(b)) != indentation(b):
             return None
     return indents

@@ -1,4 +1,4 @@
-"""What the model operators share: from each request a question, and from its reply a proposal."""
+"""What the model operators share: a request becomes a prompt, and its completion a proposal."""
 
 import logging
 import re
@@ -13,18 +13,27 @@ from elmjax.mutate.settings import SamplingSettings
 
 log = logging.getLogger("elmjax")
 
-TRUNCATED = "the reply was cut short"
-
 
 def minimal_request(request: Request) -> Request:
-    """For a shorter prompt: just the first parent, without notes or a recent_failure."""
+    """The request with the shortest prompt: one parent, without its notes or a recent failure."""
     parent = request.parents[0]
     return Request((replace(parent, outcome=replace(parent.outcome, detail="")),), request.seed)
 
 
 @dataclass(frozen=True)
 class LlmMutator:
-    """A mutator. `ask` gives a request's question, or the child if no model is needed."""
+    """A mutator that gets each child from one completion of a language model.
+
+    A prompt that does not fit the model's context is tried again with `minimal_request`. If even
+    the starting program does not fit, the call raises `UsageError`.
+
+    Attributes:
+        name: The operator's name, which is stored with each child.
+        model: The model that completes the prompts.
+        settings: How it samples.
+        make_prompt: Returns a request's prompt, or the child itself if no model is needed.
+        parents: How many of a request's parents the prompt uses.
+    """
 
     name: str
     model: LanguageModel
@@ -34,54 +43,59 @@ class LlmMutator:
     _warned: set[str] = field(default_factory=set)
 
     def __call__(self, requests: Sequence[Request]) -> list[Proposal]:
-        proposals, overlong = self._propose(requests)
-        again, still = self._propose([minimal_request(requests[index]) for index in overlong])
-        for place, (index, (_, reason)) in enumerate(overlong.items()):
-            if place in still and still[place][0].shows_all and not requests[index].parents[0].id:
+        proposals, too_long = self._propose(requests)
+        retried, still_too_long = self._propose([minimal_request(requests[i]) for i in too_long])
+        for retry, (index, (_, reason)) in enumerate(too_long.items()):
+            if (
+                retry in still_too_long
+                and still_too_long[retry][0].shows_whole_parent
+                and not requests[index].parents[0].id
+            ):
                 raise UsageError(f"{self.name} cannot edit the starting program: {reason}")
             if not self._warned:
                 self._warned.add(reason)
                 log.warning("Prompts too long are asked again with one bare parent: %s", reason)
-            proposals[index] = again[place]
+            proposals[index] = retried[retry]
         return proposals
 
     def _propose(
         self, requests: Sequence[Request]
     ) -> tuple[list[Proposal], dict[int, tuple[Prompt, str]]]:
-        """Also, by their place, the questions that were too long, and why."""
+        """Returns the proposals and, by request index, each prompt that was too long and why."""
         proposals: dict[int, Proposal] = {}
-        asked: dict[int, Prompt] = {}
-        seeds, overlong = [], {}
+        prompts: dict[int, Prompt] = {}
+        seeds, too_long = [], {}
         for index, request in enumerate(requests):
             rng = Random(request.seed)
             try:
-                if isinstance(question := self.make_prompt(request, rng), str):
-                    proposals[index] = propose(self.name, request.parents[0].program, question)
+                if isinstance(prompt := self.make_prompt(request, rng), str):
+                    proposals[index] = propose(self.name, request.parents[0].program, prompt)
                 else:
-                    asked[index] = question
+                    prompts[index] = prompt
                     seeds.append(rng.getrandbits(64))
             except EditError as error:
                 proposals[index] = bad_edit(self.name, str(error))
 
-        answers = self.model.complete(list(asked.values()), seeds, self.settings) if asked else []
-        for (index, question), answer in zip(asked.items(), answers, strict=True):
-            proposal = self._read(requests[index], question, answer)
-            proposals[index] = proposal._replace(usage=answer.usage)
-            if answer.too_long:
-                overlong[index] = question, answer.too_long
+        batch = list(prompts.values())
+        completions = self.model.complete(batch, seeds, self.settings) if batch else []
+        for (index, prompt), completion in zip(prompts.items(), completions, strict=True):
+            proposal = self._parse(requests[index], prompt, completion)
+            proposals[index] = proposal._replace(usage=completion.usage)
+            if completion.too_long:
+                too_long[index] = prompt, completion.too_long
         return [
             proposals[index]._replace(parents=tuple(range(len(request.parents)))[: self.parents])
             for index, request in enumerate(requests)
-        ], overlong
+        ], too_long
 
-    def _read(self, request: Request, question: Prompt, answer: Completion) -> Proposal:
-        if reason := answer.too_long or answer.refused:
-            return bad_edit(self.name, reason)
-        reply = re.sub(r"\r\n?", "\n", answer.text)
-        whole = question.prefill + reply
+    def _parse(self, request: Request, prompt: Prompt, completion: Completion) -> Proposal:
+        if completion.error:
+            return bad_edit(self.name, completion.error)
+        text = re.sub(r"\r\n?", "\n", completion.text)
+        reply = prompt.prefill + text
+        if completion.truncation and not prompt.accepts_truncated:
+            return bad_edit(self.name, completion.truncation, reply)
         try:
-            if not (question.reads_part or answer.finished):
-                raise EditError(f"{TRUNCATED} after {answer.usage.completion} tokens")
-            return propose(self.name, request.parents[0].program, question.read(reply), whole)
+            return propose(self.name, request.parents[0].program, prompt.parse(text), reply)
         except EditError as error:
-            return bad_edit(self.name, str(error), whole)
+            return bad_edit(self.name, str(error), reply)

@@ -16,20 +16,21 @@ PREAMBLE = "# Python 3\n"  # So that even a cut in the first line follows a toke
 
 
 def lm_mutator(model: LanguageModel, settings: LmSettings) -> Mutator:
-    return LlmMutator("lm", model, settings, _ask)
+    """The `lm` operator, which works with any base model of code."""
+    return LlmMutator("lm", model, settings, _make_prompt)
 
 
-def _ask(request: Request, rng: Random) -> Prompt | str:
+def _make_prompt(request: Request, rng: Random) -> Prompt | str:
     parent = request.parents[0].program
     plan = plan_edit(parent, rng)
-    if (read := plan.read) is None:
-        return parent[: plan.start] + parent[plan.end :]
+    if (parse := plan.parse) is None:
+        return plan.apply(parent)
     return Prompt(
         PREAMBLE + parent[: plan.cut],
-        lambda reply: read(reply).complete,
-        lambda reply: parent[: plan.start] + read(reply).usable() + parent[plan.end :],
-        follows=parent[plan.cut : parent.index("\n", plan.cut) + 1],
-        unlike=plan.unlike,
-        shows_all=False,
-        reads_part=True,
+        lambda reply: parse(reply).complete,
+        lambda reply: plan.apply(parent, parse(reply).usable()),
+        suffix=plan.suffix(parent),
+        banned_prefix=plan.banned_prefix,
+        shows_whole_parent=False,
+        accepts_truncated=True,
     )

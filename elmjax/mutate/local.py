@@ -1,4 +1,4 @@
-"""Answers questions with a model in this process."""
+"""Completes prompts with a model in this process."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -14,59 +14,66 @@ from elmjax.mutate.settings import SamplingSettings
 
 
 class LocalModel:
+    """A loaded `Model` as a `LanguageModel`."""
+
     def __init__(self, model: Model) -> None:
         self._model = model
         self.chats, self.writes_diffs = model.tokenizer.has_chat_template, model.writes_diffs
         self.notes = model.notes
 
     def complete(
-        self, questions: Sequence[Prompt], seeds: Sequence[int], settings: SamplingSettings
+        self, prompts: Sequence[Prompt], seeds: Sequence[int], settings: SamplingSettings
     ) -> list[Completion]:
-        """Every prompt's tokens are counted, though siblings share one pass over them."""
-        pairs = zip(questions, seeds, strict=True)
-        asked = [self._row(question, seed, settings.max_new_tokens) for question, seed in pairs]
+        """Usage counts each prompt's tokens in full, although siblings share one pass over them."""
+        pairs = zip(prompts, seeds, strict=True)
+        rows = [self._row(prompt, seed, settings.max_new_tokens) for prompt, seed in pairs]
         sampling = Sampling(settings.temperature, settings.top_k, settings.top_p)
-        fitting = [row for row, _ in asked if row.max_new_tokens > 0]
-        outputs, answers = iter(sample(self._model.transformer, fitting, sampling)), []
-        for row, lead in asked:
+        fitting = [row for row, _ in rows if row.max_new_tokens > 0]
+        outputs, completions = iter(sample(self._model.transformer, fitting, sampling)), []
+        for row, overlap in rows:
             if row.max_new_tokens > 0:
-                text = self._text(row.prompt, lead, new := next(outputs))
-                answers.append(
+                text = self._decode(row.prompt, overlap, new := next(outputs))
+                completions.append(
                     Completion(text, row.is_done(new), TokenUsage(len(row.prompt), len(new)))
                 )
             else:
                 tokens, context = len(row.prompt), self._model.transformer.shape.context
-                problem = f"a prompt of {tokens} tokens fills the model's context of {context}"
-                answers.append(Completion(too_long=problem))
-        return answers
+                error = f"a prompt of {tokens} tokens fills the model's context of {context}"
+                completions.append(Completion(too_long=error))
+        return completions
 
-    def _row(self, question: Prompt, seed: int, longest: int) -> tuple[Row, str]:
-        """The row to sample, and its `lead`: what a token across the prompt's end has before it."""
-        model, tokenizer, lead, first_tokens = self._model, self._model.tokenizer, "", None
-        if isinstance(text := question.content, str) and (question.follows or question.unlike):
-            tokens, count, lead = tokenizer.cut(text + question.follows, len(text))
-            prompt, first_tokens = tokens[:count], tokenizer.first_tokens(lead, question.unlike)
+    def _row(self, prompt: Prompt, seed: int, max_new_tokens: int) -> tuple[Row, str]:
+        """Returns the row to sample, and the overlap between the prompt and the reply.
+
+        If the prompt ends inside a token, that token is left for the model to write. The overlap is
+        the prompt's part of it, and is removed from the decoded reply.
+        """
+        model, tokenizer, overlap, first_tokens = self._model, self._model.tokenizer, "", None
+        if isinstance(text := prompt.content, str) and (prompt.suffix or prompt.banned_prefix):
+            tokens, count, overlap = tokenizer.cut(text + prompt.suffix, len(text))
+            prompt_tokens = tokens[:count]
+            first_tokens = tokenizer.first_tokens(overlap, prompt.banned_prefix)
         else:
-            prompt = model.encode(text)
-        text_of = lru_cache(1)(lambda *new: self._text(prompt, lead, list(new)))
+            prompt_tokens = model.encode(text)
+        decode = lru_cache(1)(lambda *new: self._decode(prompt_tokens, overlap, list(new)))
 
-        guide = model.grammars.guide(question.grammar) if question.grammar else None
+        guide = model.grammars.guide(prompt.grammar) if prompt.grammar else None
 
         def is_done(new: list[int]) -> bool:
-            return new[-1] in model.end_tokens or question.is_complete(text_of(*new))
+            return new[-1] in model.end_tokens or prompt.is_complete(decode(*new))
 
         def allowed(new: list[int]) -> np.ndarray | None:
             if guide:
                 return guide.allowed(new)
             if not new and first_tokens is not None:
                 return first_tokens
-            endings = question.endings and question.endings(text_of(*new))
-            return tokenizer.tokens_towards(endings) if endings else None
+            texts = prompt.allowed_next and prompt.allowed_next(decode(*new))
+            return tokenizer.tokens_towards(texts) if texts else None
 
-        room = min(model.transformer.shape.context - len(prompt), longest)
-        return Row(prompt, seed, room, is_done, allowed), lead
+        budget = min(model.transformer.shape.context - len(prompt_tokens), max_new_tokens)
+        return Row(prompt_tokens, seed, budget, is_done, allowed), overlap
 
-    def _text(self, prompt: Sequence[int], lead: str, new: list[int]) -> str:
-        said = new[:-1] if new and new[-1] in self._model.end_tokens else new
-        text = self._model.tokenizer.continuation(prompt, said).removeprefix(lead)
+    def _decode(self, prompt_tokens: Sequence[int], overlap: str, new: list[int]) -> str:
+        reply = new[:-1] if new and new[-1] in self._model.end_tokens else new
+        text = self._model.tokenizer.continuation(prompt_tokens, reply).removeprefix(overlap)
         return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -12,7 +12,7 @@ MARKER = re.compile(rf"^[ \t]*#[ \t]*({START}|{END})\b.*\n?", re.M)
 
 @lru_cache(maxsize=2048)
 def blocks(program: str) -> list[tuple[int, int]]:
-    """Where the text between each pair of markers starts and ends."""
+    """The start and end offsets of the text between each pair of markers."""
     found, start = [], None
     for marker in MARKER.finditer(program) if START in program else ():
         if marker[1] == START and start is None:
@@ -24,10 +24,10 @@ def blocks(program: str) -> list[tuple[int, int]]:
 
 
 def require_paired(program: str) -> None:
-    """A stray marker would leave code open to change that the user meant to freeze."""
+    """Raise UsageError for a stray marker, which would expose code meant to be frozen."""
     markers = list(MARKER.finditer(program))
-    for marker, wanted in zip(markers, [START, END] * len(markers), strict=False):
-        if marker[1] != wanted or (marker is markers[-1] and wanted == START):
+    for marker, expected in zip(markers, [START, END] * len(markers), strict=False):
+        if marker[1] != expected or (marker is markers[-1] and expected == START):
             line = program.count("\n", 0, marker.start()) + 1
             raise UsageError(
                 f"line {line} of the starting program: this {marker[1]} has no partner"
@@ -37,23 +37,25 @@ def require_paired(program: str) -> None:
 
 
 def may_change(program: str, start: int, end: int) -> bool:
+    """Whether the text between these offsets lies in one block, or the program has no markers."""
     spans = blocks(program)
     return not spans or any(first <= start and end <= last for first, last in spans)
 
 
-def open_statements(program: str) -> list[Statement]:
+def editable_statements(program: str) -> list[Statement]:
     if not blocks(program):
         return outline(program)
     return [s for s in outline(program) if may_change(program, s.start, s.end)]
 
 
 def frozen_parts(program: str) -> list[str]:
-    """What lies before, between and after the blocks, with the markers."""
+    """The text before, between and after the blocks, including the markers."""
     edges = [0, *(edge for block in blocks(program) for edge in block), len(program)]
     return [program[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
 
 
 def require_frozen_code(parent: str, child: str) -> None:
+    """Raise EditError if the child differs from its parent outside the blocks."""
     if not blocks(parent):
         return
     before, after = (list(map(without_spacing, frozen_parts(text))) for text in (parent, child))
@@ -62,4 +64,5 @@ def require_frozen_code(parent: str, child: str) -> None:
 
 
 def without_spacing(program: str) -> list[str]:
+    """The program's lines, without blank lines or trailing white space."""
     return [line.rstrip() for line in program.split("\n") if line.strip()]

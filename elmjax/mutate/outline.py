@@ -1,4 +1,4 @@
-"""Where a program can be edited: its statements and expressions, as places in its text.
+"""Where a program can be edited: its statements and expressions, as offsets in its text.
 
 Operators splice the text rather than print a changed tree, so comments and layout survive and
 diffs stay small. The program is parsed here, never run.
@@ -26,7 +26,7 @@ class Constant(NamedTuple):
     start: int
     end: int
     value: bool | int | float
-    counts: bool  # It is an index or a bound of `range`, and must stay a whole number.
+    must_be_integer: bool  # It is an index, or an argument of `range`.
 
 
 class Call(NamedTuple):
@@ -36,10 +36,10 @@ class Call(NamedTuple):
 
 @dataclass(slots=True)
 class Statement:
-    """A statement with lines of its own. A compound one lists just the parts of its header."""
+    """A statement with lines of its own. A compound one lists only the parts of its header."""
 
-    start: int  # Of its first line.
-    end: int  # After the newline of its last line.
+    start: int  # The offset of its first line.
+    end: int  # The offset after the newline of its last line.
     indent: str
     kind: type[ast.stmt]
     scope: Scope
@@ -54,7 +54,7 @@ class Statement:
 
     @property
     def is_movable(self) -> bool:
-        """Whether copying or deleting it stands a chance."""
+        """Whether the program is likely to survive if this statement is copied or deleted."""
         return self.kind not in (
             ast.FunctionDef,
             ast.ClassDef,
@@ -67,12 +67,12 @@ class Statement:
 @lru_cache(maxsize=2048)
 def outline(program: str) -> list[Statement]:
     """The statements in order of their start; none if the program does not parse."""
-    reader = _Reader(program)
+    outliner = _Outliner(program)
     try:
-        reader.read_block(parse_or_empty(program).body, {}, ())
+        outliner.read_block(parse_or_empty(program).body, {}, ())
     except (ValueError, RecursionError):
         return []
-    return reader.statements
+    return outliner.statements
 
 
 def _subexpressions(node: ast.AST) -> Iterator[ast.expr]:
@@ -86,7 +86,7 @@ def _subexpressions(node: ast.AST) -> Iterator[ast.expr]:
             yield from _subexpressions(child)
 
 
-class _Reader:
+class _Outliner:
     def __init__(self, program: str) -> None:
         self.program = program
         self.lines = program.split("\n")
@@ -122,7 +122,7 @@ class _Reader:
 
     def read_header(self, node: ast.stmt, statement: Statement) -> None:
         parts = {
-            child: self.read_expression(child, statement, counts=False)
+            child: self.parse_expression(child, statement, must_be_integer=False)
             for child in _subexpressions(node)
         }
         value = getattr(node, "value", None) or getattr(node, "test", None)
@@ -143,7 +143,9 @@ class _Reader:
                 if nodes := getattr(holder, name, None):
                     self.read_block(nodes, scope, loop_names)
 
-    def read_expression(self, node: ast.expr, statement: Statement, counts: bool) -> Expression:
+    def parse_expression(
+        self, node: ast.expr, statement: Statement, must_be_integer: bool
+    ) -> Expression:
         start, end = self.span(node)
         match node:
             case ast.Name(id=name, ctx=ast.Load()):
@@ -154,22 +156,24 @@ class _Reader:
                     name, end if statement.kind is ast.For else statement.end
                 )
             case ast.Constant(value=int() | float() as number):
-                statement.constants.append(Constant(start, end, number, counts))
+                statement.constants.append(Constant(start, end, number, must_be_integer))
             case ast.UnaryOp(ast.USub(), ast.Constant(value=int() | float() as number)):
-                statement.constants.append(Constant(start, end, -number, counts))
-            case ast.JoinedStr():  # Before Python 3.12 the parts of an f-string have no places.
+                statement.constants.append(Constant(start, end, -number, must_be_integer))
+            case ast.JoinedStr():  # Before Python 3.12 the parts of an f-string have no positions.
                 pass
             case _:
-                return Expression(start, end, self.read_parts(node, statement, counts))
+                return Expression(start, end, self.read_parts(node, statement, must_be_integer))
         return Expression(start, end, frozenset())
 
-    def read_parts(self, node: ast.expr, statement: Statement, counts: bool) -> frozenset[str]:
+    def read_parts(
+        self, node: ast.expr, statement: Statement, must_be_integer: bool
+    ) -> frozenset[str]:
         function = self.program[slice(*self.span(node.func))] if isinstance(node, ast.Call) else ""
-        counts = function == "range" or (counts and not function)
+        must_be_integer = function == "range" or (must_be_integer and not function)
         parts = {}
         for child in _subexpressions(node):
             is_index = isinstance(node, ast.Subscript) and child is node.slice
-            parts[child] = self.read_expression(child, statement, counts or is_index)
+            parts[child] = self.parse_expression(child, statement, must_be_integer or is_index)
         if isinstance(node, ast.Call):
             statement.calls.append(Call(function, tuple(parts[a] for a in node.args)))
         elif isinstance(node, ast.BinOp | ast.Compare | ast.BoolOp):

@@ -1,30 +1,28 @@
-"""A chat model may answer with just a part of the program. This puts the part where it belongs."""
+"""Merges a chat model's reply into the parent, when the reply holds only a part of the program."""
 
 import ast
 from itertools import accumulate
 from typing import NamedTuple
 
 from elmjax.mutate import markers
-from elmjax.mutate.edits import DEFINITION, Splice, choose_program, read_edit, splice
+from elmjax.mutate.edits import DEFINITION, Splice, choose_program, parse_edit, splice
 from elmjax.sandbox.syntax import parse_or_empty
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-MAX_PIECES = 1000  # Each is compared with each.
+MAX_STATEMENTS = 1000  # Merging takes time quadratic in their number.
 
 
-class Piece(NamedTuple):
-    """A statement at the top level."""
-
+class TopLevelStatement(NamedTuple):
     start: int
     end: int
     binds: frozenset[str]
     reads: frozenset[str]
-    is_demo: bool  # It might only show the program off.
+    is_demo: bool  # It may be only an example of use, such as a call or a main guard.
 
 
 def parse_chat_reply(parent: str, reply: str) -> str:
-    """Any edit that `apply_edit` takes; or some definitions; or the marked block."""
-    return read_edit(parent, reply, _assemble)
+    """The child program, from any edit that `apply_edit` takes, some definitions, or one block."""
+    return parse_edit(parent, reply, _assemble)
 
 
 def _assemble(parent: str, codes: list[str]) -> str:
@@ -38,15 +36,15 @@ def _assemble(parent: str, codes: list[str]) -> str:
 
 def _complete(parent: str, code: str) -> str:
     spans = markers.blocks(parent)
-    if (part := _open_part(parent, code) if spans else code) is None:
+    if (part := _editable_part(parent, code) if spans else code) is None:
         return code  # It is a whole program, whose frozen code is checked later.
     if (merged := _merge(parent, part)) is not None:
         return merged
     return splice(parent, [Splice(*spans[0], part)]) if len(spans) == 1 else code
 
 
-def _open_part(parent: str, code: str) -> str | None:
-    """The code without the markers and the frozen code. None if it may have changed those."""
+def _editable_part(parent: str, code: str) -> str | None:
+    """The code without the markers and the frozen code, or None if it may have changed those."""
     if markers.blocks(code):
         lead, *rest = (markers.MARKER.sub("", part).strip() for part in markers.frozen_parts(code))
         return None if lead or rest != [""] else code[slice(*markers.blocks(code)[0])]
@@ -55,52 +53,62 @@ def _open_part(parent: str, code: str) -> str | None:
     frozen = [markers.MARKER.sub("", part) for part in markers.frozen_parts(parent)]
     if len(frozen) == 2:
         before, after = map(markers.without_spacing, frozen)
-        lines, said = code.split("\n"), markers.without_spacing(code)
+        lines, given = code.split("\n"), markers.without_spacing(code)
         filled = [number for number, line in enumerate(lines) if line.strip()]
         inner = filled[len(before) : len(filled) - len(after)]
-        if inner and said[: len(before)] == before and said[len(said) - len(after) :] == after:
+        if inner and given[: len(before)] == before and given[len(given) - len(after) :] == after:
             return "\n".join(lines[inner[0] : inner[-1] + 1]) + "\n"
     shadows = set(DEFINITION.findall(code)) & set(DEFINITION.findall("".join(frozen)))
     return None if shadows else code
 
 
 def _merge(parent: str, code: str) -> str | None:
-    """The parent with the code's statements in place of their namesakes.
+    """The parent, with the code's statements replacing those that define the same names.
 
-    None if the code needs nothing of what it would replace, or has no namesake there.
+    Returns None if no name is shared, or if the code seems to be a whole program by itself.
     """
-    whole, new = _pieces(parent), _pieces(code)
-    old = [piece for piece in whole if markers.may_change(parent, piece.start, piece.end)]
-    shows_off = bool(new) and new[-1].is_demo
+    whole, new = _top_level(parent), _top_level(code)
+    old = [
+        statement
+        for statement in whole
+        if markers.may_change(parent, statement.start, statement.end)
+    ]
+    ends_in_demo = bool(new) and new[-1].is_demo
     while new and new[-1].is_demo:
         new.pop()
-    edits: dict[Piece, str] = {}
+    edits: dict[TopLevelStatement, str] = {}
     start = 0
-    for piece in new:  # New imports, helpers and comments go before the next namesake.
-        if namesakes := [p for p in old if p.binds and p.binds <= piece.binds and p not in edits]:
-            edits[last := namesakes[0]] = code[start : piece.end].lstrip("\n")
-            start = piece.end
+    for statement in new:  # New imports, helpers and comments go before the next match.
+        if same_name := [
+            p for p in old if p.binds and p.binds <= statement.binds and p not in edits
+        ]:
+            edits[last := same_name[0]] = code[start : statement.end].lstrip("\n")
+            start = statement.end
     if not edits:
         return None
     edits[last] += code[start : new[-1].end]
-    stays = [piece for piece in whole if piece not in edits]
-    read_before, read_now = ({n for p in side for n in p.reads} for side in (whole, stays + new))
+    untouched = [statement for statement in whole if statement not in edits]
+    read_before, read_now = (
+        {n for p in side for n in p.reads} for side in (whole, untouched + new)
+    )
     # A helper that nothing calls any longer was left out on purpose.
-    unused = [p for p in old if p in stays and p.binds & read_before and not p.binds & read_now]
-    kept = [piece for piece in old if piece in stays and piece not in unused]
-    is_whole = all(piece.is_demo for piece in kept) and (shows_off if kept else not shows_off)
+    unused = [p for p in old if p in untouched and p.binds & read_before and not p.binds & read_now]
+    kept = [statement for statement in old if statement in untouched and statement not in unused]
+    is_whole = all(statement.is_demo for statement in kept) and (
+        ends_in_demo if kept else not ends_in_demo
+    )
     if is_whole and len(markers.blocks(parent)) < 2:
         return None
     edits |= dict.fromkeys(unused, "")
     return splice(parent, [Splice(p.start, p.end, text) for p, text in edits.items()])
 
 
-def _pieces(program: str) -> list[Piece]:
-    """No pieces if it does not parse, or has too many."""
+def _top_level(program: str) -> list[TopLevelStatement]:
+    """The top-level statements. There are none if the program does not parse, or has too many."""
     # After a carriage return, the parser would count lines otherwise.
-    if "\r" in program or len(nodes := parse_or_empty(program).body) > MAX_PIECES:
+    if "\r" in program or len(nodes := parse_or_empty(program).body) > MAX_STATEMENTS:
         return []
-    starts, pieces = [0, *accumulate(len(line) + 1 for line in program.split("\n"))], []
+    starts, statements = [0, *accumulate(len(line) + 1 for line in program.split("\n"))], []
     for node in nodes:
         first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
         names = [name for name in ast.walk(node) if isinstance(name, ast.Name)]
@@ -114,5 +122,5 @@ def _pieces(program: str) -> list[Piece]:
         reads = {name.id for name in names if isinstance(name.ctx, ast.Load)} - binds
         span = starts[first - 1], starts[node.end_lineno or first]
         is_demo = isinstance(node, ast.Expr | ast.If)
-        pieces.append(Piece(*span, frozenset(binds), frozenset(reads), is_demo))
-    return pieces
+        statements.append(TopLevelStatement(*span, frozenset(binds), frozenset(reads), is_demo))
+    return statements

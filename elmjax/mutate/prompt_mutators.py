@@ -1,19 +1,20 @@
 """The operators that need no training: `improve`, `rewrite`, `crossover` and `search-replace`.
 
-A chat model is asked in words. A base model is shown a text whose natural continuation is the
-answer, begun for it.
+A chat model gets an instruction. A base model gets a text whose natural continuation is the edit,
+with the start of that edit filled in.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from random import Random
 
 from elmjax.core import Brief, EditError, Request, UsageError
 from elmjax.mutate import functions
 from elmjax.mutate.commits import sample_message
-from elmjax.mutate.edits import read_edit
+from elmjax.mutate.edits import parse_edit
 from elmjax.mutate.fences import ends_block
 from elmjax.mutate.improve import feedback, improve_prompt
-from elmjax.mutate.language_model import LanguageModel, Prompt
+from elmjax.mutate.language_model import Conversation, LanguageModel, Prompt, user_message
 from elmjax.mutate.llm_mutator import LlmMutator
 from elmjax.mutate.partial_programs import parse_chat_reply
 from elmjax.mutate.search_replace import apply_blocks
@@ -28,55 +29,53 @@ EXAMPLE_EDIT = f"{SEARCH}    height = 2\n=======\n    height = width + 1\n{REPLA
 def prompt_mutator(
     name: str, model: LanguageModel, settings: PromptSettings, brief: Brief
 ) -> LlmMutator:
+    """The operator of this name, with chat or base prompts as `settings.style` says."""
     chat = settings.style == "chat" or (settings.style == "auto" and model.chats)
     parents = 2 if name in TWO_PARENTS else 1
 
-    def ask(request: Request, rng: Random) -> Prompt:
+    def make_prompt(request: Request, rng: Random) -> Prompt:
         if name == "improve":
             return improve_prompt(request, brief, settings, chat)
         programs = [parent.program for parent in request.parents[:parents]]
         message = "Combined the versions above." if parents > 1 else sample_message(brief, rng)
-        told = brief._replace(goal=brief.goal + feedback(request, settings.feedback))
+        with_feedback = brief._replace(goal=brief.goal + feedback(request, settings.feedback))
         if name == "search-replace":
-            return _chat_blocks(programs[0], told) if chat else _base_blocks(programs[0], message)
+            return (
+                _chat_search_replace(programs[0], with_feedback)
+                if chat
+                else _base_search_replace(programs[0], message)
+            )
         try:
             return (
-                _chat_rewrite(programs, told) if chat else _base_rewrite(programs, message, brief)
+                _chat_rewrite(programs, with_feedback)
+                if chat
+                else _base_rewrite(programs, message, brief)
             )
         except EditError as error:
             if request.parents[0].id:
                 raise
             raise UsageError(f"{name} cannot edit the starting program: {error}") from None
 
-    return LlmMutator(name, model, settings, ask, parents)
+    return LlmMutator(name, model, settings, make_prompt, parents)
 
 
 def _base_rewrite(programs: Sequence[str], message: str, brief: Brief) -> Prompt:
-    """The old versions, and then the `def` line and docstring of a new one."""
-    parent = programs[0]
-    start, end = functions.find_function(parent, brief.function)
-    head = functions.head_of(parent, start, end)
+    """Shows the old versions, and then the signature of a new one."""
     # The first parent comes last, since its helpers are the ones that the child will have.
     shown = "".join(f"# An old version of {brief.file}\n{text}\n\n" for text in programs[::-1])
-
-    def read(reply: str) -> str:
-        return parent[:start] + head + functions.body_in(reply) + parent[end:]
-
-    prompt = f"{shown}# A new version. {message}\n{head}"
-    return Prompt(prompt, functions.ends_function, read, head, stops=functions.STOPS)
+    context = f"{shown}# A new version. {message}\n"
+    return functions.body_prompt(context, programs[0], brief.function)
 
 
 def _chat_rewrite(programs: Sequence[str], brief: Brief) -> Prompt:
     task = "Combine the best of these two programs into one. " if programs[1:] else ""
     request = f"{task}{brief.goal} Reply with the new version in one Python code block."
     return Prompt(
-        _conversation(programs, request),
-        ends_block,
-        lambda reply: parse_chat_reply(programs[0], reply),
+        _conversation(programs, request), ends_block, partial(parse_chat_reply, programs[0])
     )
 
 
-def _base_blocks(parent: str, message: str) -> Prompt:
+def _base_search_replace(parent: str, message: str) -> Prompt:
     def commit(program: str, message: str, edit: str) -> str:
         return f"# The file\n{program}\n# The edit: {message}\n{edit}"
 
@@ -86,20 +85,20 @@ def _base_blocks(parent: str, message: str) -> Prompt:
         lambda reply: REPLACE in reply,
         lambda reply: apply_blocks(parent, (SEARCH + reply).split("\n")),
         prefill=SEARCH,
-        follows="    ",
+        suffix="    ",
     )
 
 
-def _chat_blocks(parent: str, brief: Brief) -> Prompt:
-    form = "Reply only with SEARCH/REPLACE blocks. Copy the lines to search for exactly."
+def _chat_search_replace(parent: str, brief: Brief) -> Prompt:
+    instruction = "Reply only with SEARCH/REPLACE blocks. Copy the lines to search for exactly."
     conversation = [
-        *_conversation([EXAMPLE_PROGRAM], f"Make the height depend on the width. {form}"),
+        *_conversation([EXAMPLE_PROGRAM], f"Make the height depend on the width. {instruction}"),
         {"role": "assistant", "content": EXAMPLE_EDIT},
-        *_conversation([parent], f"{brief.goal} {form}"),
+        *_conversation([parent], f"{brief.goal} {instruction}"),
     ]
-    return Prompt(conversation, lambda reply: False, lambda reply: read_edit(parent, reply))
+    return Prompt(conversation, parse=partial(parse_edit, parent))
 
 
-def _conversation(programs: Sequence[str], request: str) -> list[dict[str, str]]:
+def _conversation(programs: Sequence[str], request: str) -> Conversation:
     shown = "".join(f"```python\n{program}```\n\n" for program in programs)
-    return [{"role": "user", "content": shown + request}]
+    return user_message(shown + request)

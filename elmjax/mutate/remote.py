@@ -1,4 +1,4 @@
-"""Answers questions with the models of servers, several requests at a time."""
+"""Completes prompts on model servers, with several requests in flight."""
 
 import json
 from collections import defaultdict
@@ -11,11 +11,19 @@ from elmjax.lm.server import CompletionRequest, ContextLengthExceeded, PromptRef
 from elmjax.mutate.language_model import Completion, Prompt
 from elmjax.mutate.settings import SamplingSettings
 
-Group = list[int]  # Questions with one prompt, by their place.
+Group = list[int]  # The indices of prompts that have the same content.
 
 
 class RemoteModel:
-    """Each question goes to one model, drawn by weight. Siblings that ask alike share a request."""
+    """An ensemble of servers as a `LanguageModel`.
+
+    Each prompt goes to one server, drawn by weight. Equal prompts share a request.
+
+    Args:
+        ensemble: Each server with its weight.
+        concurrency: The number of requests in flight.
+        siblings: The most completions to ask for in one request.
+    """
 
     writes_diffs = True  # A server cannot be guided token by token, so it writes them freely.
 
@@ -25,55 +33,58 @@ class RemoteModel:
         self._siblings, self.notes = siblings, dict[str, Any]()
         self._weights, self._servers = zip(*ensemble, strict=True)
         self.chats: bool = self._servers[0].chats
-        self._pool = ThreadPool(concurrency)  # Its threads are daemons: Ctrl-C waits for no reply.
+        self._pool = ThreadPool(concurrency)  # Daemon threads, so Ctrl-C does not wait for replies.
 
     def complete(
-        self, questions: Sequence[Prompt], seeds: Sequence[int], settings: SamplingSettings
+        self, prompts: Sequence[Prompt], seeds: Sequence[int], settings: SamplingSettings
     ) -> list[Completion]:
         groups: dict[tuple[Server, str], Group] = defaultdict(list)
-        for index, (question, seed) in enumerate(zip(questions, seeds, strict=True)):
+        for index, (prompt, seed) in enumerate(zip(prompts, seeds, strict=True)):
             (server,) = Random(f"ensemble {seed}").choices(self._servers, self._weights)
-            groups[server, json.dumps(question.content)].append(index)
+            groups[server, json.dumps(prompt.content)].append(index)
 
-        def ask(job: tuple[Server, Group]) -> tuple[Server, Group, list[Completion]]:
+        def send(job: tuple[Server, Group]) -> tuple[Server, Group, list[Completion]]:
             server, group = job
-            question = questions[group[0]]
-            shape = settings.max_new_tokens, settings.temperature, settings.top_p, question.stops
+            prompt = prompts[group[0]]
+            options = settings.max_new_tokens, settings.temperature, settings.top_p, prompt.stop
             try:
                 replies = server.complete(
-                    CompletionRequest(question.content, len(group), seeds[group[0]], *shape)
+                    CompletionRequest(prompt.content, len(group), seeds[group[0]], *options)
                 )
             except ContextLengthExceeded as error:
                 return server, group, [Completion(too_long=str(error))] * len(group)
             except PromptRefused as error:
                 return server, group, [Completion(refused=str(error))] * len(group)
-            # A text may run on past its end; in a chat, a first block of code may be a draft.
-            answers = [
-                Completion(text, whole or (not server.chats and question.is_complete(text)), spent)
-                for text, whole, spent in replies
+            # A base model may run on past a complete reply. In a chat, only the server's word
+            # counts, because the first block of code may be a draft.
+            completions = [
+                Completion(text, finished or (not server.chats and prompt.is_complete(text)), usage)
+                for text, finished, usage in replies
             ]
-            return server, group, answers
+            return server, group, completions
 
-        answers: dict[int, Completion] = {}
-        waiting = [(server, group) for (server, _), group in groups.items()]
-        while waiting:  # A server may give fewer replies than it was asked for.
+        completions: dict[int, Completion] = {}
+        pending = [(server, group) for (server, _), group in groups.items()]
+        while pending:  # A server may give fewer replies than it was asked for.
             jobs = [
-                (server, part) for server, group in waiting for part in self._parts(server, group)
+                (server, chunk)
+                for server, group in pending
+                for chunk in self._chunks(server, group)
             ]
-            waiting = []
-            for server, group, given in self._pool.imap_unordered(ask, jobs):
-                answers |= zip(group, given, strict=False)
-                if rest := group[len(given) :]:
-                    waiting.append((server, rest))
+            pending = []
+            for server, group, received in self._pool.imap_unordered(send, jobs):
+                completions |= zip(group, received, strict=False)
+                if rest := group[len(received) :]:
+                    pending.append((server, rest))
         for server in self._servers:
             server.check_refusals()
-        return [answers[index] for index in range(len(questions))]
+        return [completions[index] for index in range(len(prompts))]
 
     def close(self) -> None:
         for server in self._servers:
             server.close()
         self._pool.terminate()
 
-    def _parts(self, server: Server, group: Group) -> list[Group]:
+    def _chunks(self, server: Server, group: Group) -> list[Group]:
         size = min(server.max_choices, self._siblings)
         return [group[start : start + size] for start in range(0, len(group), size)]

@@ -12,13 +12,13 @@ REPLACE = re.compile(r"\s*>{5,9} ?REPLACE\b", re.IGNORECASE)
 
 
 def apply_blocks(parent: str, reply: Sequence[str]) -> str:
-    """If one block fails, all do."""
-    for number, (old, new) in numbered(_read_blocks(reply)):
+    """Apply all the blocks in the reply's lines, or raise EditError if any of them fails."""
+    for number, (old, new) in numbered(_parse_blocks(reply)):
         parent = _replace(parent, old, new, number)
     return parent
 
 
-def _read_blocks(reply: Sequence[str]) -> Iterator[tuple[list[str], list[str]]]:
+def _parse_blocks(reply: Sequence[str]) -> Iterator[tuple[list[str], list[str]]]:
     parts: list[list[str]] = []
     margin = ""
     for line in reply:
@@ -44,9 +44,9 @@ def _replace(program: str, old: list[str], new: list[str], number: int) -> str:
     if not "".join(old).strip():
         raise EditError(f"block {number} searches for nothing")
     if not (matches := find(lines, old)):
-        old, new = _without_margins(old), _without_margins(new)
+        old, new = _strip_blank_lines(old), _strip_blank_lines(new)
         matches = find(lines, old)
-    places: list[Match | re.Match[str]] = [*(matches or _as_part_of_a_line(old).finditer(program))]
+    places: list[Match | re.Match[str]] = [*(matches or _substring_pattern(old).finditer(program))]
     if len(places) != 1:
         found = f"matches {len(places)} places in" if places else "is not in"
         raise EditError(f"block {number}'s text {found} the program: {old[0].strip()!r:.80}")
@@ -59,8 +59,11 @@ def _replace(program: str, old: list[str], new: list[str], number: int) -> str:
     return program[:start] + "\n".join(written).strip() + program[end:]
 
 
-def _as_part_of_a_line(old: list[str]) -> re.Pattern[str]:
-    """Never part of a name or a number. An indented line may only have lost its comment."""
+def _substring_pattern(old: list[str]) -> re.Pattern[str]:
+    """Matches the old text within a line, but never as part of a longer name or number.
+
+    Indented text matches only a whole line that has a comment after it.
+    """
     text = "\n".join(old).strip()
     before = r"(?<![\w.])" if re.match(r"\w", text) else ""
     after = r"(?!\w|\.\d)" if re.match(r"\w", text[-1]) else ""
@@ -69,6 +72,6 @@ def _as_part_of_a_line(old: list[str]) -> re.Pattern[str]:
     return re.compile(f"{before}(?P<text>{re.escape(text)}){after}", re.MULTILINE)
 
 
-def _without_margins(lines: list[str]) -> list[str]:
+def _strip_blank_lines(lines: list[str]) -> list[str]:
     filled = [index for index, line in enumerate(lines) if line.strip()]
     return lines[filled[0] : filled[-1] + 1] if filled else []

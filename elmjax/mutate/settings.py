@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 Temperature = Annotated[float, Meta(ge=0, le=100)]
-Chance = Annotated[float, Meta(ge=0, le=1)]
+Probability = Annotated[float, Meta(ge=0, le=1)]
 Weight = Annotated[float, Meta(ge=0, le=1e9)]
 Length = Annotated[int, Meta(ge=1)]
 
@@ -14,13 +14,13 @@ Length = Annotated[int, Meta(ge=1)]
 @dataclass(frozen=True)
 class SamplingSettings:
     temperature: Temperature = 1.0
-    """Higher gives bolder edits; 0 always takes the likeliest token."""
+    """Sampling temperature. Higher gives bolder edits; 0 always takes the likeliest token."""
     top_k: Annotated[int, Meta(ge=0)] = 40
     """Draw among this many likeliest tokens; 0 for all."""
     top_p: Annotated[float, Meta(gt=0, le=1)] = 1.0
     """Draw among the likeliest tokens that hold this much probability."""
     max_new_tokens: Length = 256
-    """Longest reply."""
+    """The most tokens in a reply."""
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,9 @@ class LmSettings(SamplingSettings):
     """How the `lm` operator samples."""
 
     temperature: Temperature = 1.2
-    """Higher gives bolder edits; 0 always takes the likeliest token."""
+    """Sampling temperature. Higher gives bolder edits; 0 always takes the likeliest token."""
     max_new_tokens: Length = 40
-    """Longest reply."""
+    """The most tokens in a reply."""
 
 
 @dataclass(frozen=True)
@@ -38,19 +38,19 @@ class DiffSettings(SamplingSettings):
     """How the `diff` operator samples."""
 
     mode: Literal["auto", "free", "anchored", "guided"] = "auto"
-    """How much the model is helped. Auto is anchored for a diff model, and else guided."""
+    """How decoding is constrained. Auto is anchored for a diff model, and otherwise guided."""
 
 
 @dataclass(frozen=True)
 class PromptSettings(SamplingSettings):
-    """How `improve`, `rewrite`, `crossover` and `search-replace` ask and sample."""
+    """How `improve`, `rewrite`, `crossover` and `search-replace` prompt and sample."""
 
     max_new_tokens: Length = 512
-    """Longest reply. On a server, 4096 if unset."""
+    """The most tokens in a reply. On a server, 4096 if unset."""
     style: Literal["auto", "base", "chat"] = "auto"
     """The kind of prompt. Auto takes chat if the model has a chat template."""
     feedback: Annotated[int, Meta(ge=0)] = 2000
-    """The characters of a program's notes, or of a failure, that a prompt shows; 0 for none."""
+    """How many characters of a program's notes, or of a failure, a prompt shows; 0 for none."""
 
 
 @dataclass(frozen=True)
@@ -60,39 +60,39 @@ class GpSettings(SamplingSettings):
     variant: Literal["random", "tutorial", "llm", "mu-xo", "full"] | None = None
     """Sets the six operators below. If unset, mu-xo where a method or a model is named."""
     initialisation: Literal["ramped", "model"] | None = None
-    """If unset, the variant's; so with the next five."""
+    """Makes the first generation. If unset, this and the next five follow the variant."""
     crossover: Literal["subtree", "model"] | None = None
     """Makes two children of two parents."""
     mutation: Literal["subtree", "node", "model"] | None = None
-    """Follows crossover."""
+    """Changes a child after crossover."""
     selection: Literal["tournament", "model", "none"] | None = None
-    """With none, every child is a new one."""
+    """Chooses parents. With none, every child comes from initialisation."""
     replacement: Literal["elitist", "model"] | None = None
     """Chooses the next generation."""
     best: Literal["fittest", "model"] | None = None
-    """Names the result."""
-    crossover_rate: Chance = 0.8
-    """Of a pair of parents."""
-    mutation_rate: Chance = 0.2
-    """Of a child."""
-    node_rate: Chance = 0.1
-    """Of each node, in node mutation."""
+    """Chooses the program that the run reports as its best."""
+    crossover_rate: Probability = 0.8
+    """The probability that a pair of parents is crossed."""
+    mutation_rate: Probability = 0.2
+    """The probability that a child is mutated."""
+    node_rate: Probability = 0.1
+    """The probability that node mutation redraws each node."""
     tournament: Annotated[int, Meta(ge=1, le=1000)] = 2
-    """A parent is the best of so many draws."""
+    """Tournament size: a parent is the best of this many draws."""
     elites: Annotated[int, Meta(ge=0)] = 1
-    """The best of a generation, who compete with its children."""
+    """How many of a generation's best compete with its children for survival."""
     depth: Annotated[int, Meta(ge=1, le=10)] = 5
-    """The classic operators make no tree deeper."""
+    """The depth limit of the trees that the classic operators make."""
     examples: Annotated[int, Meta(ge=0, le=100)] = 2
-    """Expressions shown in a prompt."""
+    """The number of example expressions in a prompt."""
     prompts: dict[str, str] = field(default_factory=dict)
     """Your own prompt for any of the six operators, by its name."""
     constrained: bool = True
-    """Hold a local model to the grammar of the reply."""
+    """Constrain a local model's decoding to the grammar of the reply."""
     terms: Annotated[int, Meta(ge=1, le=256)] = 16
-    """The most names, numbers and pairs of brackets in an expression that is so held."""
+    """The most names, numbers and pairs of brackets in a constrained expression."""
     temperature: Temperature = 0.8
-    """Higher gives bolder edits; 0 always takes the likeliest token."""
+    """Sampling temperature. Higher gives bolder edits; 0 always takes the likeliest token."""
 
 
 @dataclass(frozen=True)
@@ -106,9 +106,9 @@ class ElmerSettings(SamplingSettings):
     output: Literal["description", "code"] | None = None
     """What the model mutates. If unset, what it was trained for, or else a description."""
     translate: bool = False
-    """The model, and not the rule, describes a parent that has no description."""
+    """Let the model, and not the task's rule, describe a parent that has no description."""
     temperature: Temperature = 0.8
-    """Higher gives bolder edits; 0 always takes the likeliest token."""
+    """Sampling temperature. Higher gives bolder edits; 0 always takes the likeliest token."""
 
 
 @dataclass(frozen=True)
@@ -116,13 +116,13 @@ class RemoteSettings:
     """How model servers are used."""
 
     ensemble: dict[str, float] = field(default_factory=dict)
-    """In place of --model: names and weights, as in `big 1 small 4`. NAME@URL is elsewhere."""
+    """In place of --model: names and weights, as in `big 1 small 4`. NAME@URL sets a server."""
     api: Literal["auto", "chat", "completions"] = "auto"
-    """The endpoint. Auto is chat, unless the URL ends in the other."""
+    """The endpoint. Auto is chat, unless the URL names the completions endpoint."""
     concurrency: Annotated[int, Meta(ge=1, le=1024)] = 8
-    """Requests in flight."""
+    """The most requests in flight at one time."""
     retries: Annotated[int, Meta(ge=0, le=100)] = 5
-    """Of a request that fails for a reason that may pass. After them the run stops."""
+    """How often a request is retried after a transient error. After that the run stops."""
     seconds: Annotated[float, Meta(gt=0, le=86_400)] = 600.0
     """The longest wait for a reply."""
     key_variable: str = "OPENAI_API_KEY"

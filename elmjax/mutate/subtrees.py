@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from random import Random
 from typing import Protocol
 
-NUMBERS = 5.0  # A new constant lies within this of zero.
+MAX_CONSTANT = 5.0  # A new constant lies within this of zero.
 Tree = tuple[str, ...]  # The nodes in prefix order: each node, and then its children.
 
 
@@ -28,62 +28,65 @@ class PrimitiveSet(Protocol):
         """Gives the number of edges from a tree's root to its deepest leaf."""
 
 
-def ramped(primitives: PrimitiveSet, depth: int, rng: Random) -> Tree:
-    """Ramped half-and-half: a depth from 1 up, and then either a full tree or a grown one."""
+def ramped_half_and_half(primitives: PrimitiveSet, depth: int, rng: Random) -> Tree:
+    """Draw a depth from 1 to `depth`, and then with equal odds a full tree or a grown one."""
     return random_tree(primitives, rng.randint(1, depth), rng, full=rng.random() < 0.5)
 
 
 def random_tree(primitives: PrimitiveSet, depth: int, rng: Random, full: bool = False) -> Tree:
     """A full tree has all its leaves at `depth`. In a grown one, half of the nodes are leaves."""
-    functions, tree, open_places = list(primitives.functions), [], [depth]
-    while open_places:
-        if (room := open_places.pop()) and (full or rng.random() < 0.5):
+    functions, tree, pending = list(primitives.functions), [], [depth]
+    while pending:
+        if (remaining := pending.pop()) and (full or rng.random() < 0.5):
             tree.append(function := rng.choice(functions))
-            open_places += [room - 1] * primitives.functions[function]
+            pending += [remaining - 1] * primitives.functions[function]
         else:
-            tree.append(_leaf(primitives, rng))
+            tree.append(_random_leaf(primitives, rng))
     return tuple(tree)
 
 
 def mutate_subtree(tree: Tree, primitives: PrimitiveSet, depth: int, rng: Random) -> Tree:
-    """Grow a new subtree in the place of one, no further than `depth` from the root."""
+    """Replace a random subtree with a new one that ends no further than `depth` from the root."""
     at = rng.randrange(len(tree))
     grown = random_tree(primitives, max(depth - _level(tree, at, primitives), 0), rng)
-    return tree[:at] + grown + tree[_end(tree, at, primitives) :]
+    return tree[:at] + grown + tree[_subtree_end(tree, at, primitives) :]
 
 
 def replace_nodes(tree: Tree, primitives: PrimitiveSet, rate: float, rng: Random) -> Tree:
-    """Draw each node afresh, with this probability, from those of its arity."""
+    """Point mutation: with probability `rate`, redraw each node from those of the same arity."""
 
-    def redrawn(node: str) -> str:
+    def resample(node: str) -> str:
         if arity := primitives.functions.get(node):
-            return rng.choice([f for f, own in primitives.functions.items() if own == arity])
-        return _leaf(primitives, rng)
+            return rng.choice([f for f, n in primitives.functions.items() if n == arity])
+        return _random_leaf(primitives, rng)
 
-    return tuple(redrawn(node) if rng.random() < rate else node for node in tree)
+    return tuple(resample(node) if rng.random() < rate else node for node in tree)
 
 
 def swap_subtrees(
     first: Tree, second: Tree, primitives: PrimitiveSet, depth: int, rng: Random
 ) -> list[Tree]:
-    """Two children. One that would be deeper than `depth`, and than its parent, is its parent."""
+    """Subtree crossover, which returns two children.
+
+    A child that would be deeper than both `depth` and its parent is replaced by that parent.
+    """
     a, b = rng.randrange(len(first)), rng.randrange(len(second))
-    a_end, b_end = _end(first, a, primitives), _end(second, b, primitives)
+    a_end, b_end = _subtree_end(first, a, primitives), _subtree_end(second, b, primitives)
     children = (
         first[:a] + second[b:b_end] + first[a_end:],
         second[:b] + first[a:a_end] + second[b_end:],
     )
     return [
-        child if (own := primitives.depth(child)) <= depth or own <= primitives.depth(p) else p
+        child if (new := primitives.depth(child)) <= depth or new <= primitives.depth(p) else p
         for child, p in zip(children, (first, second), strict=True)
     ]
 
 
-def _leaf(primitives: PrimitiveSet, rng: Random) -> str:
+def _random_leaf(primitives: PrimitiveSet, rng: Random) -> str:
     terminals = primitives.terminals
     if (index := rng.randrange(len(terminals) + primitives.any_number)) < len(terminals):
         return terminals[index]
-    return f"{round(rng.uniform(-NUMBERS, NUMBERS), 2) + 0.0:g}"
+    return f"{round(rng.uniform(-MAX_CONSTANT, MAX_CONSTANT), 2) + 0.0:g}"
 
 
 def _level(tree: Tree, at: int, primitives: PrimitiveSet) -> int:
@@ -94,10 +97,10 @@ def _level(tree: Tree, at: int, primitives: PrimitiveSet) -> int:
     return pending[-1]
 
 
-def _end(tree: Tree, at: int, primitives: PrimitiveSet) -> int:
-    """Where the subtree that begins at `at` has ended."""
-    wanted = 1
-    while wanted:
-        wanted += primitives.functions.get(tree[at], 0) - 1
+def _subtree_end(tree: Tree, at: int, primitives: PrimitiveSet) -> int:
+    """The index after the last node of the subtree that begins at `at`."""
+    pending = 1
+    while pending:
+        pending += primitives.functions.get(tree[at], 0) - 1
         at += 1
     return at

@@ -9,7 +9,7 @@ from helpers import SQUARE, requests
 import elmjax
 from elmjax.core import Proposal
 from elmjax.mutate.ast_mutator import mutate_ast
-from elmjax.mutate.continuations import read_expression, read_line_end, read_statements
+from elmjax.mutate.continuations import parse_expression, parse_line_end, parse_statements
 from elmjax.mutate.edits import propose
 from elmjax.mutate.lm import lm_mutator
 from elmjax.mutate.local import LocalModel
@@ -96,13 +96,13 @@ def test_an_edit_of_spacing_alone_is_unchanged():
         ("12", ("", False)),
     ],
 )
-def test_read_expression(reply, expected):
-    assert read_expression(reply) == expected
+def test_parse_expression(reply, expected):
+    assert parse_expression(reply) == expected
 
 
-def test_read_line_end():
-    assert read_line_end("1, 2)\n    more") == ("1, 2)", True)
-    assert read_line_end("1, 2") == ("", False)
+def test_parse_line_end():
+    assert parse_line_end("1, 2)\n    more") == ("1, 2)", True)
+    assert parse_line_end("1, 2") == ("", False)
 
 
 @pytest.mark.parametrize(
@@ -124,8 +124,8 @@ def test_read_line_end():
         ),
     ],
 )
-def test_read_statements(reply, wanted, expected):
-    assert read_statements(reply, "  ", wanted) == expected
+def test_parse_statements(reply, wanted, expected):
+    assert parse_statements(reply, "  ", wanted) == expected
 
 
 def test_lm_plans_cover_every_kind_of_edit():

@@ -9,10 +9,10 @@ import elmjax
 from elmjax.core import Candidate, Outcome, Status
 from elmjax.mutate import diff, llm_mutator, lm, local
 from elmjax.mutate.commits import make_commit
-from elmjax.mutate.continuations import read_expression, read_statements
+from elmjax.mutate.continuations import parse_expression, parse_statements
 from elmjax.mutate.language_model import Prompt
 from elmjax.mutate.local import LocalModel
-from elmjax.mutate.plans import Plan
+from elmjax.mutate.plans import EditPlan
 from elmjax.mutate.settings import DiffSettings
 from elmjax.runs import operators
 from elmjax.runs.settings import read_settings
@@ -24,7 +24,7 @@ END = "<end>"
 
 
 @pytest.fixture
-def answer(tiny, monkeypatch):
+def reply_with(tiny, monkeypatch):
     """Runs an operator whose model goes on with `reply`; gives the child and the model's prompt."""
 
     def run(operator, reply, model=tiny, asked=None, after="", **settings):
@@ -56,28 +56,28 @@ def answer(tiny, monkeypatch):
 
 def plan(monkeypatch, start, end, cut, read):
     for module in (lm, diff):
-        monkeypatch.setattr(module, "plan_edit", lambda *_: Plan(start, end, cut, read, "20"))
+        monkeypatch.setattr(module, "plan_edit", lambda *_: EditPlan(start, end, cut, read, "20"))
 
 
-def test_lm_splices_the_reply_at_the_cut(answer, monkeypatch):
+def test_lm_splices_the_reply_at_the_cut(reply_with, monkeypatch):
     at = PARENT.index("20")
-    plan(monkeypatch, at, at + 2, at, read_expression)
-    child, prompt = answer("lm", "7 * 3) + 1", after="g(10, ")
+    plan(monkeypatch, at, at + 2, at, parse_expression)
+    child, prompt = reply_with("lm", "7 * 3) + 1", after="g(10, ")
     assert prompt.rstrip().endswith("return g(10,") and "20" not in prompt
     assert (child.program, child.reply) == (PARENT.replace("20", "7 * 3"), "7 * 3)")
 
 
 @pytest.mark.parametrize("ending", [END, "<NME> next.py", "\nprose"])
-def test_a_free_diff_has_carperais_prompt(answer, ending):
+def test_a_free_diff_has_carperais_prompt(reply_with, ending):
     reply = f" @@ -1 +1 @@\n-    return g(10, 20)\n+    return g(1, 2)\n{ending}"
-    child, prompt = answer("diff", reply, diff={"mode": "free"})
+    child, prompt = reply_with("diff", reply, diff={"mode": "free"})
     message = child.reply.partition("\n")[0]
     assert prompt == f"<NME> walker.py\n<BEF> {PARENT}\n<MSG> {message}\n<DFF>"
     assert child.program == PARENT.replace("10, 20", "1, 2") and child.failure is None
 
 
-def test_commit_messages_have_the_papers_weights(answer):
-    children, _ = answer("diff", END, asked=requests(PARENT, 1000), diff={"mode": "free"})
+def test_commit_messages_have_the_papers_weights(reply_with):
+    children, _ = reply_with("diff", END, asked=requests(PARENT, 1000), diff={"mode": "free"})
     assert Counter(child.reply.strip() for child in children) == pytest.approx(
         {
             "Changed make_walker function.": 400,
@@ -98,78 +98,80 @@ def test_commit_messages_have_the_papers_weights(answer):
     ],
     ids=["prose", "misplaced", "endless", "same"],
 )
-def test_a_failed_diff_is_counted_with_its_reason(answer, reply, status, cause):
-    child, _ = answer("diff", reply, diff={"mode": "free", "max_new_tokens": 64})
+def test_a_failed_diff_is_counted_with_its_reason(reply_with, reply, status, cause):
+    child, _ = reply_with("diff", reply, diff={"mode": "free", "max_new_tokens": 64})
     assert child.failure.status == status and cause in child.failure.detail
 
 
 def test_what_an_anchored_diff_may_quote():
-    def endings(reply):
-        return diff.quotable("a = 1\nb = 2\na = 3\nc\n", f" @@ -1 +1 @@{reply}")
+    def continuations(reply):
+        return diff.quotable_continuations("a = 1\nb = 2\na = 3\nc\n", f" @@ -1 +1 @@{reply}")
 
-    assert endings("\n-") == {"a = 1\n", "b = 2\n", "a = 3\n", "c\n"}
-    assert endings("\n-a =") == {" 1\n", " 3\n"}
-    assert endings("\n b = 2\n+x\n-a =") == {" 3\n"}
-    assert endings("\n-c\n@@ -2 +2 @@\n-b = 2") == {"\n"}
-    assert endings("\n-a = 1\n@@ -2 +2 @@\n-a =") == {" 3\n"}
-    assert endings("") == endings("\n-c\n+") == endings("\n-c\n-") == set()
+    assert continuations("\n-") == {"a = 1\n", "b = 2\n", "a = 3\n", "c\n"}
+    assert continuations("\n-a =") == {" 1\n", " 3\n"}
+    assert continuations("\n b = 2\n+x\n-a =") == {" 3\n"}
+    assert continuations("\n-c\n@@ -2 +2 @@\n-b = 2") == {"\n"}
+    assert continuations("\n-a = 1\n@@ -2 +2 @@\n-a =") == {" 3\n"}
+    assert continuations("") == continuations("\n-c\n+") == continuations("\n-c\n-") == set()
 
 
 def test_an_anchored_row_can_only_quote_the_parent(tiny):
     """The random model would never write these lines by itself."""
     opening = " @@ -1 +1 @@\n-"
-    question = Prompt(
+    prompt = Prompt(
         "x",
         lambda reply: "\n" in reply,
         lambda reply: reply.partition("\n")[0] or "blank",
-        endings=lambda reply: diff.quotable(SQUARE, opening + reply),
+        allowed_next=lambda reply: diff.quotable_continuations(SQUARE, opening + reply),
     )
-    mutate = llm_mutator.LlmMutator("any", LocalModel(tiny), DiffSettings(), lambda *_: question)
+    mutate = llm_mutator.LlmMutator("any", LocalModel(tiny), DiffSettings(), lambda *_: prompt)
     lines = {child.program for child in mutate(requests(SQUARE, 16))}
     assert len(lines) > 2 and lines <= {"blank\n", *SQUARE.splitlines(keepends=True)}
 
 
-def test_a_guided_diff_finishes_a_supplied_hunk(answer, monkeypatch):
+def test_a_guided_diff_finishes_a_supplied_hunk(reply_with, monkeypatch):
     at = PARENT.index("20")
-    plan(monkeypatch, at, at + 2, at, read_expression)
-    child, prompt = answer("diff", "7) + 1\n+    more", after="g(10, ")
+    plan(monkeypatch, at, at + 2, at, parse_expression)
+    child, prompt = reply_with("diff", "7) + 1\n+    more", after="g(10, ")
     assert prompt.rstrip().endswith("<DFF> @@ -6 +6 @@\n-    return g(10, 20)\n+    return g(10,")
     assert (
         child.program == PARENT.replace("20)", "7) + 1") == elmjax.apply_edit(PARENT, child.reply)
     )
 
 
-def test_a_guided_diff_inserts_lines(answer, monkeypatch):
+def test_a_guided_diff_inserts_lines(reply_with, monkeypatch):
     at = PARENT.index("    return g")
-    plan(monkeypatch, at, at, at + 4, lambda reply: read_statements(reply, "    ", 2))
-    child, prompt = answer("diff", "if g:\n+        x = 1\n     return", after="\n+    ")
+    plan(monkeypatch, at, at, at + 4, lambda reply: parse_statements(reply, "    ", 2))
+    child, prompt = reply_with("diff", "if g:\n+        x = 1\n     return", after="\n+    ")
     assert "<DFF> @@ -5 +5,2 @@\n def make_walker():\n+" in prompt
     assert child.program == PARENT[:at] + "    if g:\n        x = 1\n" + PARENT[at:]
 
 
-def test_a_base_model_rewrites_the_function_and_keeps_the_rest(answer):
-    child, prompt = answer("rewrite", "\n    x = 1\n\n    return x\n\nprint('no')")
+def test_a_base_model_rewrites_the_function_and_keeps_the_rest(reply_with):
+    child, prompt = reply_with("rewrite", "\n    x = 1\n\n    return x\n\nprint('no')")
     assert PARENT in prompt and prompt.endswith("\ndef make_walker():")
     assert child.program == HELPER + "def make_walker():\n    x = 1\n\n    return x\n"
 
 
-def test_a_rewrite_keeps_the_docstring(answer):
+def test_a_rewrite_keeps_the_docstring(reply_with):
     head = 'def make_walker(\n    a: int,\n):  # x\n    """Two\n    lines."""'
-    child, prompt = answer(
+    child, prompt = reply_with(
         "rewrite", f"\n    return 2{END}", asked=requests(f"{head}\n    pass\n", 1)
     )
     assert prompt.endswith(head) and child.program == f"{head}\n    return 2\n"
 
 
-def test_crossover_shows_both_parents(answer):
-    child, prompt = answer("crossover", f"\n    return 3{END}", asked=requests(PARENT, 1, SQUARE))
+def test_crossover_shows_both_parents(reply_with):
+    child, prompt = reply_with(
+        "crossover", f"\n    return 3{END}", asked=requests(PARENT, 1, SQUARE)
+    )
     assert SQUARE in prompt and PARENT in prompt and child.parents == (0, 1)
     assert child.program == HELPER + "def make_walker():\n    return 3\n"
 
 
-def test_a_base_model_finishes_a_search_block(answer):
+def test_a_base_model_finishes_a_search_block(reply_with):
     reply = "    return a\n=======\n    return b\n>>>>>>> REPLACE\nmore"
-    child, _ = answer("search-replace", reply, after="SEARCH\n")
+    child, _ = reply_with("search-replace", reply, after="SEARCH\n")
     assert child.program == PARENT.replace("return a", "return b")
 
 
@@ -186,9 +188,9 @@ def test_a_base_model_finishes_a_search_block(answer):
     ],
     ids=["whole", "function", "reasoning", "block"],
 )
-def test_a_chat_model_is_asked_in_words(answer, chat_folder, operator, reply):
+def test_a_chat_model_gets_an_instruction(reply_with, chat_folder, operator, reply):
     model = elmjax.load_model(chat_folder)
-    child, prompt = answer(operator, reply, model, requests(PARENT, 1, HELPER))
+    child, prompt = reply_with(operator, reply, model, requests(PARENT, 1, HELPER))
     assert f"```python\n{PARENT}```" in prompt and BRIEF.goal in prompt
     assert prompt.endswith("assistant: ") and (f"{HELPER}```" in prompt) == (
         operator == "crossover"

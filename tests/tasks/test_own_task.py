@@ -292,7 +292,7 @@ SEVERAL = f"import os, math\nN = 1\n{HELPER}{USES.replace('*', '+')}{OTHER}print
         ),
     ],
 )
-def test_definitions_replace_their_namesakes_and_spare_the_rest(frame, reply, expected):
+def test_definitions_replace_those_of_the_same_name_and_keep_the_rest(frame, reply, expected):
     assert parse_chat_reply(frame.format(SEVERAL), reply) == frame.format(expected)
 
 
@@ -304,7 +304,7 @@ def test_a_marked_block_needs_no_function():
     ) == program.format(2)
 
 
-def test_dropping_the_markers_does_not_thaw_the_rest():
+def test_dropping_the_markers_does_not_unfreeze_the_rest():
     with pytest.raises(EditError, match="outside"):
         child = parse_chat_reply(
             FRAMED, f"```python\nOFFSET = 0\n{NEW}\ndef main():\n    return 9\n```"

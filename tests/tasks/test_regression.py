@@ -21,11 +21,11 @@ def outcome(program, **regression):
 
 
 def test_a_shown_tree_parses_back_and_means_what_python_takes_it_for():
-    writer, reader = (Expressions(["a", "b"], list(FUNCTIONS), None) for _ in range(2))
+    printer, parser = (Expressions(["a", "b"], list(FUNCTIONS), None) for _ in range(2))
     rng, compared = Random(0), 0
     for _ in range(500):
-        text = writer.show(tree := subtrees.ramped(writer.primitives, 4, rng))
-        assert reader.parse(text) == tree
+        text = printer.show(tree := subtrees.ramped_half_and_half(printer.primitives, 4, rng))
+        assert parser.parse(text) == tree
         try:
             wanted = eval(text, vars(math) | {"abs": abs, "a": 0.7, "b": 1.3})
             with np.errstate(all="raise"):
@@ -90,10 +90,12 @@ def test_standard_problems():
 
 def test_tree_operators_keep_to_the_depth_and_crossover_conserves_nodes():
     primitives, rng = Expressions(["a"], ["+", "sin"], [1]).primitives, Random(0)
-    assert set(primitives.levels(subtrees.random_tree(primitives, 3, rng, True))) == {0, 1, 2, 3}
+    full = subtrees.random_tree(primitives, 3, rng, True)
+    leaves = [at for at, node in enumerate(full) if node not in primitives.functions]
+    assert {subtrees._level(full, at, primitives) for at in leaves} == {3}
     depths = set()
     for _ in range(300):
-        a, b = (subtrees.ramped(primitives, 4, rng) for _ in range(2))
+        a, b = (subtrees.ramped_half_and_half(primitives, 4, rng) for _ in range(2))
         c, d = subtrees.swap_subtrees(a, b, primitives, 99, rng)
         assert sorted(a + b) == sorted(c + d)
         made = [*subtrees.swap_subtrees(a, b, primitives, 4, rng)]
