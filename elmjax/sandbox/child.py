@@ -6,23 +6,26 @@ import os
 import re
 import sys
 from types import CodeType, FrameType, ModuleType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from elmjax.sandbox.purity import is_pure
 from elmjax.sandbox.rejection import Rejected
 
+if TYPE_CHECKING:
+    from elmjax.sandbox.limits import Limits
+
 FILENAME = "<program>"
 PROGRAM_FILE, EVALUATOR_FILE = "program.py", "evaluator.py"  # Where a harness needs them as files.
 RESULT_FD, REQUEST_FD = 3, 4
-CLEAN, SPENT = b"+", b"-"
+REUSABLE, SINGLE_USE = b"+", b"-"
 ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
-def serve(harness: ModuleType, limits: dict[str, Any]) -> NoReturn:
-    """Answer each program with one byte, CLEAN or SPENT, and then a JSON line `[status, value]`.
+def serve(harness: ModuleType, limits: "Limits") -> NoReturn:
+    """Run each program from the request pipe, and reply with a byte and then a JSON line.
 
-    The byte says whether the process can take another program. It is sent before the program
-    runs, so the program cannot forge it.
+    The byte, REUSABLE or SINGLE_USE, says whether the process can take another program. It is sent
+    before the program runs, so the program cannot forge it. The line is `[status, value]`.
     """
     scratch = os.getcwd()
     _seed_generators()
@@ -33,15 +36,15 @@ def serve(harness: ModuleType, limits: dict[str, Any]) -> NoReturn:
                 code = compile(source, FILENAME, "exec", dont_inherit=True)
             except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
                 where = f"line {number}: " if (number := getattr(error, "lineno", None)) else ""
-                os.write(RESULT_FD, SPENT)
+                os.write(RESULT_FD, SINGLE_USE)
                 _send(
                     "syntax_error", f"{where}{type(error).__name__}: {getattr(error, 'msg', error)}"
                 )
                 break
-            reusable = limits["reuse"] and harness.REACHABLE is not None
-            is_clean = reusable and is_pure(code, harness.REACHABLE)
-            os.write(RESULT_FD, CLEAN if is_clean else SPENT)
-            _send(*_run(code, source, harness, limits["steps"], scratch))
+            reusable = limits.reuse and harness.REACHABLE is not None
+            is_reusable = reusable and is_pure(code, harness.REACHABLE)
+            os.write(RESULT_FD, REUSABLE if is_reusable else SINGLE_USE)
+            _send(*_run(code, source, harness, limits.steps, scratch))
     os._exit(0)
 
 
@@ -58,17 +61,17 @@ def _run(
     except BaseException as error:
         sys.settrace(None)
         status, message = _describe(error, own)
-        return status, repeatable(message, scratch)[:500]
+        return status, scrub(message, scratch)[:500]
 
 
-def repeatable(text: str, scratch: str) -> str:
-    """Addresses and the scratch folder's name would make two equal runs differ."""
+def scrub(text: str, scratch: str) -> str:
+    """Remove memory addresses and the scratch folder's name, which would make equal runs differ."""
     return ADDRESS.sub("", text.replace(scratch, "."))
 
 
 def _send(status: str, value: Any) -> None:
     try:
-        message = json.dumps([status, value], allow_nan=False, default=_plain)
+        message = json.dumps([status, value], allow_nan=False, default=_to_json)
     except (TypeError, ValueError, RecursionError) as error:
         message = json.dumps(["invalid", f"the result is not finite, plain data: {error}"])
     write_all(RESULT_FD, f"{message}\n".encode())
@@ -80,7 +83,7 @@ def write_all(fd: int, data: bytes) -> None:
         unsent = unsent[os.write(fd, unsent) :]
 
 
-def _plain(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
     if type(value).__module__ == "numpy":
         return value.tolist()
     raise TypeError(f"it holds a {type(value).__name__}")
@@ -105,6 +108,7 @@ def _seed_generators() -> None:
 
 
 def _count_steps(limit: int, own: set[str]) -> None:
+    """End the process with a timeout once it has run `limit` lines of the program's own files."""
     left = limit
 
     def on_line(frame: FrameType, event: str, argument: Any) -> Any:

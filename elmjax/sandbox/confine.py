@@ -7,10 +7,13 @@ import resource
 import signal
 import struct
 import sys
-from typing import Any
+from typing import TYPE_CHECKING
 
 from elmjax.sandbox import landlock, seccomp
 from elmjax.sandbox.landlock import check, libc
+
+if TYPE_CHECKING:
+    from elmjax.sandbox.limits import Limits
 
 SYSTEM_PATHS = """
     /bin /lib /lib64 /usr/bin /usr/lib /usr/lib64 /usr/local/bin /usr/local/lib /nix/store
@@ -22,15 +25,19 @@ MB, OPEN_FILES = 1 << 20, 64
 
 
 class Confinement:
-    """Whatever a worker can live under, it takes on once, and its children inherit."""
+    """The restrictions on a worker and its children.
 
-    def __init__(self, limits: dict[str, Any]) -> None:
+    Those that a worker can live under are applied to it once, and its children inherit them. The
+    rest are applied to each child after the fork.
+    """
+
+    def __init__(self, limits: "Limits") -> None:
         self._limits = limits
         self._landlock = landlock.version()
-        wider = seccomp.SOCKETS.split() if limits["network"] else []
-        if self._landlock and limits["tools"]:
-            wider += seccomp.LINKS.split()
-        self._filters = seccomp.compile_filters(self._landlock, wider, limits["tools"])
+        extra_calls = seccomp.SOCKETS.split() if limits.network else []
+        if self._landlock and limits.tools:
+            extra_calls += seccomp.LINKS.split()
+        self._filters = seccomp.compile_filters(self._landlock, extra_calls, limits.tools)
         self._ruleset = self._address_space = 0
 
     def missing(self) -> list[str]:
@@ -48,18 +55,18 @@ class Confinement:
         os.chdir(scratch)
         os.environ["HOME"] = os.environ["TMPDIR"] = scratch
         _limit(resource.RLIMIT_CORE, 0)
-        _limit(resource.RLIMIT_FSIZE, self._limits["output_mb"] * MB)
+        _limit(resource.RLIMIT_FSIZE, self._limits.output_mb * MB)
         _limit(resource.RLIMIT_NOFILE, OPEN_FILES)
         if sys.platform != "linux":
             return
         _prctl(PR_SET_CHILD_SUBREAPER, 1)  # So that it can reap a candidate's orphans.
         _prctl(PR_SET_NO_NEW_PRIVS, 1)
         if self._landlock:
-            system = f"{SYSTEM_PATHS} {NETWORK_PATHS}" if self._limits["network"] else SYSTEM_PATHS
+            system = f"{SYSTEM_PATHS} {NETWORK_PATHS}" if self._limits.network else SYSTEM_PATHS
             self._ruleset = landlock.make_ruleset(
                 self._landlock,
-                filter(os.path.exists, [*system.split(), *python_paths, *self._limits["read"]]),
-                [scratch, os.devnull, *self._limits["write"]],
+                filter(os.path.exists, [*system.split(), *python_paths, *self._limits.read]),
+                [scratch, os.devnull, *self._limits.write],
             )
         # Without its capabilities, root cannot raise the limits again.
         check(libc.capset(ctypes.create_string_buffer(struct.pack("Ii", 0x20080522, 0)), bytes(24)))
@@ -72,11 +79,11 @@ class Confinement:
         if sys.platform == "linux":
             with open("/proc/self/statm", "rb") as statm:
                 in_use = int(statm.read().split()[0]) * resource.getpagesize()
-            self._address_space = in_use + self._limits["memory_mb"] * MB
+            self._address_space = in_use + self._limits.memory_mb * MB
 
     def apply_to_child(self) -> None:
         """Raises OSError rather than leave the process less confined than `missing` says."""
-        _limit(resource.RLIMIT_CPU, math.ceil(self._limits["seconds"]) + 1, grace=1)
+        _limit(resource.RLIMIT_CPU, math.ceil(self._limits.seconds) + 1, grace=1)
         if sys.platform != "linux":
             return
         _limit(resource.RLIMIT_AS, self._address_space)

@@ -17,9 +17,9 @@ class Limits:
     steps: Annotated[int, Meta(ge=0)] = 2_000_000
     """Lines of the program executed; 0 for no limit. Unlike a clock, it is the same every time."""
     memory_mb: Annotated[int, Meta(ge=16, le=2**30)] = 512
-    """Memory."""
+    """Memory, in megabytes."""
     output_mb: Annotated[int, Meta(ge=1, le=2**20)] = 4
-    """Printed output, the result, and the scratch folder, each."""
+    """The size limit of printed output, of the result and of the scratch folder, in megabytes."""
     processes: Annotated[int, Meta(ge=1)] = 32
     """Processes alive at one time."""
     reuse: bool = True
@@ -27,7 +27,7 @@ class Limits:
     read: tuple[str, ...] = ()
     """More files or folders that it may read."""
     write: tuple[str, ...] = ()
-    """More that it may write, such as /dev/shm for multiprocessing. Nothing there is undone."""
+    """More paths that it may write, such as /dev/shm for multiprocessing. Changes there stay."""
     environment: tuple[str, ...] = ()
     """The names of environment variables that it may see."""
     tools: bool = False

@@ -1,4 +1,4 @@
-"""The host's side of the sandbox: a pool of workers, and distrust of all that they send back."""
+"""The host's side of the sandbox: a pool of workers, whose replies are all treated as untrusted."""
 
 import contextlib
 import functools
@@ -39,19 +39,27 @@ FAILURES = {Status.SYNTAX_ERROR, Status.ERROR, Status.TIMEOUT, Status.MEMORY, St
 class Returned(NamedTuple):
     """What a harness returned: plain data, and still untrusted."""
 
-    value: Any
+    value: object
 
 
 class Sandbox:
-    """Runs programs through a harness.
+    """Runs untrusted programs through a harness, in parallel.
 
-    A harness is a module with `run(code, source)`, which returns plain data, and `REACHABLE`: the
-    names for `purity.is_pure`, or None if no process may be reused. Plain data that is `given`
-    goes to its `prepare`, once in each worker, which is not yet confined.
+    Args:
+        harness: The name of a module that the workers import. It has `run(code, source)`, which
+            returns JSON data, and `REACHABLE`: the names for `purity.is_pure`, or None if no
+            process may be reused.
+        limits: What each program may use.
+        workers: The number of worker processes. If None, one for each core.
+        given: JSON data for the harness's `prepare`, which each worker calls once, before it is
+            confined.
+
+    Raises:
+        UsageError: On Windows, or if a path in `limits` does not exist.
     """
 
     def __init__(
-        self, harness: str, limits: Limits, workers: int | None = None, given: Any = None
+        self, harness: str, limits: Limits, workers: int | None = None, given: object = None
     ) -> None:
         if os.name != "posix":
             raise UsageError("the sandbox needs Linux or macOS; on Windows, use WSL")
@@ -84,13 +92,13 @@ class Sandbox:
                     while waiting and idle:
                         worker, index = idle.pop(), waiting.pop()
                         worker.submit(programs[index])
-                        busy.register(worker.answers, selectors.EVENT_READ, (worker, index))
+                        busy.register(worker.results, selectors.EVENT_READ, (worker, index))
                     for key, _ in busy.select():
                         worker, index = busy.unregister(key.fileobj).data
                         results[index] = worker.collect()
                         idle.append(worker)
         except BaseException:
-            self.close()  # Answers still on their way must not reach a later call.
+            self.close()  # Results still on their way must not reach a later call.
             raise
         return results
 
@@ -106,7 +114,7 @@ class _Worker:
         self._start()
 
     def _start(self) -> None:
-        packages = [_home(name) for name in ("elmjax", "physics")]
+        packages = [_root_of(name) for name in ("elmjax", "physics")]
         names = ["LD_LIBRARY_PATH", *self._setup["limits"]["environment"]]
         passed = {name: os.environ[name] for name in names if name in os.environ}
         self._process = subprocess.Popen(
@@ -118,29 +126,29 @@ class _Worker:
             start_new_session=True,  # Ctrl-C is for the host; the worker must live to clean up.
         )
         assert self._process.stdin and self._process.stdout
-        self._requests, self.answers = self._process.stdin, self._process.stdout
+        self._requests, self.results = self._process.stdin, self._process.stdout
         self._scratch = Path(tempfile.gettempdir(), f"elmjax-{os.urandom(8).hex()}").resolve()
         self._write(self._setup | {"scratch": str(self._scratch)})
-        self._greeted = False
+        self._is_ready = False
 
     def submit(self, program: str) -> None:
         if self._process.poll() is not None:
             self.stop()
             self._start()
-        if not self._greeted:
-            if not (greeting := self.answers.readline()):
+        if not self._is_ready:
+            if not (first_line := self.results.readline()):
                 raise RuntimeError("the sandbox worker did not start; its error is on stderr")
-            _say_once(tuple(json.loads(greeting)))
-            self._greeted = True
+            _warn_once(tuple(json.loads(first_line)))
+            self._is_ready = True
         self._program = program
         self._write(program)
 
     def collect(self) -> Returned | Outcome:
-        if not (line := self.answers.readline()):
+        if not (line := self.results.readline()):
             # Most likely something outside killed the worker, so the program gets another try.
             self._process.wait()
             self.submit(self._program)
-            if not (line := self.answers.readline()):
+            if not (line := self.results.readline()):
                 self._process.wait()
                 return Outcome(Status.ERROR, detail="its sandbox worker was killed, twice")
         try:
@@ -154,7 +162,7 @@ class _Worker:
         return Outcome(status if status in FAILURES else Status.ERROR, detail=detail)
 
     def stop(self) -> None:
-        for pipe in (self._requests, self.answers):
+        for pipe in (self._requests, self.results):
             with contextlib.suppress(BrokenPipeError):
                 pipe.close()
         try:
@@ -164,19 +172,19 @@ class _Worker:
             self._process.wait()
         shutil.rmtree(self._scratch, ignore_errors=True)  # A killed worker leaves it behind.
 
-    def _write(self, message: Any) -> None:
+    def _write(self, message: object) -> None:
         with contextlib.suppress(BrokenPipeError):  # `collect` finds that the worker is gone.
             self._requests.write(json.dumps(message).encode() + b"\n")
             self._requests.flush()
 
 
 @functools.cache
-def _say_once(missing: tuple[str, ...]) -> None:
+def _warn_once(missing: tuple[str, ...]) -> None:
     if missing:
         log.warning("On this machine the sandbox cannot stop programs from %s.", "; ".join(missing))
 
 
-def _home(package: str) -> str:
+def _root_of(package: str) -> str:
     """The folder from which a package is imported."""
     spec = importlib.util.find_spec(package)
     assert spec and spec.origin
@@ -184,7 +192,9 @@ def _home(package: str) -> str:
 
 
 def _site_packages() -> list[str]:
-    return list(dict.fromkeys([_home("numpy"), *map(sysconfig.get_path, ("purelib", "platlib"))]))
+    return list(
+        dict.fromkeys([_root_of("numpy"), *map(sysconfig.get_path, ("purelib", "platlib"))])
+    )
 
 
 def python_paths() -> list[str]:

@@ -11,39 +11,46 @@ import sys
 from collections.abc import Set
 from types import CodeType
 
-HARMLESS = """
+SAFE_BUILTINS = """
     abs all any bool dict divmod enumerate filter float int len list map max min pow range
     reversed round set sorted sum tuple zip
 """
 OWN_DUNDERS = {"__name__", "__doc__"}
-FORBIDDEN = (set(vars(builtins)) | {"np", "random"}) - set(HARMLESS.split())
+FORBIDDEN = (set(vars(builtins)) | {"np", "random"}) - set(SAFE_BUILTINS.split())
 
 
 def _opcodes(names: str) -> set[int]:
     return {dis.opmap[name] for name in names.split() if name in dis.opmap}
 
 
-REACHING = _opcodes("LOAD_ATTR LOAD_METHOD IMPORT_NAME IMPORT_FROM")
-VARIABLES = _opcodes("LOAD_GLOBAL STORE_GLOBAL LOAD_NAME STORE_NAME")
+ACCESS_OPCODES = _opcodes("LOAD_ATTR LOAD_METHOD IMPORT_NAME IMPORT_FROM")
+VARIABLE_OPCODES = _opcodes("LOAD_GLOBAL STORE_GLOBAL LOAD_NAME STORE_NAME")
 # Any other use of a name is refused, so an opcode that a later Python adds is refused too.
-REFUSED = (set(dis.hasname) - REACHING - VARIABLES) | _opcodes("LOAD_BUILD_CLASS MATCH_CLASS")
+REFUSED = (set(dis.hasname) - ACCESS_OPCODES - VARIABLE_OPCODES) | _opcodes(
+    "LOAD_BUILD_CLASS MATCH_CLASS"
+)
 # These keep flags in the low bits of their argument.
 SHIFTS = {dis.opmap["LOAD_ATTR"]: int(sys.version_info >= (3, 12))}
 SHIFTS[dis.opmap["IMPORT_NAME"]] = 2 * (sys.version_info >= (3, 15))
-RESUMABLE = 0x20 | 0x80 | 0x200  # A generator's or coroutine's `finally` may run at any later time.
+GENERATOR_FLAGS = (
+    0x20 | 0x80 | 0x200
+)  # A generator's or coroutine's `finally` may run at any later time.
 
 
 def is_pure(code: CodeType, reachable: Set[str]) -> bool:
-    """`reachable` holds the modules that may be imported and the attributes that may be read."""
+    """Whether the code can leave no trace in its process.
+
+    `reachable` holds the modules that it may import and the attributes that it may read.
+    """
     names, raw = code.co_names, code.co_code
     if len(names) >= 64 or not REFUSED.isdisjoint(raw[::2]):  # With more, arguments span opcodes.
         return False
-    if code.co_flags & RESUMABLE and code.co_name != "<genexpr>":
+    if code.co_flags & GENERATOR_FLAGS and code.co_name != "<genexpr>":
         return False
     if any(name in FORBIDDEN or name.startswith("__") for name in set(names) - OWN_DUNDERS):
         return False
     for opcode, argument in set(zip(raw[::2], raw[1::2], strict=True)):
-        if opcode in REACHING and names[argument >> SHIFTS.get(opcode, 0)] not in reachable:
+        if opcode in ACCESS_OPCODES and names[argument >> SHIFTS.get(opcode, 0)] not in reachable:
             return False
     return all(
         is_pure(constant, reachable) if isinstance(constant, CodeType) else constant != ("*",)

@@ -36,16 +36,15 @@ SOCKETS = """
     socket socketpair connect bind listen accept accept4 shutdown sendto sendmsg sendmmsg recvfrom
     recvmsg getsockname getpeername getsockopt setsockopt
 """
-LINKS = (
-    "link linkat symlink symlinkat"  # Landlock lets no link reach what its target's path cannot.
-)
+# Under Landlock, a link gives no access that the path of its target does not.
+LINKS = "link linkat symlink symlinkat"
 # With `tools`, these succeed and do nothing, so that copying a file works.
-FEIGNED = "chmod fchmod fchmodat utimensat"
+NO_OPS = "chmod fchmod fchmodat utimensat"
 WORKER_ONLY = "setpgid getpgid chmod fchmodat prctl"
 SIGNALS = "kill tkill tgkill"  # For children too, where Landlock keeps signals in.
 
 ALLOW, ERRNO, MASKED_EQUAL = 0x7FFF0000, 0x00050000, 7
-REFUSE, FEIGN = ERRNO | errno.EPERM, ERRNO
+REFUSE, NO_OP = ERRNO | errno.EPERM, ERRNO
 UNIX_STREAM = (0, 0xFFFFFFFF, 1), (1, 0xF, 1)  # A pair of datagram sockets could be redirected.
 PR_SET_SECCOMP, SECCOMP_MODE_FILTER = 22, ctypes.c_ulong(2)
 INT = 0xFFFFFFFF
@@ -86,9 +85,12 @@ Rule = tuple[str | int, int, *tuple[tuple[int, int, int], ...]]
 
 
 def compile_filters(
-    landlock_version: int, wider: Sequence[str] = (), tools: bool = False
+    landlock_version: int, extra_calls: Sequence[str] = (), tools: bool = False
 ) -> Filters | None:
-    """They close the gaps that this version of Landlock leaves. None if seccomp is missing."""
+    """Compile the two filters. They also close the gaps that this version of Landlock leaves.
+
+    Returns None if libseccomp or the kernel's support is missing.
+    """
     if sys.platform != "linux":
         return None
     try:
@@ -98,7 +100,7 @@ def compile_filters(
     if library.seccomp_api_get() < 2:
         return None
 
-    allowed = [*f"{ALLOWED} {WORKER_ONLY} {SIGNALS}".split(), *wider]
+    allowed = [*f"{ALLOWED} {WORKER_ONLY} {SIGNALS}".split(), *extra_calls]
     rules: list[Rule] = [
         (RESTRICT_SELF, ALLOW),  # By number: older releases of libseccomp lack the name.
         ("clone", ALLOW, (0, CLONE_NAMESPACES_OR_PARENT, 0)),
@@ -112,19 +114,19 @@ def compile_filters(
             rules.append((name, ALLOW, (flags, os.O_TRUNC, 0)))
             rules += [(name, ALLOW, (flags, os.O_ACCMODE, m)) for m in (os.O_WRONLY, os.O_RDWR)]
     rules += [(name, ALLOW) for name in allowed]
-    feigned = FEIGNED.split() if tools else []
-    rules += [(name, FEIGN) for name in feigned if name not in allowed]
+    no_ops = NO_OPS.split() if tools else []
+    rules += [(name, NO_OP) for name in no_ops if name not in allowed]
     if tools:
         rules += [(name, ERRNO | errno.ENOTSUP) for name in ("listxattr", "llistxattr")]
     if tools and "socketpair" not in allowed:  # A stream can reach only its other end.
         rules += [("socketpair", ALLOW, *UNIX_STREAM), ("sendto", ALLOW), ("recvfrom", ALLOW)]
     ruled = {rule[0] for rule in rules}
     rules += [(name, REFUSE) for name in REFUSED.split() if name not in ruled]
-    withdrawn = WORKER_ONLY if landlock_version >= SCOPE_VERSION else f"{WORKER_ONLY} {SIGNALS}"
+    worker_only = WORKER_ONLY if landlock_version >= SCOPE_VERSION else f"{WORKER_ONLY} {SIGNALS}"
     return Filters(
         _compile(library, ERRNO | errno.ENOSYS, rules),
         _compile(
-            library, ALLOW, [(n, FEIGN if n in feigned else REFUSE) for n in withdrawn.split()]
+            library, ALLOW, [(n, NO_OP if n in no_ops else REFUSE) for n in worker_only.split()]
         ),
     )
 

@@ -1,4 +1,4 @@
-"""Watches one child from the outside, and leaves nothing of it behind."""
+"""Enforces a child's limits from outside it, and kills all of its processes at the end."""
 
 import contextlib
 import json
@@ -8,30 +8,37 @@ import select
 import signal
 import sys
 import time
-from typing import Any
+from typing import TYPE_CHECKING
 
-from elmjax.sandbox.child import SPENT
+from elmjax.sandbox.child import SINGLE_USE
 from elmjax.sandbox.confine import MB
+
+if TYPE_CHECKING:
+    from elmjax.sandbox.limits import Limits
 
 HOST_FD = 0
 POLL_SECONDS = 0.02
-MAX_STRETCH = 10  # However busy the machine, a child ends after this many times its limit.
-BLOCK = 4096  # What an empty file is charged.
+MAX_WALL_TIME_FACTOR = 10  # On any load, a child ends after this many times its time limit.
+BLOCK = 4096  # The least size in bytes that a file counts as.
 
 
 class HostGone(Exception):
     """The host closed its end, or died."""
 
 
-def watch(pid: int, result_fd: int, output_fd: int, scratch: str, limits: dict[str, Any]) -> bytes:
-    """The child's next answer, or SPENT and the limit that it passed. Empty if it died."""
+def watch(pid: int, result_fd: int, output_fd: int, scratch: str, limits: "Limits") -> bytes:
+    """Wait for the child's next message, and return it.
+
+    If the child passes a limit first, returns SINGLE_USE and that failure. If it dies, returns
+    nothing.
+    """
     checked = time.monotonic()
     started: tuple[float, float] | None = None
     result, printed = bytearray(), 0
     watched = [HOST_FD, result_fd, output_fd]
     while True:
         for fd in select.select(watched, [], [], POLL_SECONDS)[0]:
-            if fd == HOST_FD:  # The host sends nothing while it waits, so this is its end.
+            if fd == HOST_FD:  # The host sends nothing while it waits, so it has closed the pipe.
                 raise HostGone
             data = os.read(fd, 1 << 16)
             if not data:
@@ -40,8 +47,8 @@ def watch(pid: int, result_fd: int, output_fd: int, scratch: str, limits: dict[s
                 result += data
             else:
                 printed += len(data)
-        if max(printed, len(result)) > limits["output_mb"] * MB:
-            return SPENT + failure("error", f"more than {limits['output_mb']} MB of output")
+        if max(printed, len(result)) > limits.output_mb * MB:
+            return SINGLE_USE + failure("error", f"more than {limits.output_mb} MB of output")
         if result.endswith(b"\n"):
             return bytes(result[:-1]).replace(b"\n", b" ")
         if result_fd not in watched and _has_exited(pid):
@@ -51,9 +58,9 @@ def watch(pid: int, result_fd: int, output_fd: int, scratch: str, limits: dict[s
             queued = _seconds_queued(pid)
             started = started or (checked, queued)
             elapsed = now - started[0]
-            running = max(elapsed - (queued - started[1]), elapsed / MAX_STRETCH)
-            if breach := _breach(pid, running, scratch, limits):
-                return SPENT + breach
+            running = max(elapsed - (queued - started[1]), elapsed / MAX_WALL_TIME_FACTOR)
+            if exceeded := _limit_exceeded(pid, running, scratch, limits):
+                return SINGLE_USE + exceeded
             checked = time.monotonic()
 
 
@@ -63,17 +70,17 @@ def _has_exited(pid: int) -> bool:
     return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
 
-def _breach(pid: int, running: float, scratch: str, limits: dict[str, Any]) -> bytes | None:
-    """The limits that rlimits cannot hold, because they span processes or files."""
+def _limit_exceeded(pid: int, running: float, scratch: str, limits: "Limits") -> bytes | None:
+    """Check the limits that rlimits cannot enforce, because they span processes or files."""
     resident = _resident_pages_in_group(pid)
-    if len(resident) > limits["processes"]:
-        return failure("error", f"more than {limits['processes']} processes")
-    if len(resident) > 1 and sum(resident) * resource.getpagesize() > limits["memory_mb"] * MB:
+    if len(resident) > limits.processes:
+        return failure("error", f"more than {limits.processes} processes")
+    if len(resident) > 1 and sum(resident) * resource.getpagesize() > limits.memory_mb * MB:
         return failure("memory", "its processes together are past the memory limit")
-    if running > limits["seconds"]:
-        return failure("timeout", f"still running after {limits['seconds']:g} s")
-    if _outgrew(scratch, limits["output_mb"] * MB):
-        return failure("error", f"more than {limits['output_mb']} MB in its scratch folder")
+    if running > limits.seconds:
+        return failure("timeout", f"still running after {limits.seconds:g} s")
+    if _is_larger_than(scratch, limits.output_mb * MB):
+        return failure("error", f"more than {limits.output_mb} MB in its scratch folder")
     return None
 
 
@@ -90,6 +97,7 @@ def _resident_pages_in_group(group: int) -> list[int]:
 
 
 def _seconds_queued(pid: int) -> float:
+    """How long the process has waited for a core. That time does not count against its limit."""
     try:
         with open(f"/proc/{pid}/schedstat", "rb") as schedstat:
             return int(schedstat.read().split()[1]) / 1e9
@@ -97,7 +105,7 @@ def _seconds_queued(pid: int) -> float:
         return 0.0
 
 
-def _outgrew(scratch: str, budget: int) -> bool:
+def _is_larger_than(scratch: str, budget: int) -> bool:
     folders = [scratch]
     while folders and budget >= 0:
         try:

@@ -1,7 +1,8 @@
 """A small process that forks confined children to run the programs which the host sends it.
 
-It reads one JSON line of set-up, answers with the protections that are missing, and then answers
-each line that holds a program with a line that holds its verdict. It ends when its input does.
+It reads one JSON line of set-up, and replies with the protections that this machine lacks. After
+that, it replies to each line that holds a program with a line that holds the result. It exits when
+its input ends.
 """
 
 import contextlib
@@ -13,31 +14,34 @@ import re
 import signal
 import sys
 import time
-from types import ModuleType
-from typing import Any
+from types import ModuleType, SimpleNamespace
+from typing import TYPE_CHECKING, cast
 
 from elmjax.sandbox import child, watchdog
 from elmjax.sandbox.confine import OPEN_FILES, Confinement
 
+if TYPE_CHECKING:
+    from elmjax.sandbox.limits import Limits
+
 # Each loaded module slows every fork, so a worker loads these only once a program mentions them.
 ON_DEMAND = {"numpy.random": re.compile(r"\b(np|numpy)\b"), "random": re.compile(r"\brandom\b")}
-
-
-# A reused child stays well inside the second that its limit on processor time has to spare.
+# A child is retired after this much work, well within the spare second of its RLIMIT_CPU.
 REUSE_SECONDS = 0.5
 
 
 def main() -> None:
     setup = json.loads(sys.stdin.buffer.readline())
-    scratch, confinement = setup["scratch"], Confinement(setup["limits"])
+    # The real class would import msgspec, and each loaded module slows every fork.
+    limits = cast("Limits", SimpleNamespace(**setup["limits"]))
+    scratch, confinement = setup["scratch"], Confinement(limits)
     harness = importlib.import_module(setup["harness"])
     if (given := setup.pop("given")) is not None:
         harness.prepare(given)
-    runner = _Runner(harness, confinement, scratch, setup["limits"])
+    runner = _Runner(harness, confinement, scratch, limits)
     os.mkdir(scratch, 0o700)
     try:
         confinement.apply_to_worker(scratch, setup["python_paths"])
-        compile("pass", "", "exec")  # The first call sets the compiler up: not once in each child.
+        compile("pass", "", "exec")  # Initialise the compiler here, and not again in each child.
         gc.freeze()
         _send(json.dumps(confinement.missing()).encode())
         for line in sys.stdin.buffer:
@@ -45,14 +49,14 @@ def main() -> None:
                 break
             for module, mention in ON_DEMAND.items():
                 if module not in sys.modules and mention.search(json.loads(line)):
-                    runner.retire()
+                    runner.kill_child()
                     importlib.import_module(module)
                     confinement.measure_worker()
             _send(runner.run(line))
     except (watchdog.HostGone, BrokenPipeError):
         pass
     finally:
-        runner.retire()
+        runner.kill_child()
         os.rmdir(scratch)
     os._exit(0)
 
@@ -61,38 +65,38 @@ class _Runner:
     """Keeps at most one child. It is killed after any program that might have left a trace."""
 
     def __init__(
-        self, harness: ModuleType, confinement: Confinement, scratch: str, limits: dict[str, Any]
+        self, harness: ModuleType, confinement: Confinement, scratch: str, limits: "Limits"
     ) -> None:
         self._harness, self._confinement = harness, confinement
         self._scratch, self._limits = scratch, limits
         self._pid = 0
 
     def run(self, request: bytes) -> bytes:
-        """The verdict on one program: a JSON `[status, value]`."""
+        """Run one program. Returns the JSON `[status, value]`."""
         if not (reused := bool(self._pid)):
             self._fork()
         started = time.monotonic()
         with contextlib.suppress(BrokenPipeError):  # The watchdog finds that it died.
             child.write_all(self._requests, request)
-        answer = watchdog.watch(self._pid, self._results, self._output, self._scratch, self._limits)
+        reply = watchdog.watch(self._pid, self._results, self._output, self._scratch, self._limits)
         self._busy += time.monotonic() - started
-        verdict = answer[1:]
-        finished = verdict.startswith((b'["ok"', b'["error"', b'["invalid"'))
-        if answer[:1] == child.CLEAN and finished and self._busy < REUSE_SECONDS:
-            return verdict
-        code = self.retire()
-        if reused and (not verdict or verdict.startswith(b'["memory"')):
+        result = reply[1:]
+        finished = result.startswith((b'["ok"', b'["error"', b'["invalid"'))
+        if reply[:1] == child.REUSABLE and finished and self._busy < REUSE_SECONDS:
+            return result
+        code = self.kill_child()
+        if reused and (not result or result.startswith(b'["memory"')):
             return self.run(request)  # Earlier programs' garbage is not this one's fault.
-        if not verdict and code == -signal.SIGXCPU:  # On a busy machine, this may beat the clock.
-            return watchdog.failure("timeout", f"still running after {self._limits['seconds']:g} s")
-        if not verdict and code < 0:
+        if not result and code == -signal.SIGXCPU:  # On a busy machine, this may beat the clock.
+            return watchdog.failure("timeout", f"still running after {self._limits.seconds:g} s")
+        if not result and code < 0:
             return watchdog.failure("error", f"killed by a signal: {signal.strsignal(-code)}")
-        return verdict or watchdog.failure(
+        return result or watchdog.failure(
             "error", f"exited with code {code} before it gave a result"
         )
 
-    def retire(self) -> int:
-        """Leave nothing of the child. Returns its exit code."""
+    def kill_child(self) -> int:
+        """Kill the child's processes and empty the scratch folder. Returns its exit code."""
         if not self._pid:
             return 0
         code, self._pid = watchdog.kill_group(self._pid), 0
@@ -118,13 +122,13 @@ class _Runner:
             os.close(fd)
 
     def _isolate(self, requests: int, results: int, output: int) -> None:
-        """Leave the child its pipes, and nothing else of the worker's."""
+        """Confine the new child, and close every file descriptor but its own pipes."""
         try:
             os.setpgid(0, 0)
             self._confinement.apply_to_child()
         except OSError as error:
-            verdict = watchdog.failure("error", f"not run: the sandbox failed: {error}")
-            os.write(results, child.SPENT + verdict + b"\n")
+            result = watchdog.failure("error", f"not run: the sandbox failed: {error}")
+            os.write(results, child.SINGLE_USE + result + b"\n")
             raise
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(output, 1)
@@ -135,7 +139,7 @@ class _Runner:
 
 
 def _empty(folder: str) -> None:
-    """At any depth, and whatever modes its folders were made with."""
+    """Delete the folder's contents, at any depth and whatever their permissions."""
     with contextlib.suppress(OSError):  # Files alone need no process.
         for name in os.listdir(folder):
             os.unlink(os.path.join(folder, name))

@@ -72,7 +72,7 @@ def test_nothing_to_change_is_a_counted_failure(tiny, program):
 
 def test_outline_reaches_defaults_and_comprehensions():
     statements = outline("def f(n=7):\n    return [g(k, 0) for k in range(8) if k != 3]\n")
-    assert [(c.value, c.counts) for s in statements for c in s.constants] == [
+    assert [(c.value, c.must_be_integer) for s in statements for c in s.constants] == [
         (7, False),
         (0, False),
         (8, True),
@@ -133,7 +133,7 @@ def test_lm_plans_cover_every_kind_of_edit():
     for seed in range(300):
         plan = plan_edit(SQUARE, Random(seed))
         old = SQUARE[plan.start : plan.end]
-        kinds.add("delete" if not plan.read else "insert" if not old else min(old.count("\n"), 2))
+        kinds.add("delete" if not plan.parse else "insert" if not old else min(old.count("\n"), 2))
     assert kinds == {"delete", "insert", 0, 1, 2}
 
 

@@ -259,10 +259,10 @@ def test_an_overlong_program_is_refused_unrun(sandbox):
 
 def test_missing_protection_is_said_once(monkeypatch, caplog):
     monkeypatch.setattr(landlock, "version", lambda: 0)
-    missing = tuple(confine.Confinement(vars(Limits())).missing())
-    pool._say_once.cache_clear()
-    pool._say_once(missing)
-    pool._say_once(missing)
+    missing = tuple(confine.Confinement(Limits()).missing())
+    pool._warn_once.cache_clear()
+    pool._warn_once(missing)
+    pool._warn_once(missing)
     (record,) = caplog.records
     assert "files (no Landlock)" in record.getMessage()
 

@@ -147,7 +147,7 @@ def test_tsp_rewards_penalising_long_edges_and_ignores_the_diagonal():
 
 @pytest.mark.parametrize("side", [5, 9, 15])
 def test_flatpacks_blocks_can_fill_their_grid(side):
-    grid, blocks = np.zeros((side, side), int), iter(flatpack.cut(side, Random(side)))
+    grid, blocks = np.zeros((side, side), int), iter(flatpack.cut_blocks(side, Random(side)))
     for row in range(0, side - 1, 2):
         for column in range(0, side - 1, 2):
             grid[row : row + 3, column : column + 3] += next(blocks)
@@ -182,7 +182,7 @@ def test_flatpack_scores_the_share_uncovered_and_refuses_overlaps(split):
     assert [o.status for o in forged] == ["invalid"] * 3 and "twice" in forged[1].detail
 
 
-def test_a_run_scores_its_champion_on_unseen_instances(tmp_path):
+def test_a_run_scores_its_best_program_on_unseen_instances(tmp_path):
     settings = {"task": "bin-packing", "bin_packing": SMALL}
     start = packer("-abs(bins - item - 60)")
     run = elmjax.evolve(start=start, mutator="ast", evaluations=64, out=tmp_path / "r", **settings)

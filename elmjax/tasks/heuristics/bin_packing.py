@@ -10,26 +10,26 @@ import numpy as np
 from elmjax.core import Outcome, Status, UsageError
 from elmjax.tasks.heuristics.or_library import Instance, read_instances
 from elmjax.tasks.heuristics.settings import MAX_ITEMS, BinPackingSettings
-from elmjax.tasks.heuristics.task import whole_numbers
+from elmjax.tasks.heuristics.task import index_array
 
 TIGHT = 0.98
 
 
 class BinPacking:
-    """Perturbed instances are the search's items in another order; test ones are new draws."""
+    """The `perturbed` split shuffles the search's items, and the `test` split draws new ones."""
 
     def __init__(self, settings: BinPackingSettings, split: str, data: str | None) -> None:
         rng = Random(f"bin-packing {split}")
-        self.instances = read_instances(Path(data)) if data else _draw(settings)
+        self.instances = read_instances(Path(data)) if data else _random_instances(settings)
         if split == "perturbed":
             self.instances = [Instance(c, rng.sample(i, len(i))) for c, i in self.instances]
         elif split == "test" and data:
             self.instances = [Instance(c, rng.choices(i, k=len(i))) for c, i in self.instances]
         elif split == "test":
-            self.instances = _draw(settings, "test")
+            self.instances = _random_instances(settings, "test")
 
     def check(self, instance: Instance, decisions: Any) -> np.ndarray:
-        bins = whole_numbers(decisions, [len(instance.items)])[:, 0]
+        bins = index_array(decisions, [len(instance.items)])[:, 0]
         if len(bins) != len(instance.items):
             raise ValueError("it did not place every item once")
         if np.bincount(bins, instance.items).max() > instance.capacity:
@@ -49,7 +49,7 @@ class BinPacking:
         return Outcome(Status.OK, 100 * (bound - used) / bound, descriptors)
 
 
-def _draw(settings: BinPackingSettings, name: str = "search") -> list[Instance]:
+def _random_instances(settings: BinPackingSettings, name: str = "search") -> list[Instance]:
     if not settings.sizes[0] <= settings.sizes[1] <= settings.capacity:
         raise UsageError("bin_packing.sizes must not fall, nor pass bin_packing.capacity")
     if settings.instances * settings.items > MAX_ITEMS:

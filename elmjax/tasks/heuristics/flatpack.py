@@ -9,13 +9,16 @@ import numpy as np
 
 from elmjax.core import Outcome, Status, UsageError
 from elmjax.tasks.heuristics.settings import FlatPackSettings
-from elmjax.tasks.heuristics.task import whole_numbers
+from elmjax.tasks.heuristics.task import index_array
 
 OBSTACLE = -1
 
 
 class FlatPack:
-    """The blocks are cut from the grid, so they can fill it. Perturbed, its middle is taken."""
+    """The blocks are cut from the grid, so a perfect cover exists.
+
+    The `perturbed` split puts an obstacle in the middle of each grid.
+    """
 
     def __init__(self, settings: FlatPackSettings, split: str) -> None:
         if not all(side % 2 for side in settings.sides):
@@ -25,12 +28,12 @@ class FlatPack:
             grid = np.zeros((side, side), int)
             if split == "perturbed":
                 grid[(slice(side // 2 - 1, side // 2 + 2),) * 2] = OBSTACLE
-            blocks = [np.rot90(block, rng.randrange(4)).tolist() for block in cut(side, rng)]
+            blocks = [np.rot90(block, rng.randrange(4)).tolist() for block in cut_blocks(side, rng)]
             self.instances.append((grid.tolist(), rng.sample(blocks, len(blocks))))
 
     def check(self, instance: Any, decisions: Any) -> np.ndarray:
         taken, blocks = np.abs(instance[0]), np.array(instance[1])
-        placements = whole_numbers(decisions, [len(blocks), 4, len(taken) - 2, len(taken) - 2])
+        placements = index_array(decisions, [len(blocks), 4, len(taken) - 2, len(taken) - 2])
         if len(set(placements[:, 0])) < len(placements):
             raise ValueError("it placed a block twice")
         for block, turns, row, column in placements:
@@ -50,8 +53,8 @@ class FlatPack:
         return Outcome(Status.OK, fitness, {"placed": placed, "early_cells": early})
 
 
-def cut(side: int, rng: Random) -> list[np.ndarray]:
-    """A jigsaw of 3x3 masks, row by row. Neighbours share a line of cells, dealt out at random."""
+def cut_blocks(side: int, rng: Random) -> list[np.ndarray]:
+    """Cut a grid into 3x3 masks, row by row. Each cell between two blocks goes to one at random."""
     centres = list(product(range(1, side, 2), repeat=2))
     owner = {centre: index for index, centre in enumerate(centres)}
     for _ in ("the cells beside centres", "the corners"):  # Each joins a neighbour's block.

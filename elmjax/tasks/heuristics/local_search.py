@@ -5,28 +5,28 @@ on the true distances. Moves are 2-opt and the relocation of one city.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-PENALTIES = 30  # In a round.
-WEIGHT = 0.1  # Of a penalty, as a share of the mean edge of the first local optimum.
-LEAST_GAIN = 1e-6
-Cost = Callable[[jax.Array, jax.Array], jax.Array]  # Of the edges between these cities.
+PENALTIES = 30  # Edges penalised in one round.
+WEIGHT = 0.1  # A penalty's cost, as a share of the mean edge length of the first local optimum.
+MIN_GAIN = 1e-6
+Cost = Callable[[jax.Array, jax.Array], jax.Array]  # The cost of edges, from their two ends.
 
 
-class Found(NamedTuple):
+class Solution(NamedTuple):
     tour: jax.Array  # [cities]
     length: jax.Array
-    round: jax.Array  # The one that found it; 0 for the first descent.
+    round: jax.Array  # The round that found it; 0 for the first descent.
 
 
 @jax.jit
 def first_optimum(distance: jax.Array) -> jax.Array:
     """The nearest-neighbour tour from city 0, after a descent."""
 
-    def visit(state: Any, _: None) -> tuple[Any, jax.Array]:
+    def visit(state: tuple[jax.Array, jax.Array], _: None) -> tuple[tuple, jax.Array]:
         city, seen = state
         seen = seen.at[city].set(True)
         return (jnp.argmin(jnp.where(seen, jnp.inf, distance[city])), seen), city
@@ -36,7 +36,9 @@ def first_optimum(distance: jax.Array) -> jax.Array:
 
 
 @jax.jit
-def guided_search(distance: jax.Array, badness: jax.Array, tour: jax.Array, rounds: int) -> Found:
+def guided_search(
+    distance: jax.Array, badness: jax.Array, tour: jax.Array, rounds: int
+) -> Solution:
     """`distance` and `badness` are symmetric, [cities, cities]. `tour` is a local optimum."""
     weight = WEIGHT * _length(distance, tour) / len(tour)
 
@@ -48,14 +50,14 @@ def guided_search(distance: jax.Array, badness: jax.Array, tour: jax.Array, roun
         penalty = penalty.at[tour[ends], tour[ends[::-1]]].add(1)
         return _move(lambda a, b: distance[a, b] + weight * penalty[a, b], tour, ends)[0], penalty
 
-    def take_round(round: jax.Array, state: tuple[jax.Array, jax.Array, Found]) -> tuple:
+    def take_round(round: jax.Array, state: tuple[jax.Array, jax.Array, Solution]) -> tuple:
         tour, penalty = jax.lax.fori_loop(0, PENALTIES, penalise, state[:2])
         tour, best = _descend(distance, tour), state[2]
-        found = Found(tour, _length(distance, tour), round)
-        better = found.length < best.length - LEAST_GAIN
+        found = Solution(tour, _length(distance, tour), round)
+        better = found.length < best.length - MIN_GAIN
         return tour, penalty, jax.tree.map(lambda a, b: jnp.where(better, a, b), found, best)
 
-    start = tour, jnp.zeros_like(distance), Found(tour, _length(distance, tour), jnp.int32(0))
+    start = tour, jnp.zeros_like(distance), Solution(tour, _length(distance, tour), jnp.int32(0))
     return jax.lax.fori_loop(1, rounds + 1, take_round, start)[2]
 
 
@@ -92,5 +94,5 @@ def _move(cost: Cost, tour: jax.Array, places: jax.Array) -> tuple[jax.Array, ja
     shifted = k + ((i <= k) & (k < j)) - ((j + 1 < k) & (k <= i))
     relocate = jnp.where(k == j + (j < i), i, shifted)
     order = jnp.where(reversal[row, j] <= relocation[row, j], reverse, relocate)
-    gains = changes[row, j] < -LEAST_GAIN
+    gains = changes[row, j] < -MIN_GAIN
     return tour[jnp.where(gains, order, k)], gains

@@ -18,11 +18,11 @@ class BinPackingSettings:
     """Online bin packing, unless --data names the instances."""
 
     instances: Instances = 20
-    """Sequences of items."""
+    """The number of sequences of items."""
     items: Annotated[int, Meta(ge=1, le=100_000)] = 500
-    """In each."""
+    """The number of items in each sequence."""
     capacity: Size = 150
-    """Of a bin."""
+    """The capacity of a bin."""
     sizes: tuple[Size, Size] = (20, 100)
     """The smallest item and the largest. Sizes are uniform whole numbers."""
 
@@ -35,13 +35,13 @@ class TspSettings:
         100,
         200,
     )
-    """The sizes of the instances."""
+    """The sizes of the instances, in cities."""
     instances: Instances = 6
-    """Of each size."""
+    """The number of instances of each size."""
     rounds: Annotated[int, Meta(ge=1, le=100_000)] = 16
-    """Each penalises 30 edges and then descends to a local optimum."""
+    """Rounds of search. Each penalises 30 edges and then descends to a local optimum."""
     reference_rounds: Annotated[int, Meta(ge=1, le=1_000_000)] = 400
-    """Of the search that finds the reference tour."""
+    """Rounds of the search that finds the reference tour."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,9 @@ class FlatPackSettings:
         11,
         15,
     )
-    """Of the grids; odd numbers."""
+    """The side lengths of the grids, which must be odd."""
     instances: Instances = 5
-    """Of each side."""
+    """The number of instances of each side length."""
 
 
 class HeuristicInfo(NamedTuple):

@@ -1,4 +1,4 @@
-"""A program only makes decisions, in the sandbox. The host checks them, and scores."""
+"""A heuristic makes its decisions in the sandbox. The host then checks and scores them."""
 
 import hashlib
 import json
@@ -14,21 +14,27 @@ from elmjax.tasks.heuristics.settings import HEURISTICS
 
 
 class Benchmark(Protocol):
+    """A set of problem instances, and the rules by which decisions on them are judged."""
+
     @property
     def instances(self) -> Sequence[Sequence[Any]]:
-        """For each, the arguments of its player in the harness, as plain data."""
+        """For each instance, the arguments of its solver in the harness, as JSON data."""
 
     def check(self, instance: Any, decisions: Any, /) -> np.ndarray:
-        """The decisions on one instance. Raises ValueError, saying why, if they are illegal."""
+        """Validate the decisions on one instance. Raises ValueError if they are illegal."""
 
     def score(self, decisions: Sequence[np.ndarray], /) -> Outcome:
-        """From the checked decisions on every instance."""
+        """The outcome, from the validated decisions on every instance."""
 
 
 class Heuristics:
-    def __init__(self, name: str, rules: Benchmark, limits: Limits, workers: int | None) -> None:
-        self._rules, function = rules, HEURISTICS[name].brief.function
-        given = {"task": name, "function": function, "instances": rules.instances}
+    """A `core.Task` for one benchmark. Programs that decide alike are scored once."""
+
+    def __init__(
+        self, name: str, benchmark: Benchmark, limits: Limits, workers: int | None
+    ) -> None:
+        self._benchmark, function = benchmark, HEURISTICS[name].brief.function
+        given = {"task": name, "function": function, "instances": benchmark.instances}
         self._sandbox = Sandbox("elmjax.tasks.heuristics.harness", limits, workers, given)
         self.checksum = hashlib.blake2b(json.dumps(given).encode(), digest_size=8).hexdigest()
 
@@ -37,17 +43,17 @@ class Heuristics:
         return [self._check(r.value) if isinstance(r, Returned) else r for r in results]
 
     def score(self, artifacts: Sequence[Artifact]) -> list[Outcome]:
-        return [self._rules.score(artifact.data) for artifact in artifacts]
+        return [self._benchmark.score(artifact.data) for artifact in artifacts]
 
     def close(self) -> None:
         self._sandbox.close()
 
-    def _check(self, returned: Any) -> Artifact | Outcome:
-        instances, key = self._rules.instances, hashlib.blake2b(digest_size=16)
+    def _check(self, returned: object) -> Artifact | Outcome:
+        instances, key = self._benchmark.instances, hashlib.blake2b(digest_size=16)
         if not isinstance(returned, list) or len(returned) != len(instances):
             return Outcome(Status.INVALID, detail="it did not answer every instance")
         try:
-            decisions = list(map(self._rules.check, instances, returned))
+            decisions = list(map(self._benchmark.check, instances, returned))
         except ValueError as error:
             return Outcome(Status.INVALID, detail=str(error))
         for array in decisions:
@@ -55,8 +61,8 @@ class Heuristics:
         return Artifact(key.digest(), decisions)
 
 
-def whole_numbers(decisions: Any, limits: Sequence[int]) -> np.ndarray:
-    """Untrusted data as [decisions, len(limits)], each from 0 to under its column's limit."""
+def index_array(decisions: Any, limits: Sequence[int]) -> np.ndarray:
+    """Untrusted data as indices, [decisions, len(limits)], each below its column's limit."""
     try:
         array = np.array(decisions).reshape(len(decisions), len(limits))
     except (ValueError, TypeError):

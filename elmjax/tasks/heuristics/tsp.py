@@ -1,6 +1,7 @@
-"""The travelling salesman. Fitness is minus the mean per cent by which tours pass a reference.
+"""The travelling salesman. Fitness is minus the mean gap to a reference tour, in per cent.
 
-A program rates the edges, and the host searches. The reference is the tour of a far longer search.
+A program rates the edges, and the host runs a guided local search with those ratings. The reference
+is the tour that a far longer search finds.
 """
 
 import base64
@@ -14,6 +15,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from elmjax.core import Outcome, Status
 from elmjax.tasks.heuristics import local_search
@@ -22,13 +24,18 @@ from physics.cache import cache_folder
 
 
 class Baseline(NamedTuple):
+    """What is computed once for each instance."""
+
     distance: np.ndarray
-    start: np.ndarray  # The first local optimum, which no program has a say in.
+    start: np.ndarray  # The first local optimum, which is the same for every program.
     reference: float
 
 
 class Tsp:
-    """Cities are uniform in the unit square. Perturbed, each moves by about half their spacing."""
+    """Cities are uniform in the unit square.
+
+    The `perturbed` split moves each city by about half the spacing between cities.
+    """
 
     def __init__(self, settings: TspSettings, split: str) -> None:
         self._settings, noise = settings, Random("tsp noise")
@@ -44,7 +51,7 @@ class Tsp:
             for _ in range(settings.instances)
         ]
 
-    def check(self, instance: Any, decisions: Any) -> np.ndarray:
+    def check(self, instance: tuple[list[tuple[float, float]]], decisions: Any) -> np.ndarray:
         try:
             matrix = np.frombuffer(base64.b64decode(decisions), "<f4").reshape([len(*instance)] * 2)
         except (ValueError, TypeError):
@@ -75,13 +82,13 @@ class Tsp:
 
 
 def _reference_tour(distance: np.ndarray, start: np.ndarray, rounds: int) -> np.ndarray:
-    """It takes a second or so, and is kept on disk."""
-    recipe = distance.tobytes() + Path(local_search.__file__).read_bytes() + rounds.to_bytes(8)
-    name = f"tour-{hashlib.blake2b(recipe, digest_size=12).hexdigest()}"
+    """The search takes about a second, so its result is cached on disk."""
+    inputs = distance.tobytes() + Path(local_search.__file__).read_bytes() + rounds.to_bytes(8)
+    name = f"tour-{hashlib.blake2b(inputs, digest_size=12).hexdigest()}"
     path = (folder := cache_folder()) and folder / name
     with contextlib.suppress(OSError, ValueError):
-        if path and sorted(kept := np.fromfile(path, "<i4")) == list(range(len(start))):
-            return kept
+        if path and sorted(cached := np.fromfile(path, "<i4")) == list(range(len(start))):
+            return cached
     tour = np.asarray(local_search.guided_search(distance, distance, start, rounds).tour)
     with contextlib.suppress(OSError):
         if path:
@@ -89,13 +96,13 @@ def _reference_tour(distance: np.ndarray, start: np.ndarray, rounds: int) -> np.
     return tour
 
 
-def _length(distance: np.ndarray, tour: Any) -> float:
+def _length(distance: np.ndarray, tour: ArrayLike) -> float:
     return math.fsum(distance[np.asarray(tour), np.roll(tour, -1)])
 
 
 def _correlation(distance: np.ndarray, badness: np.ndarray) -> float:
-    """Over the edges; 0 if all are as bad as each other."""
+    """The correlation of badness with length over all edges, or 0 if the badness is constant."""
     edges = np.triu_indices(len(distance), 1)
-    if not np.ptp(rated := badness[edges].astype(float)):
+    if not np.ptp(ratings := badness[edges].astype(float)):
         return 0.0
-    return float(np.corrcoef(distance[edges], rated)[0, 1])
+    return float(np.corrcoef(distance[edges], ratings)[0, 1])

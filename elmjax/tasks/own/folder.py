@@ -15,7 +15,7 @@ MAX_LINKS, MAX_COPIED_BYTES = 256, 1 << 16
 
 
 def describe(folder: Path) -> dict[str, Any]:
-    """The evaluator, for the harness."""
+    """The folder's evaluator, as JSON data for the harness. Raises UsageError if it is unusable."""
     if not (path := folder / EVALUATOR_FILE).is_file():
         raise UsageError(f"a task's folder needs {EVALUATOR_FILE} and {START}; there is no {path}")
     source = read_program(path)
@@ -37,7 +37,7 @@ def describe(folder: Path) -> dict[str, Any]:
 
 
 def _is_copied(path: Path) -> bool:
-    """An evaluator may well write over its last results. The other files are linked."""
+    """Small data files are copied, since an evaluator may overwrite them. The rest are linked."""
     return path.suffix != ".py" and path.is_file() and path.stat().st_size <= MAX_COPIED_BYTES
 
 

@@ -25,7 +25,7 @@ def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
 
 
 class _Pickler(cloudpickle.Pickler):
-    """Notes the modules that loading will need."""
+    """Also records the modules that unpickling will import."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
@@ -41,7 +41,7 @@ class _Pickler(cloudpickle.Pickler):
 
 
 def describe(problem: Problem) -> dict[str, Any]:
-    """The evaluator, for the harness. The pickle goes only there, and is never stored."""
+    """The pickled function, as JSON data for the harness. The pickle is never stored."""
     pickler = _Pickler(packed := io.BytesIO())
     try:
         with _own_modules_by_value():

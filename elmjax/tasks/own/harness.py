@@ -14,7 +14,7 @@ from numbers import Real
 from types import CodeType, ModuleType
 from typing import Any
 
-from elmjax.sandbox.child import EVALUATOR_FILE, PROGRAM_FILE, repeatable
+from elmjax.sandbox.child import EVALUATOR_FILE, PROGRAM_FILE, scrub
 from elmjax.sandbox.rejection import Rejected
 from elmjax.tasks.own import result
 from elmjax.tasks.own.metrics import SCORE, fitness_of
@@ -22,17 +22,17 @@ from elmjax.tasks.own.metrics import SCORE, fitness_of
 REACHABLE = None
 STAGES = ("evaluate_stage1", "evaluate_stage2", "evaluate_stage3")
 MAX_NOTE = 4000  # characters
-_given: dict[str, Any] = {}
+_config: dict[str, Any] = {}
 
 
-def prepare(given: dict[str, Any]) -> None:
-    _given.update(given)
-    for name in given["imports"]:
+def prepare(config: dict[str, Any]) -> None:
+    _config.update(config)
+    for name in config["imports"]:
         with contextlib.suppress(Exception):  # The child tries again, and reports why not.
             importlib.import_module(name)
-    if "folder" in given:
-        path = os.path.join(given["folder"], EVALUATOR_FILE)
-        _given["code"] = compile(given["source"], path, "exec", dont_inherit=True)
+    if "folder" in config:
+        path = os.path.join(config["folder"], EVALUATOR_FILE)
+        _config["code"] = compile(config["source"], path, "exec", dont_inherit=True)
     package = sys.modules["openevolve"] = ModuleType("openevolve")
     vars(package).update(__path__=[], evaluation_result=result)
     sys.modules["openevolve.evaluation_result"] = result
@@ -45,19 +45,19 @@ def run(code: CodeType, source: str) -> dict[str, dict[str, str]]:
     path = os.path.join(scratch, PROGRAM_FILE)
     with open(path, "w", encoding="utf-8") as file:
         file.write(source)
-    if "function" in _given:
-        evaluate = pickle.loads(base64.b64decode(_given["function"]))
-        _read(evaluate(_load("program", path, code)), numbers, notes)
+    if "function" in _config:
+        evaluate = pickle.loads(base64.b64decode(_config["function"]))
+        _collect(evaluate(_load("program", path, code)), numbers, notes)
     else:
         for passed, stage in enumerate(_stages(_load_evaluator())):
-            fitness = fitness_of(numbers, _given["unscored"])
-            if passed and not fitness >= _given["thresholds"][passed - 1]:
+            fitness = fitness_of(numbers, _config["unscored"])
+            if passed and not fitness >= _config["thresholds"][passed - 1]:
                 notes["cascade"] = f"it scored too little to go on to stage {passed + 1}"
                 break
-            _read(stage(path), numbers, notes)
+            _collect(stage(path), numbers, notes)
     return {
         "numbers": {name: repr(value) for name, value in numbers.items()},
-        "notes": {name: _shortened(repeatable(text, scratch)) for name, text in notes.items()},
+        "notes": {name: _truncate(scrub(text, scratch)) for name, text in notes.items()},
     }
 
 
@@ -69,22 +69,23 @@ def _load(name: str, path: str, code: CodeType) -> ModuleType:
 
 
 def _load_evaluator() -> ModuleType:
-    """Its folder's files also appear in the scratch folder, where relative paths find them."""
-    folder = _given["folder"]
+    """Import the evaluator, and put its folder's files where relative paths will find them."""
+    folder = _config["folder"]
     sys.path.insert(0, folder)
-    for name, is_copied in _given["files"].items():
+    for name, is_copied in _config["files"].items():
         with contextlib.suppress(OSError):
             if is_copied:
                 with open(os.path.join(folder, name), "rb") as file, open(name, "wb") as copy:
                     copy.write(file.read())
             else:
                 os.symlink(os.path.join(folder, name), name)
-    return _load("evaluator", os.path.join(folder, EVALUATOR_FILE), _given["code"])
+    return _load("evaluator", os.path.join(folder, EVALUATOR_FILE), _config["code"])
 
 
 def _stages(evaluator: ModuleType) -> list[Any]:
+    """The functions to call in turn: the stages of a cascade, or `evaluate` alone."""
     stages = []
-    for name in STAGES[: len(_given["thresholds"]) + 1] if _given["cascade"] else ():
+    for name in STAGES[: len(_config["thresholds"]) + 1] if _config["cascade"] else ():
         if not hasattr(evaluator, name):
             break
         stages.append(getattr(evaluator, name))
@@ -93,8 +94,8 @@ def _stages(evaluator: ModuleType) -> list[Any]:
     return stages or [evaluator.evaluate]
 
 
-def _read(returned: Any, numbers: dict[str, float], notes: dict[str, str]) -> None:
-    """Adds to the numbers and the notes. A flag is a note, unless it is the score itself."""
+def _collect(returned: Any, numbers: dict[str, float], notes: dict[str, str]) -> None:
+    """Sort a result into numbers and notes. A Boolean is a note, unless it is the score."""
     metrics = getattr(returned, "metrics", returned)
     if not isinstance(metrics, Mapping):
         metrics = {SCORE: metrics}
@@ -112,6 +113,6 @@ def _read(returned: Any, numbers: dict[str, float], notes: dict[str, str]) -> No
         )
 
 
-def _shortened(text: str) -> str:
+def _truncate(text: str) -> str:
     half = MAX_NOTE // 2  # The end of a log or a traceback tells the most.
     return text if len(text) <= MAX_NOTE else f"{text[:half]}\n[...]\n{text[-half:]}"

@@ -12,12 +12,13 @@ AT_FIRST_USE = {"runpy": "pkgutil", "concurrent.futures": "concurrent.futures.th
 
 
 def safe(modules: Iterable[str]) -> list[str]:
+    """Those of the modules that a worker can import before it forks."""
     names = {name for name in modules if name.partition(".")[0] in SAFE}
     return sorted(names | {AT_FIRST_USE[name] for name in names & AT_FIRST_USE.keys()})
 
 
 def imported_by(program: str) -> list[str]:
-    """With the names in each `from` import, which may be modules too."""
+    """The modules that a program imports, and the names in `from` imports, which may be modules."""
     names = []
     for node in ast.walk(parse_or_empty(program)):
         if isinstance(node, ast.Import):

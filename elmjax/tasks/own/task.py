@@ -18,13 +18,13 @@ from elmjax.tasks.own.settings import OwnSettings
 log = logging.getLogger("elmjax")
 
 MAX_DETAIL, MAX_METRICS = 8000, 1000
-BARRED = re.compile(r"Permission denied|Operation not permitted|\[Errno 38]|disk I/O error")
-WIDER = (
+DENIED = re.compile(r"Permission denied|Operation not permitted|\[Errno 38]|disk I/O error")
+DENIED_ADVICE = (
     "The sandbox barred something that the evaluator or a program tried. See the settings "
     "sandbox.read, write and network; multiprocessing needs sandbox.write /dev/shm."
 )
 MISSING = re.compile("No such file or directory|No module named")
-ELSEWHERE = (
+MISSING_ADVICE = (
     "The function runs in an empty folder. Import your own modules and read your files outside "
     "it, or give it absolute paths that lie in sandbox.read."
 )
@@ -36,9 +36,10 @@ class Report(msgspec.Struct):
 
 
 class OwnTask:
-    """The descriptors are the finite metrics and the program's `length`; the detail, the notes.
+    """A `core.Task` that runs the user's evaluator.
 
-    `evaluator` is what `folder.describe` or `function.describe` gives.
+    An outcome's descriptors are the finite metrics and the program's `length`. Its detail holds the
+    evaluator's notes. `evaluator` is what `folder.describe` or `function.describe` returns.
     """
 
     def __init__(
@@ -49,7 +50,7 @@ class OwnTask:
         limits: Limits,
         workers: int | None,
     ) -> None:
-        self._unscored, self._said = [*descriptors, *settings.unscored], set[str]()
+        self._unscored, self._warned = [*descriptors, *settings.unscored], set[str]()
         stages = {"cascade": settings.cascade, "thresholds": settings.thresholds}
         given = evaluator | stages | {"unscored": self._unscored}
         self._sandbox = Sandbox("elmjax.tasks.own.harness", limits, workers, given)
@@ -58,14 +59,14 @@ class OwnTask:
 
     def build(self, programs: Sequence[str]) -> list[Artifact | Outcome]:
         outcomes = [
-            self._mark(result.value, len(program)) if isinstance(result, Returned) else result
+            self._outcome(result.value, len(program)) if isinstance(result, Returned) else result
             for program, result in zip(programs, self._sandbox.run(programs), strict=True)
         ]
         for outcome in outcomes:  # Many evaluators catch every error, and give a score of 0.
-            if BARRED.search(outcome.detail):
-                self._say(WIDER)
+            if DENIED.search(outcome.detail):
+                self._warn_once(DENIED_ADVICE)
             if not self.checksum and MISSING.search(outcome.detail):
-                self._say(ELSEWHERE)
+                self._warn_once(MISSING_ADVICE)
         return list(outcomes)
 
     def score(self, artifacts: Sequence[Artifact]) -> list[Outcome]:
@@ -75,12 +76,12 @@ class OwnTask:
     def close(self) -> None:
         self._sandbox.close()
 
-    def _say(self, message: str, *details: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
+    def _warn_once(self, message: str, *details: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
             log.warning(message, *details)
 
-    def _mark(self, returned: Any, length: int) -> Outcome:
+    def _outcome(self, returned: object, length: int) -> Outcome:
         try:
             report = msgspec.convert(returned, Report, strict=False)
         except (msgspec.ValidationError, UnicodeError):
@@ -98,6 +99,6 @@ class OwnTask:
             SCORE not in numbers
             and len(scored := [n for n in finite if n not in self._unscored]) > 1
         ):
-            self._say(f"With no {SCORE}, fitness is the mean of: %s.", ", ".join(scored[:20]))
+            self._warn_once(f"With no {SCORE}, fitness is the mean of: %s.", ", ".join(scored[:20]))
         finite.pop(SCORE, None)
         return Outcome(Status.OK, fitness, {"length": float(length)} | finite, detail)

@@ -14,11 +14,11 @@ from elmjax.tasks.regression.grammar import infix_grammar
 from elmjax.tasks.regression.primitives import PrimitiveSet, Tree
 
 MAX_CHARACTERS, MAX_NODES, MAX_DEPTH = 20_000, 2047, 100
-REMEMBERED = 16_384
+CACHE_SIZE = 16_384
 OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
-BINDING = {"+": 1, "-": 1, "*": 2, "/": 2, "**": 4}
-SIGNED, TIGHTEST = 3, 5
-FUNCTIONS: dict[str, Any] = {
+PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "**": 4}
+UNARY_MINUS, ATOM = 3, 5
+FUNCTIONS: dict[str, np.ufunc] = {
     **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "**": np.power},
     **{name: getattr(np, name) for name in ("sin", "cos", "exp", "log", "sqrt", "abs", "tanh")},
 }
@@ -41,8 +41,8 @@ class Expressions:
         arities = {name: FUNCTIONS[name].nin for name in functions}
         self.primitives = PrimitiveSet(arities, (*variables, *numerals), constants is None)
         self._variables, self._numerals = {*variables}, {"0", *numerals}
-        self._known: dict[str, Tree] = {}  # What was lately parsed or shown.
-        self._shown = lru_cache(REMEMBERED)(self._show)
+        self._parsed: dict[str, Tree] = {}  # Texts that were recently parsed or printed.
+        self._shown = lru_cache(CACHE_SIZE)(self._show)
 
     def grammar(self, terms: int) -> str:
         return infix_grammar(self.primitives, terms)
@@ -51,32 +51,32 @@ class Expressions:
         return self._shown(tree)
 
     def _show(self, tree: Tree) -> str:
-        """With just the brackets that give the same tree back."""
+        """Print a tree with only the brackets that are needed to parse it back."""
         texts: list[str] = []
-        bindings: list[int] = []  # How tightly each of the texts holds together.
+        precedences: list[int] = []  # That of each text's outermost operator.
         for node in reversed(tree):
             if node not in FUNCTIONS:
                 texts.append(node)
-                bindings.append(SIGNED if node[0] == "-" else TIGHTEST)
-            elif binding := BINDING.get(node):
+                precedences.append(UNARY_MINUS if node[0] == "-" else ATOM)
+            elif precedence := PRECEDENCE.get(node):
                 left = texts.pop()
-                left = f"({left})" if bindings.pop() < binding + (node == "**") else left
-                right = f"({texts[-1]})" if bindings[-1] <= binding else texts[-1]
-                texts[-1], bindings[-1] = f"{left} {node} {right}", binding
+                left = f"({left})" if precedences.pop() < precedence + (node == "**") else left
+                right = f"({texts[-1]})" if precedences[-1] <= precedence else texts[-1]
+                texts[-1], precedences[-1] = f"{left} {node} {right}", precedence
             else:
-                texts[-1], bindings[-1] = f"{node}({texts[-1]})", TIGHTEST
+                texts[-1], precedences[-1] = f"{node}({texts[-1]})", ATOM
         if len(text := texts[0] + "\n") <= MAX_CHARACTERS and len(tree) <= MAX_DEPTH:
-            self._remember(text, tree)
+            self._cache(text, tree)
         return text
 
     def parse(self, text: str) -> Tree:
         """Raises NotAllowed, or ValueError if it is no expression at all."""
-        return self._known.get(text) or self._remember(text, self._parse(text))
+        return self._parsed.get(text) or self._cache(text, self._parse(text))
 
-    def _remember(self, text: str, tree: Tree) -> Tree:
-        if len(self._known) >= REMEMBERED:
-            self._known.clear()
-        self._known[text] = tree
+    def _cache(self, text: str, tree: Tree) -> Tree:
+        if len(self._parsed) >= CACHE_SIZE:
+            self._parsed.clear()
+        self._parsed[text] = tree
         return tree
 
     def _parse(self, text: str) -> Tree:
@@ -99,18 +99,18 @@ class Expressions:
             raise NotAllowed(f"it is past the limit of {MAX_NODES:,} nodes")
         return tuple(tree)
 
-    def _walk(self, node: ast.expr, tree: list[str], room: int, source: str) -> None:
-        name, children = self._read(node)
+    def _walk(self, node: ast.expr, tree: list[str], depth_left: int, source: str) -> None:
+        name, children = self._primitive_of(node)
         if not name or (children and name not in self.primitives.functions):
             what = name or ast.get_source_segment(source, node)
             raise NotAllowed(f"{what!r:.60} is not among the primitives: {self.primitives}")
-        if room < 0:
+        if depth_left < 0:
             raise NotAllowed(f"it is nested past the limit of {MAX_DEPTH}")
         tree.append(name)
         for child in children:
-            self._walk(child, tree, room - 1, source)
+            self._walk(child, tree, depth_left - 1, source)
 
-    def _read(self, node: ast.expr) -> tuple[str, Sequence[ast.expr]]:
+    def _primitive_of(self, node: ast.expr) -> tuple[str, Sequence[ast.expr]]:
         """A node's name, which is empty if it can be no primitive, and its children."""
         match node:
             case ast.BinOp():
@@ -135,7 +135,7 @@ class Expressions:
 
 
 def evaluate(tree: Tree, values: Mapping[str, Any], functions: Mapping = FUNCTIONS) -> Any:
-    """On whole columns at once. A leaf that `values` lacks is a number."""
+    """Evaluate a tree on whole columns at once. A leaf that is not in `values` is a number."""
     stack: list[Any] = []
     for node in reversed(tree):
         if node in values:
@@ -151,7 +151,7 @@ def evaluate(tree: Tree, values: Mapping[str, Any], functions: Mapping = FUNCTIO
 
 
 def squared_error(tree: Tree, values: Mapping[str, Any], target: np.ndarray) -> float:
-    """The mean. Raises FloatingPointError if any step, on any row, has no finite result."""
+    """The mean squared error. Raises FloatingPointError if any step on any row is not finite."""
     with np.errstate(all="raise", under="ignore"):
         error = float(np.add.reduce(np.square(evaluate(tree, values) - target))) / len(target)
     if not math.isfinite(error):  # Not every platform raises.

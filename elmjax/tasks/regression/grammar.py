@@ -1,4 +1,4 @@
-"""The expressions of some primitives, as a grammar that a model's decoding can be held to."""
+"""A grammar of the expressions over a primitive set, for constrained decoding."""
 
 import json
 import re
@@ -8,11 +8,11 @@ from itertools import product
 from elmjax.tasks.regression.primitives import PrimitiveSet
 
 NUMBER = r"(0|[1-9][0-9]{0,3})(\.[0-9]{1,3})?"
-BRACKETS = 4  # Open at one time.
+BRACKETS = 4  # The most that may be open at one time.
 
 
 def infix_grammar(primitives: PrimitiveSet, terms: int) -> str:
-    """Lark rules for `expression`, of at most so many names, numbers and opening brackets.
+    """Lark rules for `expression`, of at most `terms` names, numbers and opening brackets.
 
     The rules count down, so even a model that would repeat itself for ever comes to an end.
     `term_n_d` begins a term, and `after_n_d` follows one, with n left and d brackets open.

@@ -14,10 +14,10 @@ KEIJZER = ("+", "-", "*", "/", "sqrt"), None
 
 class Problem(NamedTuple):
     truth: Callable[..., np.ndarray]
-    span: tuple[float, float]  # Of each variable.
-    points: int  # Drawn uniformly. With 0, every whole point of the span.
+    span: tuple[float, float]  # The range of each variable.
+    points: int  # How many are drawn uniformly. With 0, every integer point in the range is used.
     functions: tuple[str, ...]
-    constants: tuple[float, ...] | None  # None for any.
+    constants: tuple[float, ...] | None  # None allows any number.
 
     def inputs(self, rng: Random) -> np.ndarray:
         """[points, variables]"""

@@ -29,7 +29,7 @@ class RegressionSettings:
     inputs: tuple[str, ...] = ()
     """The columns of --data that an expression may use; if none is named, all but the target."""
     functions: tuple[Function, ...] | None = None
-    """Those that an expression may use; if unset, the problem's, or + - * / for --data."""
+    """The functions that an expression may use; if unset, the problem's, or + - * / for --data."""
     constants: tuple[Annotated[float, Meta(ge=-1e15, le=1e15)], ...] | Literal["any"] | None = None
     """The numbers that it may use beside 0, or any; if unset, the problem's, or any for --data."""
     held_out: Share = 0.2

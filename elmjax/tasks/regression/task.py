@@ -12,7 +12,7 @@ from elmjax.tasks.regression.settings import RegressionSettings
 
 
 class Regression:
-    """It keeps the rows of one split, and no others."""
+    """A `core.Task` that holds the rows of one split, and no others."""
 
     def __init__(
         self, data: Data, language: Expressions, settings: RegressionSettings, split: str

@@ -1,6 +1,7 @@
-"""Inside the sandbox: calls a program's function on every case, and returns the answers."""
+"""Inside the sandbox: calls a program's function on every case, and returns the outputs."""
 
 import math
+from collections.abc import Callable
 from numbers import Real
 from types import CodeType
 from typing import Any
@@ -15,13 +16,13 @@ def run(code: CodeType, source: str) -> dict[str, list[float | str]]:
     namespace: dict[str, Any] = {"__name__": "program"}
     exec(code, namespace)
     return {
-        name: [_answer(namespace[name], case) for case in problem.cases]
+        name: [_call(namespace[name], case) for case in problem.cases]
         for name, problem in PROBLEMS.items()
         if callable(namespace.get(name))
     }
 
 
-def _answer(function: Any, case: tuple[int, ...]) -> float | str:
+def _call(function: Callable[..., object], case: tuple[int, ...]) -> float | str:
     try:
         value = function(*case)
         if isinstance(value, Real) and math.isfinite(value):

@@ -1,4 +1,4 @@
-"""The two functions, their bugs, and the cases that tell when they are mended."""
+"""The two functions, their bugs, and their test cases."""
 
 from collections.abc import Callable
 from itertools import product
@@ -12,7 +12,7 @@ BOUNDS = {"length": (0.0, 1200.0)}
 class Problem(NamedTuple):
     function: str
     program: str
-    bugs: tuple[tuple[str, str], ...]  # Each replaces the last place where its text stands.
+    bugs: tuple[tuple[str, str], ...]  # Each is (right, wrong), and replaces the last occurrence.
     cases: tuple[tuple[int, ...], ...]
     truth: Callable[..., int]
 

@@ -29,7 +29,7 @@ class Joint:
 
 
 class walker_creator:
-    """Collects joints and links. Speaks the dialects of both the ELM paper and OpenELM."""
+    """Collects joints and links. It accepts the calls of both the ELM paper and OpenELM."""
 
     def __init__(self) -> None:
         self.joints: list[Joint] = []
@@ -95,7 +95,7 @@ class walker_creator:
         """The walker as plain data."""
         return {"joints": [[j.x, j.y] for j in self.joints], "muscles": list(self.muscles)}
 
-    def _index(self, joint: Any) -> int:
+    def _index(self, joint: object) -> int:
         if not isinstance(joint, Joint):
             raise TypeError(f"add_muscle takes joints from add_joint, not {type(joint).__name__}")
         if joint.index >= len(self.joints) or self.joints[joint.index] is not joint:
@@ -129,11 +129,11 @@ def query_cppn(
     return grid
 
 
-def _is_bool(value: Any) -> bool:
+def _is_bool(value: object) -> bool:
     return type(value).__name__ == "bool"  # Python's or numpy's, without importing numpy.
 
 
-def _finite(name: str, value: Any) -> float:
+def _finite(name: str, value: float) -> float:
     if not math.isfinite(value):
         raise Rejected(f"{name} is {value}, not a finite number")
     return float(value)

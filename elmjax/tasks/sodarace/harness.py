@@ -12,14 +12,8 @@ OPENELM = "openelm.environments.sodaracer.walker"
 # None of these leads to anything that two programs share and one could change.
 REACHABLE = frozenset(
     [
-        *(
-            "math",
-            "walk_creator",
-            OPENELM,
-            f"{OPENELM}.walk_creator",
-            "walker_creator",
-            "query_cppn",
-        ),
+        *("math", "walk_creator", OPENELM, f"{OPENELM}.walk_creator"),
+        *("walker_creator", "query_cppn"),
         *("add_joint", "add_muscle", "get_walker", "x", "y"),
         *("append", "extend", "items", "keys", "values"),
         *(name for name in vars(math) if not name.startswith("_")),
@@ -27,7 +21,7 @@ REACHABLE = frozenset(
 )
 
 
-def _offer_builder() -> None:
+def _register_builder() -> None:
     """Make the builder importable under the paper's name and OpenELM's."""
     sys.modules["walk_creator"] = sys.modules[f"{OPENELM}.walk_creator"] = builder
     name, below = f"{OPENELM}.walk_creator", builder
@@ -41,7 +35,7 @@ def _offer_builder() -> None:
     )
 
 
-_offer_builder()
+_register_builder()
 
 
 def run(code: CodeType, source: str) -> Any:

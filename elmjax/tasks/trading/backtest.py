@@ -30,10 +30,10 @@ class Statistics(NamedTuple):
     trades: np.ndarray
     win_rate: np.ndarray
     exposure: np.ndarray  # The share of bars with a position.
-    long_share: np.ndarray  # Of those.
+    long_share: np.ndarray  # The share of those bars on which the position is long.
 
 
-class Programs(NamedTuple):
+class EncodedStrategies(NamedTuple):
     """Node `n` of a strategy has register `n`, and comes after its operands."""
 
     registers: np.ndarray  # [nodes, strategies, bars / 8]: each comparison's bits
@@ -48,51 +48,55 @@ class Backtester:
         self._cost, self._bars_per_year = cost, bars_per_year
 
     def signals(self, strategies: Sequence[Strategy]) -> Iterator[tuple[int, jax.Array]]:
-        """For each chunk: how many strategies it has, and their [bars, CHUNK] four-bit signals."""
+        """Yield each chunk's number of strategies, and their four-bit signals as [bars, CHUNK]."""
         for start in range(0, len(strategies), CHUNK):
-            programs, nodes = self._encode(some := strategies[start : start + CHUNK])
-            yield len(some), _signals(programs, nodes, len(self._bars.times))
+            encoded, nodes = self._encode(chunk := strategies[start : start + CHUNK])
+            yield len(chunk), _signals(encoded, nodes, len(self._bars.times))
 
     def trade(self, signals: jax.typing.ArrayLike, period: range) -> Statistics:
-        """From no position. The first order fills at the second bar; the last close ends all."""
+        """Trade on the signals over a period, starting with no position.
+
+        The first order fills at the second bar's open, and any position is closed at the last
+        close.
+        """
         opens, close = self._bars.values[0, period.start + 1 : period.stop], self._bars.values[3]
         moves = (np.append(opens[1:], close[period.stop - 1]) / opens - 1).astype(np.float32)
-        found = _trade(signals, moves, period.start, self._cost, self._bars_per_year)
-        return Statistics(*map(np.asarray, found))
+        statistics = _trade(signals, moves, period.start, self._cost, self._bars_per_year)
+        return Statistics(*map(np.asarray, statistics))
 
     def buy_and_hold(self, period: range) -> Statistics:
         return self.trade(np.full((len(self._bars.times), CHUNK), LONG_ENTRY, np.uint8), period)
 
-    def _encode(self, strategies: Sequence[Strategy]) -> tuple[Programs, int]:
-        """Also the most nodes that any has."""
-        programs = _blank(len(self._bars.times))
-        for lane, strategy in enumerate(strategies):
+    def _encode(self, strategies: Sequence[Strategy]) -> tuple[EncodedStrategies, int]:
+        """A chunk of strategies as arrays, and the number of nodes in the largest."""
+        encoded = _empty_chunk(len(self._bars.times))
+        for column, strategy in enumerate(strategies):
             register = 0
             for index, signal in enumerate(strategy):
                 stack: list[int] = []
                 for node in gptl.nodes(signal):
                     if isinstance(node, Comparison):
-                        programs.registers[register, lane] = self._indicators.holds(node)
+                        encoded.registers[register, column] = self._indicators.holds(node)
                     else:
                         operands = [stack.pop() for _ in node.operands]
                         instruction = OPERATIONS[node.operator], operands[0], operands[-1]
-                        programs.instructions[register, :, lane] = instruction
+                        encoded.instructions[register, :, column] = instruction
                     stack.append(register)
                     register += 1
-                programs.outputs[index, lane] = register - 1
+                encoded.outputs[index, column] = register - 1
                 periods = (series.period for series in gptl.series_in(signal))
-                programs.ready[index, lane] = max(periods, default=0)
-        return programs, int(programs.outputs.max()) + 1
+                encoded.ready[index, column] = max(periods, default=0)
+        return encoded, int(encoded.outputs.max()) + 1
 
 
 def trace_step(bars: int) -> list[Any]:
     """The traces of a chunk's two steps."""
     signals, moves = np.zeros((bars, CHUNK), np.uint8), np.zeros(bars, np.float32)
-    return [_signals.trace(_blank(bars), 1, bars), _trade.trace(signals, moves, 0, 0.0, 1.0)]
+    return [_signals.trace(_empty_chunk(bars), 1, bars), _trade.trace(signals, moves, 0, 0.0, 1.0)]
 
 
-def _blank(bars: int) -> Programs:
-    return Programs(
+def _empty_chunk(bars: int) -> EncodedStrategies:
+    return EncodedStrategies(
         np.zeros((gptl.MAX_NODES, CHUNK, -(-bars // 8)), np.uint8),
         np.zeros((gptl.MAX_NODES, 3, CHUNK), np.int32),
         *np.zeros((2, 4, CHUNK), np.int32),
@@ -100,23 +104,27 @@ def _blank(bars: int) -> Programs:
 
 
 @partial(jax.jit, static_argnames="bars")
-def _signals(programs: Programs, nodes: int, bars: int) -> jax.Array:
-    lanes = jnp.arange(CHUNK)
+def _signals(encoded: EncodedStrategies, nodes: int, bars: int) -> jax.Array:
+    columns = jnp.arange(CHUNK)
 
     def execute(node: jax.Array, registers: jax.Array) -> jax.Array:
-        operation, first, second = programs.instructions[node]
-        a, b = registers[first, lanes], registers[second, lanes]
+        operation, first, second = encoded.instructions[node]
+        a, b = registers[first, columns], registers[second, columns]
         cases = [operation[:, None] == OPERATIONS[name] for name in "&|~"]
         return registers.at[node].set(jnp.select(cases, [a & b, a | b, ~a], registers[node]))
 
-    packed = jax.lax.fori_loop(0, nodes, execute, programs.registers)[programs.outputs, lanes]
+    packed = jax.lax.fori_loop(0, nodes, execute, encoded.registers)[encoded.outputs, columns]
     bits = jnp.unpackbits(packed.transpose(0, 2, 1), axis=1)[:, :bars]  # [4, bars, strategies]
-    bits &= jnp.arange(bars)[:, None] >= programs.ready[:, None]
+    bits &= jnp.arange(bars)[:, None] >= encoded.ready[:, None]
     return bits[0] | bits[1] << 1 | bits[2] << 2 | bits[3] << 3
 
 
 def _next_position(position: jax.Array, signals: jax.Array) -> jax.Array:
-    """Exits come first. An entry then needs no position, and its own exit off. Two cancel."""
+    """Exits are applied first.
+
+    An entry then needs there to be no position, and its own exit signal to be off. A long and a
+    short entry on the same bar cancel.
+    """
     leaves = signals & jnp.where(position > 0, LONG_EXIT, SHORT_EXIT) > 0
     buys = signals & (LONG_ENTRY | LONG_EXIT) == LONG_ENTRY
     sells = signals & (SHORT_ENTRY | SHORT_EXIT) == SHORT_ENTRY
@@ -127,12 +135,15 @@ def _next_position(position: jax.Array, signals: jax.Array) -> jax.Array:
 def _trade(
     signals: jax.Array, moves: jax.Array, start: int, cost: float, bars_per_year: float
 ) -> tuple[jax.Array, ...]:
-    """`moves` is [bars]: from each open to the next, as a share of the first."""
+    """`moves` is [bars]: the relative change in price from each open to the next."""
     signals = jax.lax.dynamic_slice_in_dim(signals, start, len(moves))
-    nothing = jnp.zeros(signals.shape[1])
-    held = jax.lax.scan(lambda p, s: (_next_position(p, s).astype(p.dtype),) * 2, nothing, signals)[
-        1
-    ]
+    zeros = jnp.zeros(signals.shape[1])
+
+    def step(position: jax.Array, bar: jax.Array) -> tuple[jax.Array, jax.Array]:
+        position = _next_position(position, bar).astype(position.dtype)
+        return position, position
+
+    _, held = jax.lax.scan(step, zeros, signals)
 
     # A trade pays for its entry in its first bar, and for its exit in its last.
     around = jnp.pad(held, [(1, 1), (0, 0)])
@@ -140,14 +151,14 @@ def _trade(
     returns = jnp.maximum(held * moves[:, None] - cost * first - cost * last, -1 + 1e-6)
 
     def account(state: jax.Array, bar: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-        """In logarithms."""
+        """Track the drawdown and the open trade's gain, both as logarithms, and count the wins."""
         (fall, worst, gain, wins), (growth, ends) = state, bar
         fall, gain = jnp.minimum(fall + growth, 0), gain + growth
         wins += ends & (gain > 0)
         return jnp.stack([fall, jnp.minimum(worst, fall), jnp.where(ends, 0, gain), wins]), None
 
     growth = jnp.log1p(returns)
-    (_, worst, _, wins), _ = jax.lax.scan(account, jnp.stack([nothing] * 4), (growth, last))
+    (_, worst, _, wins), _ = jax.lax.scan(account, jnp.stack([zeros] * 4), (growth, last))
     mean, deviation = returns.mean(axis=0), returns.std(axis=0)
     trades, exposed = first.sum(axis=0), (held != 0).sum(axis=0)
     return (

@@ -8,25 +8,27 @@ from elmjax.tasks.trading import gptl, random_strategies
 from elmjax.tasks.trading.gptl import Boolean, Comparison, Logic, Series, Strategy
 from elmjax.tasks.trading.random_strategies import OSCILLATORS, SMOOTHERS
 
-MOST_COMPARISONS = 3  # No edit makes a signal grow past so many.
-TRIES = 100
+MAX_COMPARISONS = 3  # No edit makes a signal grow past this many.
+MAX_ATTEMPTS = 100
 Path = tuple[int, ...]
 
 
 class Context(NamedTuple):
     rng: Random
     donor: Strategy  # For crossover.
-    volume: bool  # The bars have it.
+    volume: bool  # Whether the bars have a volume.
 
 
 def edit(strategy: Strategy, context: Context, kind: str | None = None) -> tuple[str, Strategy]:
-    """The kind that was made, and the child: the strategy itself only if nothing applies."""
+    """Make one random edit. Returns its kind and the child, which is the parent if none applies."""
     rng = context.rng
-    for _ in range(TRIES):
+    for _ in range(MAX_ATTEMPTS):
         chosen = kind or rng.choices(list(KINDS), [weight for weight, _ in KINDS.values()])[0]
         at = rng.randrange(len(strategy))
         path, node = (
-            ((), strategy[at]) if chosen == "signal" else rng.choice([*_places(strategy[at])])
+            ((), strategy[at])
+            if chosen == "signal"
+            else rng.choice([*_nodes_with_paths(strategy[at])])
         )
         if (new := KINDS[chosen][1](node, context)) is None or new == node:
             continue
@@ -42,7 +44,7 @@ def _parameter(node: Boolean, context: Context) -> Boolean | None:
     side = context.rng.choice(("left", "right"))
     value, other = node[1:] if side == "left" else node[:0:-1]
     if isinstance(value, Series):
-        period = random_strategies.rounded(value.period * 2 ** context.rng.uniform(-1, 1))
+        period = random_strategies.round_period(value.period * 2 ** context.rng.uniform(-1, 1))
         period = min(period, max(value.period, random_strategies.PERIODS[1]))
         changed: Any = value._replace(period=period) if value.indicator else value
     else:
@@ -53,7 +55,7 @@ def _parameter(node: Boolean, context: Context) -> Boolean | None:
 
 
 def _indicator(node: Boolean, context: Context) -> Boolean | None:
-    """Another indicator or field in the same units; or another oscillator, with its threshold."""
+    """Swap in an indicator or field in the same units, or an oscillator with its own threshold."""
     if not isinstance(node, Comparison):
         return None
     rng = context.rng
@@ -109,7 +111,7 @@ def _signal(node: Boolean, context: Context) -> Boolean:
     return random_strategies.random_boolean(context.rng, context.volume)
 
 
-# With their weights. An edit that does not apply where it falls is drawn again.
+# Each kind with its weight. An edit that does not apply to the chosen node is drawn again.
 KINDS: dict[str, tuple[float, Callable[[Boolean, Context], Boolean | None]]] = {
     "parameter": (5, _parameter),
     "indicator": (2.5, _indicator),
@@ -122,10 +124,10 @@ KINDS: dict[str, tuple[float, Callable[[Boolean, Context], Boolean | None]]] = {
 }
 
 
-def _places(node: Boolean, path: Path = ()) -> Iterator[tuple[Path, Boolean]]:
+def _nodes_with_paths(node: Boolean, path: Path = ()) -> Iterator[tuple[Path, Boolean]]:
     yield path, node
     for index, operand in enumerate(node.operands if isinstance(node, Logic) else ()):
-        yield from _places(operand, (*path, index))
+        yield from _nodes_with_paths(operand, (*path, index))
 
 
 def _replaced(node: Boolean, path: Path, new: Boolean) -> Boolean:
@@ -143,7 +145,7 @@ def _fits(child: Strategy, at: int, before: Boolean) -> bool:
         return sum(isinstance(node, Comparison) for node in gptl.nodes(signal))
 
     return (
-        comparisons(child[at]) <= max(MOST_COMPARISONS, comparisons(before))
-        and gptl.depth(child[at]) <= max(MOST_COMPARISONS, gptl.depth(before))
+        comparisons(child[at]) <= max(MAX_COMPARISONS, comparisons(before))
+        and gptl.depth(child[at]) <= max(MAX_COMPARISONS, gptl.depth(before))
         and sum(1 for signal in child for _ in gptl.nodes(signal)) <= gptl.MAX_NODES
     )

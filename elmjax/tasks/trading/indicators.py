@@ -20,13 +20,13 @@ COMPARE = {">": np.greater, "<": np.less, ">=": np.greater_equal, "<=": np.less_
 class Indicators:
     def __init__(self, bars: Bars) -> None:
         self._fields = dict(zip(FIELDS, bars.values, strict=True))
-        room = max(CACHE_BYTES // (4 * len(bars.times)), 2)
-        self.series = lru_cache(room)(self._series)
-        self.holds = lru_cache(min(4 * room, 100_000))(self._holds)
+        capacity = max(CACHE_BYTES // (4 * len(bars.times)), 2)
+        self.series = lru_cache(capacity)(self._series)
+        self.holds = lru_cache(min(4 * capacity, 100_000))(self._holds)
         self._sums = lru_cache(None)(self._running_sums)
 
     def _holds(self, comparison: Comparison) -> np.ndarray:
-        """A bit for each bar, packed."""
+        """Whether the comparison is true at each bar, as packed bits."""
         left, right = map(self._numeric, comparison[1:])
         bars = len(self._fields["close"])
         return np.packbits(np.broadcast_to(COMPARE[comparison.comparator](left, right), bars))
@@ -47,32 +47,34 @@ class Indicators:
             case "sma":
                 return values[0] + self._mean(field, period, 1)
             case "ema":
-                return _smoothed(values, 2 / (period + 1))
+                return _exponential_average(values, 2 / (period + 1))
             case "highest" | "lowest":
                 slide = maximum_filter1d if indicator == "highest" else minimum_filter1d
                 return slide(values, period, mode="nearest", origin=(period - 1) // 2)
             case "rsi":
                 changes = np.diff(values)
-                rises, moves = (_smoothed(x, 1 / period) for x in (changes.clip(0), abs(changes)))
+                rises, moves = (
+                    _exponential_average(x, 1 / period) for x in (changes.clip(0), abs(changes))
+                )
                 return np.append(50, np.where(moves > 0, 100 * rises / moves, 50))
             case "roc":
                 before = np.append(values[:period], values[:-period])
                 return np.where(before != 0, 100 * (values / before - 1), 0)
         mean = self._mean(field, period, 1)
         variance = (self._mean(field, period, 2) - mean * mean).astype(float)
-        varies = _window(self._sums(field, 0), period - 1) > 0  # Else rounding is all there is.
+        varies = _window(self._sums(field, 0), period - 1) > 0  # Otherwise it is rounding error.
         deviation = np.sqrt(variance.clip(0)) * varies
         if indicator == "stdev":
             return deviation
         average = (values[0] + mean).astype(float)
-        apart = (deviation > 0) & (values.astype(np.float32) != average.astype(np.float32))
-        return np.where(apart, (values - average) / deviation, 0)
+        differs = (deviation > 0) & (values.astype(np.float32) != average.astype(np.float32))
+        return np.where(differs, (values - average) / deviation, 0)
 
     def _mean(self, field: str, period: int, power: int) -> np.ndarray:
         return _window(self._sums(field, power), period) / period
 
     def _running_sums(self, field: str, power: int) -> np.ndarray:
-        """Of this power of the change since the first bar; for 0, the count of changes."""
+        """Cumulative sums of (value - first) ** power. Power 0 counts the bars that changed."""
         values = self._fields[field]
         if not power:
             return np.cumsum(np.diff(values, prepend=values[0]) != 0)
@@ -85,6 +87,6 @@ def _window(sums: np.ndarray, period: int) -> np.ndarray:
     return window
 
 
-def _smoothed(values: np.ndarray, weight: float) -> np.ndarray:
+def _exponential_average(values: np.ndarray, weight: float) -> np.ndarray:
     """It starts at the first value, and moves this share of the way to each next one."""
     return lfilter([weight], [1, weight - 1], values, zi=[(1 - weight) * values[0]])[0]

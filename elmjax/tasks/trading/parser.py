@@ -38,75 +38,75 @@ class _Parser:
     def strategy(self) -> Strategy:
         signals: dict[str, Boolean] = {}
         while missing := [name for name in gptl.SIGNALS if name not in signals]:
-            name = self._take(missing, "&, | or " * bool(signals) + " or ".join(missing))
-            self._take((":", "="), "':'")
+            name = self._expect(missing, "&, | or " * bool(signals) + " or ".join(missing))
+            self._expect((":", "="), "':'")
             signals[name] = self._either(2 * gptl.MAX_DEPTH)  # Each `~(` takes two.
-        self._take(("",), "&, | or the end")
+        self._expect(("",), "&, | or the end")
         return tuple(signals[name] for name in gptl.SIGNALS)
 
-    def _either(self, room: int) -> Boolean:
-        return self._chain("|", lambda: self._chain("&", lambda: self._negation(room)))
+    def _either(self, depth_left: int) -> Boolean:
+        return self._chain("|", lambda: self._chain("&", lambda: self._negation(depth_left)))
 
     def _chain(self, operator: str, operand: Callable[[], Boolean]) -> Boolean:
         left = operand()
-        while self._tokens[place := self._at] == operator:
+        while self._tokens[position := self._at] == operator:
             self._at += 1
-            left = self._counted(Logic(operator, (left, operand())), place)
+            left = self._within_limits(Logic(operator, (left, operand())), position)
         return left
 
-    def _negation(self, room: int) -> Boolean:
-        if (token := self._tokens[place := self._at]) not in ("~", "("):
+    def _negation(self, depth_left: int) -> Boolean:
+        if (token := self._tokens[position := self._at]) not in ("~", "("):
             left = self._numeric("a comparison, ~ or (")
-            comparator = self._take(gptl.COMPARATORS, ">, <, >= or <=")
+            comparator = self._expect(gptl.COMPARATORS, ">, <, >= or <=")
             right = self._numeric("a number, a field or an indicator")
-            return self._counted(Comparison(comparator, left, right), place)
-        if not room:
-            raise self._error(f"this is nested past the limit of {gptl.MAX_DEPTH}", place)
+            return self._within_limits(Comparison(comparator, left, right), position)
+        if not depth_left:
+            raise self._error(f"this is nested past the limit of {gptl.MAX_DEPTH}", position)
         self._at += 1
         if token == "~":
-            return self._counted(Logic("~", (self._negation(room - 1),)), place)
-        inner = self._either(room - 1)
-        self._take((")",), "')'")
+            return self._within_limits(Logic("~", (self._negation(depth_left - 1),)), position)
+        inner = self._either(depth_left - 1)
+        self._expect((")",), "')'")
         return inner
 
-    def _numeric(self, wanted: str) -> Numeric:
+    def _numeric(self, expected: str) -> Numeric:
         if NUMBER.fullmatch(token := self._tokens[self._at]):
             if not abs(value := float(token)) < 1e30:
                 raise self._error("this number is too large", self._at)
             self._at += 1
             return value
-        if (name := self._take((*gptl.FIELDS, *gptl.INDICATORS), wanted)) in gptl.FIELDS:
+        if (name := self._expect((*gptl.FIELDS, *gptl.INDICATORS), expected)) in gptl.FIELDS:
             return Series(name)
-        self._take(("(",), "'('")
-        field = self._take(gptl.FIELDS, f"a field ({', '.join(gptl.FIELDS)})")
-        self._take((",",), "','")
+        self._expect(("(",), "'('")
+        field = self._expect(gptl.FIELDS, f"a field ({', '.join(gptl.FIELDS)})")
+        self._expect((",",), "','")
         period = self._tokens[self._at]
         if not (re.fullmatch(r"[0-9]{1,9}", period) and 1 <= int(period) <= gptl.MAX_PERIOD):
             raise self._error(f"a period is a whole number from 1 to {gptl.MAX_PERIOD}", self._at)
         self._at += 1
-        self._take((")",), "')'")
+        self._expect((")",), "')'")
         return Series(field, name, int(period))
 
-    def _take(self, allowed: Collection[str], wanted: str) -> str:
+    def _expect(self, allowed: Collection[str], expected: str) -> str:
         if (token := self._tokens[self._at]) not in allowed:
             found = f"{token!r:.40}" if token else "the end"
-            raise self._error(f"expected {wanted}, not {found}", self._at)
+            raise self._error(f"expected {expected}, not {found}", self._at)
         self._at += 1
         return token
 
-    def _counted(self, node: Boolean, place: int) -> Boolean:
+    def _within_limits(self, node: Boolean, position: int) -> Boolean:
         self._nodes += 1
         if self._nodes > gptl.MAX_NODES:
             limit = f"{gptl.MAX_NODES} comparisons and operators"
-            raise self._error(f"the strategy is past the limit of {limit}", place)
+            raise self._error(f"the strategy is past the limit of {limit}", position)
         if gptl.depth(node) > gptl.MAX_DEPTH:
-            raise self._error(f"this is nested past the limit of {gptl.MAX_DEPTH}", place)
+            raise self._error(f"this is nested past the limit of {gptl.MAX_DEPTH}", position)
         return node
 
-    def _error(self, problem: str, token: int) -> GptlError:
+    def _error(self, message: str, token: int) -> GptlError:
         start = self._starts[token]
         lines = self._text[:start].split("\n")
         before, after = lines[-1][-60:], self._text[start:].partition("\n")[0][:30]
-        place = f"line {len(lines)}, column {len(lines[-1]) + 1}"
+        position = f"line {len(lines)}, column {len(lines[-1]) + 1}"
         shown = (before + after).replace("\t", " ")
-        return GptlError(f"{place}: {problem}\n{shown}\n{' ' * len(before)}^")
+        return GptlError(f"{position}: {message}\n{shown}\n{' ' * len(before)}^")

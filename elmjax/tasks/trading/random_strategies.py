@@ -1,4 +1,7 @@
-"""Random parts of strategies. They compare like with like, which the grammar does not demand."""
+"""Random strategies and their parts.
+
+Both sides of a comparison are in the same units, although the grammar does not demand that.
+"""
 
 from random import Random
 
@@ -35,17 +38,17 @@ def random_comparison(rng: Random, volume: bool) -> Comparison:
         return Comparison(comparator, *(Series(field, "stdev", random_period(rng)) for _ in "ab"))
     fields = ("volume",) * 2 if volume and kind < 0.58 else (field, rng.choice(PRICES))
     left, right = (
-        Series(own, rng.choices(SMOOTHERS, (3, 3, 1, 1))[0], random_period(rng)) for own in fields
+        Series(each, rng.choices(SMOOTHERS, (3, 3, 1, 1))[0], random_period(rng)) for each in fields
     )
     return Comparison(comparator, Series(fields[0]) if rng.random() < 0.5 else left, right)
 
 
 def random_period(rng: Random) -> int:
     low, high = PERIODS
-    return rounded(low * (high / low) ** rng.random())
+    return round_period(low * (high / low) ** rng.random())
 
 
-def rounded(period: float) -> int:
-    """To one that a person might choose."""
+def round_period(period: float) -> int:
+    """Round to a period that a person might choose."""
     step = 1 if period < 20 else 5 if period < 100 else 10
     return max(step * round(period / step), PERIODS[0])

@@ -32,9 +32,9 @@ class TradingSettings:
     market: Literal["synthetic", "sp500", "nasdaq"] | None = None
     """The last two are real, and need the extra `trading`. If unset, synthetic."""
     bars: Annotated[int, Meta(ge=100, le=1_000_000)] = 5000
-    """Of the synthetic market."""
+    """The number of bars in the synthetic market."""
     data_seed: Annotated[int, Meta(ge=0)] = 0
-    """Likewise."""
+    """The random seed of the synthetic market."""
     dates: Literal["auto", "day-first", "month-first", "year-first"] = "auto"
     """How --data's 03/04/2020 is read. Auto refuses a file that could be either."""
     train: Share = 0.7
@@ -44,8 +44,8 @@ class TradingSettings:
     embargo: Annotated[int, Meta(ge=0, le=36_500)] = 10
     """Days left out before validation, and before the test."""
     commission: Cost = 0.00005
-    """Of each order, as a share of its value."""
+    """The commission on each order, as a share of its value."""
     slippage: Cost = 0.0001
-    """Likewise."""
+    """The slippage on each order, as a share of its value."""
     final_test: bool = True
     """Test the winner when the run ends. A run is tested only once; put it off to extend one."""

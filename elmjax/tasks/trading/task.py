@@ -1,6 +1,7 @@
-"""Fitness is the Sharpe ratio of the validation period. All else tells of the training period.
+"""The trading task. Fitness is the Sharpe ratio over the validation period.
 
-The task is given no bar of the test period. Only `backtest_held_out` ever trades there.
+The feedback and the descriptors of a strategy come from the training period. The task never sees a
+bar of the test period: only `backtest_held_out` trades there.
 """
 
 from collections.abc import Sequence
@@ -52,14 +53,14 @@ class Trading:
 
     @cached_property
     def buy_and_hold(self) -> dict[str, float]:
-        """Its Sharpe ratios."""
+        """The Sharpe ratio of buying and holding, in the training and validation periods."""
         periods = {"train": self._train, "validation": self._validation}
         return {n: float(self._backtester.buy_and_hold(p).sharpe[0]) for n, p in periods.items()}
 
     def build(self, programs: Sequence[str]) -> list[Artifact | Outcome]:
+        checked = map(self._checked, programs)
         return [
-            made if isinstance(made, Outcome) else Artifact(gptl.show(made).encode(), made)
-            for made in map(self._read, programs)
+            s if isinstance(s, Outcome) else Artifact(gptl.show(s).encode(), s) for s in checked
         ]
 
     def score(self, artifacts: Sequence[Artifact]) -> list[Outcome]:
@@ -67,32 +68,32 @@ class Trading:
         for count, signals in self._backtester.signals([artifact.data for artifact in artifacts]):
             train = self._backtester.trade(signals, self._train)
             fitnesses = self._backtester.trade(signals, self._validation).sharpe
-            for lane in range(count):
+            for i in range(count):
                 descriptors = {
                     "buy_and_hold": holding["validation"],
-                    "train_sharpe": float(train.sharpe[lane]),
+                    "train_sharpe": float(train.sharpe[i]),
                     "train_buy_and_hold": holding["train"],
-                    "exposure": float(train.exposure[lane]),
-                    "long_share": float(train.long_share[lane]),
+                    "exposure": float(train.exposure[i]),
+                    "long_share": float(train.long_share[i]),
                 }
-                fitness = float(fitnesses[lane])
-                outcomes.append(Outcome(Status.OK, fitness, descriptors, _feedback(train, lane)))
+                fitness = float(fitnesses[i])
+                outcomes.append(Outcome(Status.OK, fitness, descriptors, _feedback(train, i)))
         return outcomes
 
     def observe(self, programs: Sequence[str]) -> list[Behaviour | None]:
-        """On the training period alone."""
-        read, found = list(map(self._read, programs)), []
+        """Each program's behaviour in the training period, or None if it is not legal."""
+        strategies, observed = list(map(self._checked, programs)), []
         for count, signals in self._backtester.signals(
-            [s for s in read if not isinstance(s, Outcome)]
+            [s for s in strategies if not isinstance(s, Outcome)]
         ):
             train = self._backtester.trade(signals, self._train)
             traces = np.asarray(signals)[: self._train.stop].T
-            found += [
-                Behaviour(float(train.sharpe[lane]), _feedback(train, lane), traces[lane].copy())
-                for lane in range(count)
+            observed += [
+                Behaviour(float(train.sharpe[i]), _feedback(train, i), traces[i].copy())
+                for i in range(count)
             ]
-        behaviours = iter(found)
-        return [None if isinstance(made, Outcome) else next(behaviours) for made in read]
+        behaviours = iter(observed)
+        return [None if isinstance(s, Outcome) else next(behaviours) for s in strategies]
 
     def random_program(self, rng: Random) -> str:
         return gptl.show(random_strategy(rng, self._volume))
@@ -108,7 +109,7 @@ class Trading:
     def close(self) -> None:
         """It holds nothing open."""
 
-    def _read(self, program: str) -> gptl.Strategy | Outcome:
+    def _checked(self, program: str) -> gptl.Strategy | Outcome:
         try:
             strategy = self._parse(program)
         except GptlError as error:
@@ -125,8 +126,9 @@ def backtest_held_out(program: str, bars: Bars, settings: TradingSettings) -> di
     train, _, test = split_periods(bars, settings)
     backtester = _backtester(bars, settings, train)
     ((_, signals),) = backtester.signals([parse(program)])
-    own = {name: float(row[0]) for name, row in backtester.trade(signals, test)._asdict().items()}
-    return own | {"buy_and_hold": float(backtester.buy_and_hold(test).sharpe[0])}
+    statistics = backtester.trade(signals, test)._asdict()
+    scalars = {name: float(row[0]) for name, row in statistics.items()}
+    return scalars | {"buy_and_hold": float(backtester.buy_and_hold(test).sharpe[0])}
 
 
 def _backtester(bars: Bars, settings: TradingSettings, train: range) -> Backtester:
@@ -135,8 +137,8 @@ def _backtester(bars: Bars, settings: TradingSettings, train: range) -> Backtest
     )
 
 
-def _feedback(train: Statistics, lane: int) -> str:
-    sharpe, gain, drawdown, trades, won, exposure, _ = (float(row[lane]) for row in train)
+def _feedback(train: Statistics, i: int) -> str:
+    sharpe, gain, drawdown, trades, won, exposure, _ = (float(row[i]) for row in train)
     return (
         f"In training: Sharpe {round(sharpe, 1) + 0.0}, return {round(100 * gain)}%, drawdown "
         f"{drawdown:.0%}, {trades:.0f} trades, {won:.0%} won, exposure {exposure:.0%}."
