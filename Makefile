@@ -18,8 +18,10 @@ test-slow: $(VENV)/installed
 test-hub: $(VENV)/installed
 	$(BIN)/pytest -rfEs -m hub
 
+# Under a Python of conda-forge or uv where it can get one, unless you set PYTHON.
 test-wheel:
-	PIP_CONSTRAINT="$(CURDIR)/constraints.txt" .ci/installed $(PYTHON)
+	PIP_CONSTRAINT="$(CURDIR)/constraints.txt" .ci/installed \
+		$(if $(filter file,$(origin PYTHON)),,$(PYTHON))
 
 smoke: $(VENV)/installed
 	out=$$(mktemp -d) && trap 'rm -rf "$$out"' EXIT && \
