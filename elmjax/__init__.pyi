@@ -1,9 +1,11 @@
+from . import train as train
 from .core import Candidate as Candidate
 from .core import EditError as EditError
 from .core import Outcome as Outcome
 from .core import Status as Status
 from .core import Unavailable as Unavailable
 from .core import UsageError as UsageError
+from .lm.model import Model as Model
 from .lm.model import load_model as load_model
 from .methods.elmer_training.training import train_elmer as train_elmer
 from .methods.invention.diff_model import train_diff as train_diff

@@ -101,7 +101,9 @@ def small_model(examples=20_000):
     model = models.open_model(start, settings.dtype, settings.mesh)
     rows = [(model.encode(prompt), model.encode(reply)) for prompt, reply in texts]
     learner = Learner(model.transformer, TrainSettings(), 0)
-    course = SftTrainer(learner, [Example(p + r + model.end_tokens, len(p)) for p, r in rows], 0)
+    course = SftTrainer.from_learner(
+        learner, [Example(p + r + model.end_tokens, len(p)) for p, r in rows], 0
+    )
     for step, figures in enumerate(course.run()):
         if step % 50 == 0:
             print(f"{step}/{course.steps} steps, loss {figures['loss']:.3f}", flush=True)

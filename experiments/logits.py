@@ -62,7 +62,7 @@ def of_export(folder, rank):
     before = model.logits([row])
     settings = TrainSettings(lora_rank=rank, epochs=5, learning_rate=0.01, pack_tokens=64)
     learner = Learner(model.transformer, settings, 0)
-    list(SftTrainer(learner, [Example(tuple(row), 1)], 0).run())
+    list(SftTrainer.from_learner(learner, [Example(tuple(row), 1)], 0).run())
     model.transformer = learner.model()
     with tempfile.TemporaryDirectory() as export:
         model.export(Path(export))

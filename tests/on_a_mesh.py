@@ -17,14 +17,14 @@ from elmjax.lm import mesh as meshes
 from elmjax.store.checkpoints import Checkpoints
 from elmjax.train.dpo import DpoTrainer, PreferenceGroup
 from elmjax.train.learner import Learner, Network
-from elmjax.train.ppo import Episode, Ppo, ValueHead
+from elmjax.train.ppo import Episode, PpoTrainer
 from elmjax.train.settings import DpoSettings, PpoSettings, TrainSettings
 from elmjax.train.sft import SftTrainer
 from elmjax.train.ten import Ten
 from tests.train.test_learning import ADAM, siblings
 
 
-def figures_of(steps):
+def metrics_of(steps):
     return np.array([[step["loss"], step["gradient_norm"]] for step in steps])
 
 
@@ -40,11 +40,11 @@ def start_of(learner):
 
 def sft(model, folder):
     learner = Learner(model.transformer, TrainSettings(**ADAM, epochs=3, remat=True), 0)
-    before, course = start_of(learner), SftTrainer(learner, siblings(), 0)
-    steps = figures_of(course.run())
-    Checkpoints(folder / f"host-{jax.process_index()}").save(1, course.optimizer.state)
-    state = [course.optimizer.state["weights"]["blocks-0-up-weight"]]
-    state += [array for array in course.optimizer.state["optimizer"] if array.shape == (48, 32)]
+    before, trainer = start_of(learner), SftTrainer.from_learner(learner, siblings(), 0)
+    steps = metrics_of(trainer.run())
+    Checkpoints(folder / f"host-{jax.process_index()}").save(1, trainer.optimizer.state)
+    state = [trainer.optimizer.state["weights"]["blocks-0-up-weight"]]
+    state += [array for array in trainer.optimizer.state["optimizer"] if array.shape == (48, 32)]
     model.transformer, base = learner.model(), model.transformer
     logits, model.transformer = model.logits([[1, 2, 3]]), base
     shards = sorted({array.addressable_shards[0].data.shape for array in state})
@@ -53,11 +53,11 @@ def sft(model, folder):
 
 def dpo(model):
     learner = Learner(model.transformer, TrainSettings(**ADAM, epochs=3, lora_rank=2), 0)
-    contests = [
+    groups = [
         PreferenceGroup(tuple(range(k, k + 20)), [((1, 2), (3,)), ((4,), (5, k))]) for k in range(6)
     ]
     before = start_of(learner)
-    steps = figures_of(DpoTrainer(learner, contests, DpoSettings(), 0).run())
+    steps = metrics_of(DpoTrainer.from_learner(learner, groups, DpoSettings(), 0).run())
     return {"dpo": steps, "dpo change": change(learner, before)}
 
 
@@ -65,14 +65,14 @@ def ppo(model):
     rng, settings = np.random.default_rng(0), TrainSettings(**ADAM | {"learning_rate": 1e-3})
     ten = Ten(model.transformer.vocabulary.input.embedding[...][0], 2)
     policy = Learner(model.transformer, settings, 0, prefix=ten)
-    value = Learner(model.transformer, settings, 0, prefix=ten, head=ValueHead(32))
-    trainer, before = (
-        Ppo(policy, value, Network(model.transformer, ten), PpoSettings()),
-        start_of(policy),
+    reference, before = Network(model.transformer, ten), start_of(policy)
+    trainer = PpoTrainer.from_learner(
+        policy, model.transformer, reference, PpoSettings(), 0, prefix=ten
     )
-    episodes = [Episode((~(k % 2), *rng.integers(1, 9, 12).tolist()), 9.0 * k) for k in range(16)]
-    trainer.learn(*trainer.assess(episodes)[:2], 1e-3, 0)
-    after = trainer.assess(episodes)[2]
+    episodes = [Episode((~(k % 2), *rng.integers(1, 9, 12).tolist())) for k in range(16)]
+    rewards = 9.0 * np.arange(16)
+    trainer.update(trainer.make_batch(episodes, rewards)[0], 1e-3, 0)
+    _, after = trainer.make_batch(episodes, rewards)
     return {"ppo": list(after.values()), "ppo change": change(policy, before)}
 
 

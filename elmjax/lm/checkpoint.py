@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -90,7 +91,7 @@ def read_transformer(folder: Path, shape: Architecture, mesh: Mesh) -> tuple[Tra
     """The model, read shard by shard, and a checksum of its architecture and stored weights."""
     graph, state = nnx.split(nnx.eval_shape(lambda: Transformer(shape, mesh, nnx.Rngs(0))))
     tensors, trunk = open_tensors(folder), NAMINGS[shape.family].trunk
-    checksum = zlib.crc32(repr(replace(shape, dtype="")).encode())
+    checksum = _architecture_checksum(shape)
     for stored in _layout(state, shape):
         name, parameters, _, transposed = stored
         if not (tensor := tensors.get(name) or tensors.get(name.removeprefix(trunk))):
@@ -133,13 +134,27 @@ def _read_shard(
 
 def write_weights(model: Transformer, folder: Path) -> None:
     """Of a model without adapters."""
-    tensors = {}
+    write_safetensors(folder / SAFETENSORS, dict(_tensors(model)), format="pt")
+
+
+def checksum_of(model: Transformer) -> int:
+    """The one that `read_transformer` would give after `write_weights`."""
+    checksum = _architecture_checksum(model.shape)
+    for _, array in _tensors(model):
+        checksum = zlib.crc32(array.view(np.uint8).data, checksum)
+    return checksum
+
+
+def _architecture_checksum(shape: Architecture) -> int:
+    return zlib.crc32(repr(replace(shape, dtype="")).encode())
+
+
+def _tensors(model: Transformer) -> Iterator[tuple[str, np.ndarray]]:
     for name, parameters, stripes, transposed in _layout(nnx.state(model), model.shape):
         parts = [np.asarray(parameter.get_value()) for _, parameter in parameters]
         rest = parts[0].shape[1:]
         array = np.stack([part.reshape(stripes, -1, *rest) for part in parts], 1).reshape(-1, *rest)
-        tensors[name] = np.ascontiguousarray(array.T if transposed else array)
-    write_safetensors(folder / SAFETENSORS, tensors, format="pt")
+        yield name, np.ascontiguousarray(array.T if transposed else array)
 
 
 def _layout(state: nnx.State, shape: Architecture) -> list[Stored]:

@@ -11,10 +11,10 @@ from elmjax.core import PathLike, UsageError
 from elmjax.lm.architecture import read_architecture
 from elmjax.lm.tensors import PYTORCH, SAFETENSORS, read_json
 
-CONFIG = "config.json"
+CONFIG, GENERATION = "config.json", "generation_config.json"
 # What goes with the weights and the config, if the model has it.
 COMPANIONS = [
-    "generation_config.json",
+    GENERATION,
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
@@ -59,6 +59,19 @@ def local_folder(name: PathLike) -> Path | None:
     if not isinstance(name, str) or name.startswith(("/", ".", "~")) or folder.exists():
         raise UsageError(f"there is no model folder {folder}")
     return None
+
+
+@contextmanager
+def empty_folder(name: PathLike) -> Iterator[Path]:
+    """Makes the folder that a model is written to. Nothing is ever overwritten."""
+    folder = Path(name).expanduser().absolute()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if any(folder.iterdir()):
+            raise UsageError(f"{folder} is not empty; write the model to a new folder")
+        yield folder
+    except OSError as error:
+        raise UsageError(f"cannot write a model to {folder}: {error.strerror}") from None
 
 
 @contextmanager

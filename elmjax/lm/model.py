@@ -1,7 +1,7 @@
 """A language model as users see it: logits from tokens, and text from prompts."""
 
+import copy
 import json
-import shutil
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -28,6 +28,7 @@ from elmjax.lm.sampler import Row, sample
 from elmjax.lm.settings import MeshSettings
 from elmjax.lm.tensors import read_json
 from elmjax.lm.tokenizer import Conversation, Tokenizer
+from elmjax.lm.transformer import Transformer
 from elmjax.lm.tree import Tokens
 
 DTYPES = ("float32", "bfloat16")
@@ -40,9 +41,20 @@ def load_model(
     dtype: str = "float32",
     mesh: Mapping[str, int | None] | None = None,
 ) -> "Model":
-    """Load a model from a folder or the Hugging Face Hub, onto this host's devices.
+    """Load a causal language model onto this host's devices.
 
-    With `mesh={"model": 4}`, each copy of the weights is split over four of them.
+    Args:
+        name_or_folder: A name on the Hugging Face Hub, or a folder in the same format.
+        dtype: The type of the weights, "float32" or "bfloat16".
+        mesh: How to use the devices. With `{"model": 4}`, each copy of the weights is split over
+            four of them; `"data"` is the number of copies.
+
+    Returns:
+        The model.
+
+    Raises:
+        UsageError: The model cannot be found or read, its architecture is not supported, or the
+            mesh does not fit the devices.
     """
     if dtype not in DTYPES:
         raise UsageError(f"dtype must be {' or '.join(map(repr, DTYPES))}, not {dtype!r}")
@@ -53,25 +65,44 @@ def load_model(
     if unknown := set(mesh or {}) - set(AXES):
         raise UsageError(f"a mesh has the axes data and model, not {unknown.pop()!r}")
     devices = make_mesh(layout)
-    return Model(hub.locate(name_or_folder), dtype, devices)
+    name = None if hub.local_folder(name_or_folder) else str(name_or_folder)
+    return Model(hub.locate(name_or_folder), dtype, devices, name)
 
 
 class Model:
-    """Made by `load_model`."""
+    """A causal language model with its tokenizer. `load_model` and the trainers make them.
 
-    def __init__(self, folder: Path, dtype: str, mesh: Mesh) -> None:
-        self._folder, self._config = folder, read_json(folder / hub.CONFIG)
+    Nothing public changes a model: a trainer returns a new one. A shallow copy shares the weights.
+
+    Attributes:
+        name: The name on the Hub as it was given, or the absolute path of the folder. A trained
+            model keeps the name of the model that it started from.
+        checksum: Eight hexadecimal digits that identify the weights, architecture and tokenizer.
+            A trained model has the checksum that it would have if it were saved and loaded again.
+    """
+
+    def __init__(self, folder: Path, dtype: str, mesh: Mesh, name: str | None = None) -> None:
+        self._folder, self._config = folder.absolute(), read_json(folder / hub.CONFIG)
+        self.name = name or str(self._folder)
         shape = replace(read_architecture(self._config), dtype=dtype)
-        self.transformer, checksum = checkpoint.read_transformer(folder, shape, mesh)
+        self.transformer, of_weights = checkpoint.read_transformer(folder, shape, mesh)
         self.end_tokens = _end_tokens(folder)
         # CodeGen is here for the sake of CarperAI's diff models.
         self.writes_diffs = bool(self._config.get(WRITES_DIFFS, shape.family == "codegen"))
         self.notes: dict[str, Any] = self._config.get(NOTES, {})
-        checksum = zlib.crc32(json.dumps(self.notes).encode(), checksum) if self.notes else checksum
-        checksum = zlib.crc32(repr((self.end_tokens, self.writes_diffs)).encode(), checksum)
-        for path in (folder / name for name in hub.COMPANIONS if name != "generation_config.json"):
-            checksum = zlib.crc32(path.read_bytes(), checksum) if path.exists() else checksum
-        self.checksum = f"{checksum:08x}"  # Of the model as it was loaded.
+        # They are held, so that a trained model can be saved even if this folder is gone by then.
+        paths = (folder / name for name in hub.COMPANIONS)
+        self._companions = {path.name: path.read_bytes() for path in paths if path.exists()}
+        # It does not follow later assignments to `transformer`: a run keeps its starting checksum.
+        self.checksum = self._checksum(of_weights)
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r}, dtype={self.dtype!r}, checksum={self.checksum!r})"
+
+    @property
+    def dtype(self) -> str:
+        """The type of the weights, "float32" or "bfloat16"."""
+        return self.transformer.shape.dtype
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -86,10 +117,18 @@ class Model:
     def logits(
         self, token_ids: ArrayLike | Sequence[Sequence[int]], *, prefix: ArrayLike | None = None
     ) -> jax.Array:
-        """[batch, time] token ids to [batch, time, vocabulary] logits of the next token.
+        """The logits of the next token at each position. It works under `jax.jit` and `jax.grad`.
 
-        `prefix` holds input embeddings that come before the tokens: [length, width] for all the
-        rows, or [batch, length, width].
+        Args:
+            token_ids: [batch, time] integers.
+            prefix: Input embeddings that come before the tokens: [length, width] for all the rows,
+                or [batch, length, width].
+
+        Returns:
+            [batch, time, vocabulary] logits, for the tokens alone.
+
+        Raises:
+            UsageError: A shape or an id is wrong, or the tokens do not fit the model's context.
         """
         tokens, shape = jnp.asarray(token_ids), self.transformer.shape
         if tokens.ndim != 2 or not tokens.size or not jnp.issubdtype(tokens.dtype, jnp.integer):
@@ -124,16 +163,43 @@ class Model:
         stop: str | Sequence[str] = (),
         prefix: ArrayLike | None = None,
     ) -> list[str]:
-        """The text that follows each prompt, up to but without the first stop string.
+        """Sample a completion of each prompt. A start that prompts share is computed only once.
 
-        A prompt is text, or a list of messages for the model's chat template. What prompts have
-        in common at their start runs through the model once. `prefix` is as for `logits`.
+        Args:
+            prompts: Each is a text, or a list of messages for the model's chat template.
+            max_new_tokens: The most tokens in a completion.
+            temperature: Of the sampling. At 0 the likeliest token is always taken.
+            seed: The same seed and prompts give the same completions.
+            top_k: Sample among only this many of the likeliest tokens; 0 for no limit.
+            top_p: Sample among only the likeliest tokens that hold this much of the probability.
+            stop: A completion ends before the first of these strings.
+            prefix: Input embeddings before the prompts, as for `logits`.
+
+        Returns:
+            The text that follows each prompt.
+
+        Raises:
+            UsageError: An argument is out of range, or a prompt and `max_new_tokens` together do
+                not fit the model's context.
         """
+        sampling = Sampling(temperature, top_k, top_p)
+        samples = self.sample(prompts, max_new_tokens, sampling, Random(int(seed)), stop, prefix)
+        return [text for _, _, text in samples]
+
+    def sample(
+        self,
+        prompts: Sequence[str | Conversation],
+        max_new_tokens: int,
+        sampling: Sampling,
+        rng: Random,
+        stop: str | Sequence[str] = (),
+        prefix: ArrayLike | None = None,
+    ) -> list[tuple[Tokens, Tokens, str]]:
+        """As `generate`, but for each prompt its tokens, the new tokens, and the new text."""
         if isinstance(prompts, str):
-            raise UsageError("generate takes a list of prompts; put a single prompt in a list")
+            raise UsageError("give a list of prompts; put a single prompt in a list")
         if max_new_tokens < 0:
             raise UsageError(f"max_new_tokens must be 0 or more, not {max_new_tokens}")
-        sampling = Sampling(temperature, top_k, top_p)
         stops = [stop] if isinstance(stop, str) else list(stop)
         if "" in stops:
             raise UsageError("a stop string cannot be empty")
@@ -148,13 +214,14 @@ class Model:
             return read(prompt, new)[1] if stops else new[-1] in self.end_tokens
 
         leads, vectors = self._read_prefix(prefix, len(prompts))
-        rng, rows = Random(int(seed)), []
+        rows = []
         for index, given in enumerate(prompts):
             if not (prompt := (*leads[index].tolist(), *self.encode(given))):
                 raise UsageError(f"prompt {index} is empty, and this model has no start token")
             rows.append(Row(prompt, rng.getrandbits(64), max_new_tokens, partial(is_done, prompt)))
         outputs = sample(self.transformer, rows, sampling, vectors)
-        return [read(row.prompt, new)[0] for row, new in zip(rows, outputs, strict=True)]
+        pairs = zip(rows, outputs, strict=True)
+        return [(row.prompt, tuple(new), read(row.prompt, new)[0]) for row, new in pairs]
 
     def encode(self, prompt: str | Conversation) -> Tokens:
         if isinstance(prompt, str):
@@ -166,16 +233,46 @@ class Model:
             raise UsageError("a prompt is a string, or a list of dicts with a role and a content")
         return self.tokenizer.encode_chat(prompt)
 
+    def save(self, folder: PathLike) -> Path:
+        """Write the model and its tokenizer, for `load_model` or transformers to read.
+
+        Args:
+            folder: A new or empty folder. Its parents are made if need be.
+
+        Returns:
+            The folder's absolute path.
+
+        Raises:
+            UsageError: The folder is not empty, or cannot be written.
+        """
+        with hub.empty_folder(folder) as path:
+            self.export(path)
+        return path
+
+    def with_transformer(self, transformer: Transformer) -> "Model":
+        """A copy with other weights, and the checksum that goes with them."""
+        model = copy.copy(self)
+        model.transformer = transformer
+        model.checksum = model._checksum(checkpoint.checksum_of(transformer))
+        return model
+
     def export(self, folder: Path) -> None:
-        """Write the model as it is now into a folder, for transformers or `load_model` to read."""
+        """As `save`, into a folder that exists and may hold other files."""
         checkpoint.write_weights(self.transformer, folder)
-        for name in hub.COMPANIONS:
-            if (self._folder / name).exists():
-                shutil.copyfile(self._folder / name, folder / name)
+        for name, content in self._companions.items():
+            (folder / name).write_bytes(content)
         config = {key: value for key, value in self._config.items() if key != "torch_dtype"}
-        config |= {"dtype": self.transformer.shape.dtype, WRITES_DIFFS: self.writes_diffs}
+        config |= {"dtype": self.dtype, WRITES_DIFFS: self.writes_diffs}
         config |= {NOTES: self.notes} if self.notes else {}
         (folder / hub.CONFIG).write_text(json.dumps(config, indent=2) + "\n")
+
+    def _checksum(self, checksum: int) -> str:
+        """Continues the weights' checksum. Stored runs hold the result, so it must not change."""
+        checksum = zlib.crc32(json.dumps(self.notes).encode(), checksum) if self.notes else checksum
+        checksum = zlib.crc32(repr((self.end_tokens, self.writes_diffs)).encode(), checksum)
+        for name, content in self._companions.items():
+            checksum = checksum if name == hub.GENERATION else zlib.crc32(content, checksum)
+        return f"{checksum:08x}"
 
     def _read_prefix(
         self, prefix: ArrayLike | None, rows: int
@@ -201,7 +298,7 @@ class Model:
 def _end_tokens(folder: Path) -> tuple[int, ...]:
     """The tokens with which the model ends a text."""
     tokens: list[int] = []
-    for path in (folder / hub.CONFIG, folder / "generation_config.json"):
+    for path in (folder / hub.CONFIG, folder / hub.GENERATION):
         if path.exists() and (end := read_json(path).get("eos_token_id")) is not None:
             tokens += end if isinstance(end, list) else [end]
     return tuple(dict.fromkeys(tokens))

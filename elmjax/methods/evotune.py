@@ -48,7 +48,7 @@ class EvoTune(Learning):
         learner, seed = self._new_learner(until), self._settings.seed + until
         try:
             if contests := list(self.contests(until)):
-                list(DpoTrainer(learner, contests, self._settings.dpo, seed).run())
+                list(DpoTrainer.from_learner(learner, contests, self._settings.dpo, seed).run())
             else:
                 log.warning("No reply so far beats another, so there is nothing to learn yet.")
         except Diverged:  # To stop would leave a run that could never be resumed.

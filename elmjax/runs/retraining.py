@@ -43,7 +43,11 @@ class Retraining(Learning):
         examples, before = tokenise(self._model, accepted), self._learner.weights
         try:
             if examples:
-                list(SftTrainer(self._learner, examples, self._settings.seed + until).run())
+                list(
+                    SftTrainer.from_learner(
+                        self._learner, examples, self._settings.seed + until
+                    ).run()
+                )
         except Diverged:  # To stop would leave a run that could never be resumed.
             log.warning("Training diverged after %d evaluations; that round is dropped.", until)
             self._learner.weights = before

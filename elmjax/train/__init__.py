@@ -1,1 +1,8 @@
-"""Learning: losses on arrays, examples packed into batches, and the optimiser's steps."""
+"""Losses on arrays, and trainers that tune a language model with them.
+
+`__init__.pyi` lists the public interface. Names load on first use.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

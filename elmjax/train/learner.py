@@ -20,6 +20,7 @@ from elmjax.lm.tree import Tree
 from elmjax.train.settings import TrainSettings
 
 Arrays = dict[str, jax.Array]
+LossAndGradient = tuple[jax.Array, Arrays]
 
 
 class Diverged(UsageError):
@@ -151,9 +152,7 @@ class Optimizer:
         self._learner.weights = state["weights"]
         self._moments = jax.tree.unflatten(jax.tree.structure(self._moments), state["optimizer"])
 
-    def step(
-        self, passes: Iterable[tuple[Any, Arrays]], tokens: int, rate: float
-    ) -> dict[str, float]:
+    def step(self, passes: Iterable[LossAndGradient], tokens: int, rate: float) -> dict[str, float]:
         """From each pass's summed loss and its gradient, one step down their mean for a token."""
         total = None
         for part in passes:

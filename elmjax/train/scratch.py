@@ -8,10 +8,13 @@ from typing import Any
 from flax import nnx
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 
+from elmjax.config import merge_into
+from elmjax.core import PathLike, UsageError
 from elmjax.lm.architecture import read_architecture
 from elmjax.lm.checkpoint import write_weights
-from elmjax.lm.hub import CONFIG
+from elmjax.lm.hub import CONFIG, empty_folder
 from elmjax.lm.mesh import make_mesh
+from elmjax.lm.model import Model, load_model
 from elmjax.lm.transformer import Transformer
 from elmjax.train.induction_heads import init_induction_heads
 from elmjax.train.settings import ScratchSettings
@@ -26,6 +29,34 @@ PIECES = "|".join(
         r"(?:, )?-?\d+|\.\d+",
     ]
 )
+
+
+def create_model(
+    folder: PathLike, texts: Iterable[str], *, seed: int = 0, **settings: Any
+) -> Model:
+    """Make a small untrained model, with a byte-level tokenizer that is learned from some texts.
+
+    Args:
+        folder: A new or empty folder, to which the model is written.
+        texts: Examples of what the model will read. The tokenizer is designed for Python programs
+            and their diffs, but it can spell any text.
+        seed: Decides the starting weights.
+        **settings: Those of the group `scratch`, such as `layers`, `width`, `heads`, `vocabulary`
+            and `context`.
+
+    Returns:
+        The model, which a trainer can then train.
+
+    Raises:
+        UsageError: A setting is unknown or out of range, or the folder is not empty.
+    """
+    (shape := merge_into(ScratchSettings(), settings)).check()
+    listed = [] if isinstance(texts, str) else list(texts)
+    if not listed or not all(isinstance(text, str) for text in listed):
+        raise UsageError("texts must be a list of one or more strings")
+    with empty_folder(folder) as path:
+        write_new_model(path, listed, shape, seed)
+    return load_model(path)
 
 
 def write_new_model(

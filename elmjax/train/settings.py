@@ -1,6 +1,6 @@
 """The settings of training."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -85,8 +85,10 @@ class PpoSettings:
 
     discount: Annotated[float, Meta(gt=0, le=1)] = 1.0
     """Of a reward, for each token that it lies ahead."""
-    trace: Annotated[float, Meta(ge=0, le=1)] = 0.99
-    """The lambda of GAE: 0 trusts the value model wholly, and 1 the reward alone."""
+    trace: Annotated[float, Meta(ge=0, le=1)] = field(
+        default=0.99, metadata={"alias": "gae_lambda"}
+    )
+    """GAE's lambda, also spelt gae_lambda: 0 trusts the value model alone, 1 the rewards."""
     clip: Annotated[float, Meta(gt=0, le=1)] = 0.2
     """A token whose probability has changed by this share is pushed no further."""
     kl_cost: Annotated[float, Meta(ge=0, le=1e6)] = 0.2

@@ -1,51 +1,79 @@
 """Optimiser steps over a fixed set of packed rows, whatever their loss.
 
-Which rows a step takes follows from the seed and the step's number, so the descent's state and that
-number are all that a checkpoint needs.
+Which rows a step takes follows from the seed and the step's number, so the optimiser's state and
+that number are all that a checkpoint needs.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count, islice
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
 
-from elmjax.train.learner import Arrays, Diverged, Learner, Optimizer, learning_rate_at
+from elmjax.lm.model import Model
+from elmjax.train.learner import Diverged, Learner, LossAndGradient, Optimizer, learning_rate_at
 
-# From some rows: each pass's summed loss with its gradient, and how many terms the sums have.
-Gradients = Callable[[list[Any]], tuple[Iterable[tuple[Any, Arrays]], int]]
+Row = TypeVar("Row")
 
 
-class Trainer:
-    """It changes the learner's weights."""
+class Trainer(ABC, Generic[Row]):
+    """What `SftTrainer` and `DpoTrainer` share.
 
-    def __init__(
-        self, learner: Learner, packs: Sequence[Any], gradients: Gradients, seed: int
-    ) -> None:
-        self._packs, self._gradients, self._seed = packs, gradients, seed % 2**63
-        self._settings = settings = learner.settings
+    Attributes:
+        steps: The number of optimiser steps in the whole training.
+        history: The `loss`, `gradient_norm` and `learning_rate` of each step taken so far.
+    """
+
+    _base: Model  # A trainer that was made from a `Learner` has none: its caller reads the learner.
+
+    def _start(self, learner: Learner, packs: Sequence[Row], seed: int) -> None:
+        self._learner, self._packs, self._seed = learner, packs, int(seed) % 2**63
+        settings = learner.settings
         self._rows = min((settings.batch or 1) * (settings.accumulate or 1), len(packs))
         self.steps = math.ceil(settings.epochs * len(packs) / self._rows)
         self.optimizer = Optimizer(learner)
+        self.history: list[dict[str, float]] = []
+
+    @abstractmethod
+    def _gradients(self, packs: list[Row]) -> tuple[Iterable[LossAndGradient], int]:
+        """Each pass's summed loss with its gradient, and how many terms the sums have in all."""
+
+    @property
+    def model(self) -> Model:
+        """A new `Model` with the weights as they are now, and any LoRA adapters merged in."""
+        return self._base.with_transformer(self._learner.model())
+
+    def train(self) -> Model:
+        """Take the steps that are left. After an interruption, call it again to go on.
+
+        Returns:
+            The trained model. The model that the trainer was given is unchanged.
+
+        Raises:
+            UsageError: A loss or a gradient is not finite. That step is not taken.
+        """
+        for _ in self.run(len(self.history)):
+            pass
+        return self.model
 
     def run(self, done: int = 0) -> Iterator[dict[str, float]]:
-        """Take the steps after the first `done`, and yield each one's figures."""
+        """Take the steps after the first `done`, and yield the metrics of each."""
         order = islice(self._shuffled(), done * self._rows, None)
         for step in range(done, self.steps):
             passes, terms = self._gradients(list(islice(order, self._rows)))
+            rate = learning_rate_at(step, self.steps, self._learner.settings)
             try:
-                figures = self.optimizer.step(
-                    passes, terms, learning_rate_at(step, self.steps, self._settings)
-                )
+                self.history.append(self.optimizer.step(passes, terms, rate))
             except Diverged:
                 raise Diverged(
                     f"training diverged at step {step + 1}; "
                     "start anew with a lower train.learning_rate"
                 ) from None
-            yield figures
+            yield self.history[-1]
 
-    def _shuffled(self) -> Iterator[Any]:
+    def _shuffled(self) -> Iterator[Row]:
         for epoch in count():
             for index in np.random.default_rng([self._seed, epoch]).permutation(len(self._packs)):
                 yield self._packs[index]

@@ -91,14 +91,14 @@ def test_an_unreachable_start_is_refused():
 
 
 def test_odpo_by_hand_and_at_its_first_step(tiny):
-    found = dpo_loss(jnp.array(2.0), jnp.array(-1.0), 0.3, 0.2 * 0.5)
+    found = dpo_loss(jnp.array(2.0), jnp.array(-1.0), beta=0.3, offset=0.2 * 0.5)
     assert found == pytest.approx(math.log1p(math.exp(-0.8)))
     contests = [
         PreferenceGroup((9, 6), [((7,), (8,)), ((7,), (9, 9))], (0.2, 0.1)),
         PreferenceGroup((5,), [((7,), (8,))], (1.0,)),
     ]
     learner = Learner(tiny.transformer, TrainSettings(pack_tokens=32), 0)
-    (step,) = DpoTrainer(learner, contests, DpoSettings("reverse", 0.3), 0).run()
+    (step,) = DpoTrainer.from_learner(learner, contests, DpoSettings("reverse", 0.3), 0).run()
     assert step["loss"] == pytest.approx(np.log1p(np.exp([0.2, 0.1, 1.0])).mean(), abs=1e-4)
 
 

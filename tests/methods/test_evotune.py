@@ -20,21 +20,21 @@ from elmjax.runs.settings import read_settings
 from elmjax.store.database import Database
 from elmjax.train.dpo import DpoTrainer, PreferenceGroup
 from elmjax.train.learner import Learner
-from elmjax.train.losses import dpo_loss, forward_dpo_loss
+from elmjax.train.losses import dpo_loss
 from elmjax.train.pairs import preference_pairs
 from elmjax.train.settings import DpoSettings, TrainSettings
 
 
 def test_the_losses_match_hand_worked_values():
     winner, loser = jnp.log(jnp.array([1.0, 2.0])), jnp.log(jnp.array([1.0, 0.25]))
-    assert dpo_loss(winner, loser, 0.5) == pytest.approx([math.log(2), math.log(1 + 8**-0.5)])
+    assert dpo_loss(winner, loser, beta=0.5) == pytest.approx([math.log(2), math.log(1 + 8**-0.5)])
     forward = [math.log(2), math.log(1 + math.exp(-0.4 * (4 - 0.5)))]
-    assert forward_dpo_loss(winner, loser, 0.4) == pytest.approx(forward)
+    assert dpo_loss(winner, loser, beta=0.4, kl="forward") == pytest.approx(forward)
 
 
 def test_the_exponent_is_guarded_and_an_unlikely_winner_is_still_pulled_up():
     for ratios in [(-500.0, 0.0), (0.0, -500.0), (-500.0, -500.0), (500.0, 500.0)]:
-        loss, slopes = jax.value_and_grad(forward_dpo_loss, (0, 1))(*ratios, 0.4)
+        loss, slopes = jax.value_and_grad(dpo_loss, (0, 1))(*ratios, beta=0.4, kl="forward")
         assert np.isfinite([loss, *slopes]).all() and (slopes[0] < 0 or ratios[0] >= 0)
 
 
@@ -73,7 +73,7 @@ def test_packed_pairs_have_the_loss_of_separate_sequences_and_learn(tiny, kl):
         lora_rank=4, learning_rate=3e-3, epochs=6, pack_tokens=16, accumulate=9
     )
     learner = Learner(tiny.transformer, settings, 0)
-    steps = DpoTrainer(learner, CONTESTS, DpoSettings(kl=kl), 0).run()
+    steps = DpoTrainer.from_learner(learner, CONTESTS, DpoSettings(kl=kl), 0).run()
     assert next(steps)["loss"] == pytest.approx(math.log(2), abs=1e-4)
     for _ in range(2):
         next(steps)

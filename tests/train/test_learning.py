@@ -10,7 +10,7 @@ from helpers import DATA
 import elmjax
 from elmjax.lm.tree import build_tree, group_by_prefix
 from elmjax.train.learner import Learner
-from elmjax.train.losses import next_token_loss
+from elmjax.train.losses import cross_entropy_loss
 from elmjax.train.packing import Example, pack
 from elmjax.train.settings import TrainSettings
 from elmjax.train.sft import SftTrainer, mean_loss
@@ -19,7 +19,7 @@ ADAM = {"pack_tokens": 32, "optimizer": "adamw", "learning_rate": 0.01, "batch":
 
 
 def siblings(count=12):
-    """Three prompts, each with several short replies that often begin alike; one is repeated."""
+    """Three prompts, each with some short completions that often begin alike; one is repeated."""
     rng = np.random.default_rng(0)
     prompts = [tuple(rng.integers(1, 384, size).tolist()) for size in (5, 14, 20)]
     examples = [
@@ -31,16 +31,16 @@ def siblings(count=12):
 
 def trained(model, **settings):
     learner = Learner(model.transformer, TrainSettings(**ADAM | settings), 0)
-    return learner, list(SftTrainer(learner, siblings(), 0).run())
+    return learner, list(SftTrainer.from_learner(learner, siblings(), 0).run())
 
 
 def plain_loss(model, examples):
     """One row for each example, and no tree."""
     rows = [tokens + (0,) * (32 - len(tokens)) for tokens, _ in examples]
-    chances = np.asarray(jax.nn.log_softmax(model.logits(rows)))
+    log_probs = np.asarray(jax.nn.log_softmax(model.logits(rows)))
     return -np.mean(
         [
-            chances[row, at - 1, tokens[at]]
+            log_probs[row, at - 1, tokens[at]]
             for row, (tokens, prompt) in enumerate(examples)
             for at in range(prompt, len(tokens))
         ]
@@ -49,8 +49,8 @@ def plain_loss(model, examples):
 
 def test_the_loss_by_hand():
     logits = np.log([[0.5, 0.25, 0.25], [0.1, 0.8, 0.1], [0.2, 0.2, 0.6]]) + 7
-    loss = next_token_loss(logits, np.array([0, 2, 1]), np.array([2, 1, 0]))
-    assert float(loss) == pytest.approx(2 * math.log(2) + math.log(10))
+    loss = cross_entropy_loss(logits, np.array([0, 2, 1]), np.array([2, 1, 0]))
+    assert loss.tolist() == pytest.approx([2 * math.log(2), math.log(10), 0])
 
 
 def test_a_tree_by_hand():
@@ -68,7 +68,7 @@ def test_siblings_share_their_prompt_even_if_it_outgrows_a_row():
 
 
 @pytest.mark.parametrize("name", ["tiny", "gpt2"])
-def test_the_packed_loss_is_that_of_the_replies_alone(name):
+def test_the_packed_loss_is_that_of_the_completions_alone(name):
     model = elmjax.load_model(DATA / name)
     learner = Learner(model.transformer, TrainSettings(**ADAM), 0)
     assert mean_loss(learner, siblings()) == pytest.approx(plain_loss(model, siblings()), rel=1e-5)
@@ -103,4 +103,4 @@ def test_a_diverged_step_stops_training(tiny):
     learner = Learner(tiny.transformer, TrainSettings(**ADAM), 0)
     learner.weights["vocabulary-norm-scale"] *= np.inf
     with pytest.raises(elmjax.UsageError, match="diverged at step 1"):
-        next(SftTrainer(learner, siblings(), 0).run())
+        next(SftTrainer.from_learner(learner, siblings(), 0).run())

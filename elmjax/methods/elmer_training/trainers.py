@@ -37,7 +37,7 @@ def train_sft(
     if not examples:
         raise UsageError("no example fits the model's context")
     learner = Learner(model.transformer, settings.sft, settings.seed)
-    trainer = SftTrainer(learner, examples, settings.seed)
+    trainer = SftTrainer.from_learner(learner, examples, settings.seed)
     folder.mkdir(exist_ok=True)
     training.train(trainer, folder, settings.sft.checkpoint_every, progress)
     model.transformer = learner.model()
@@ -73,7 +73,7 @@ def train_odpo(
         ]
         if preferences:
             latest, learner.weights = learner.weights, reference
-            trainer = DpoTrainer(
+            trainer = DpoTrainer.from_learner(
                 learner, preferences, DpoSettings("reverse", odpo.beta), settings.seed
             )
             learner.weights = latest

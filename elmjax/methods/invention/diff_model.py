@@ -106,7 +106,7 @@ def advance(job: training.TrainingJob, settings: DiffTraining, progress: bool) -
     job.begin(replace(settings, train=learner.settings))
 
     before = mean_loss(learner, tests) if tests else None
-    trainer = SftTrainer(learner, examples, settings.seed)
+    trainer = SftTrainer.from_learner(learner, examples, settings.seed)
     training.train(trainer, folder, settings.train.checkpoint_every, progress)
     model.transformer, model.writes_diffs = learner.model(), True
     model.export(folder)

@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 from statistics import fmean
@@ -18,7 +18,7 @@ from elmjax.store import folder as files
 from elmjax.store.events import Events
 from elmjax.tasks.sodarace.terrains import read_terrain
 from elmjax.train.learner import Diverged, Learner, Network, learning_rate_at
-from elmjax.train.ppo import Episode, Ppo, ValueHead
+from elmjax.train.ppo import Episode, PpoTrainer
 from elmjax.train.ten import Ten
 
 log = logging.getLogger("elmjax")
@@ -54,7 +54,7 @@ class PpoLoop:
         return {"iterations": checkpointer.step, "diverged": problem}
 
     def _iterate(
-        self, learner: Learner, ppo: Ppo, checkpointer: Checkpointer, folder: Path
+        self, learner: Learner, ppo: PpoTrainer, checkpointer: Checkpointer, folder: Path
     ) -> None:
         settings, done, total = self.settings, checkpointer.step, self.settings.iterations
         history = files.read_result(folder, files.HISTORY, [])[:done]
@@ -62,8 +62,8 @@ class PpoLoop:
         with closing(Events(folder / files.EVENTS, done)) as events:
             for step in range(done, total + 1):
                 self.policy.adopt(learner)
-                episodes, figures = self._explore(step)
-                nodes, lesson, assessed = ppo.assess(episodes)
+                episodes, rewards, figures = self._explore(step)
+                batch, assessed = ppo.make_batch(episodes, rewards)
                 if not (kl := assessed["kl"] / assessed["tokens"]) <= settings.ppo.max_kl:
                     remedy = LOWER if step else "raise it: the warm start alone went that far"
                     raise Diverged(f"the KL is {kl:.3g} nats a token, past ppo.max_kl; {remedy}")
@@ -72,7 +72,7 @@ class PpoLoop:
                 if step < total:
                     rate, seed = learning_rate_at(step, total, learner.settings), self._seed(step)
                     try:
-                        figures |= assessed | ppo.learn(nodes, lesson, rate, seed)
+                        figures |= assessed | ppo.update(batch, rate, seed)
                     except Diverged as error:
                         raise Diverged(f"{error}; {LOWER}") from None
                     history.append({"step": step + 1, **figures})
@@ -80,23 +80,21 @@ class PpoLoop:
                     events.add(figures, step + 1)
                     show(step + 1, {n: figures[n] for n in ("reward", "kl", "clip_share")})
 
-    def _learners(self, reference: Model) -> tuple[Learner, Ppo]:
+    def _learners(self, reference: Model) -> tuple[Learner, PpoTrainer]:
         """The value model and its TEN start as copies of the policy's, and then learn apart."""
         settings, model, ten = self.settings, self.policy.model.transformer, self.policy.ten
         policy = Learner(model, settings.train, settings.seed, prefix=ten)
-        rate = settings.ppo.value_learning_rate or 8 * (policy.settings.learning_rate or 0)
-        beside = {"prefix": ten, "head": ValueHead(model.shape.width)}
-        value = Learner(
-            model, replace(policy.settings, learning_rate=rate), settings.seed, **beside
-        )
         unconditional = Network(reference.transformer, Ten(ten.start[...], len(settings.terrains)))
-        return policy, Ppo(policy, value, unconditional, settings.ppo)
+        return policy, PpoTrainer.from_learner(
+            policy, model, unconditional, settings.ppo, settings.seed, prefix=ten
+        )
 
-    def _explore(self, step: int) -> tuple[list[Episode], dict[str, float]]:
+    def _explore(self, step: int) -> tuple[list[Episode], list[float], dict[str, float]]:
         settings, names = self.settings, self.settings.terrains
         rows = [index % len(names) for index in range(settings.episodes)]
         samples = self.policy.write(self.policy.ten(), rows, f"explore {settings.seed} {step}")
         episodes: list[Episode] = []
+        scores: list[float] = []
         figures, failed = {}, 0
         for row, name in enumerate(names):
             own = samples[row :: len(names)]
@@ -104,11 +102,12 @@ class PpoLoop:
             rewards = [
                 settings.failure_reward if o.fitness is None else o.fitness for o in outcomes
             ]
-            episodes += map(Episode, [sample.tokens for sample in own], rewards)
+            episodes += [Episode(sample.tokens) for sample in own]
+            scores += rewards
             figures[f"reward/{name}"] = fmean(rewards)
             failed += sum(outcome.fitness is None for outcome in outcomes)
-        overall = {"reward": fmean(e.reward for e in episodes), "failed_share": failed / len(rows)}
-        return episodes, overall | figures
+        overall = {"reward": fmean(scores), "failed_share": failed / len(rows)}
+        return episodes, scores, overall | figures
 
     def _seed(self, step: int) -> int:
         return Random(f"learn {self.settings.seed} {step}").getrandbits(63)

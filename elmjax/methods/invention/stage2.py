@@ -199,7 +199,7 @@ def _train(
         files.write_json(folder / files.HISTORY, history)
         return losses
 
-    trainer = SftTrainer(learner, examples, seed)
+    trainer = SftTrainer.from_learner(learner, examples, seed)
     training.train(trainer, folder, learner.settings.checkpoint_every, progress, measure)
     return history
 

@@ -1,0 +1,88 @@
+"""Checks and tokenises what a user gives a trainer: the model, the settings and the texts."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
+from typing import Any, TypeVar
+
+from elmjax.config import merge_into
+from elmjax.core import UsageError
+from elmjax.lm.model import Model
+from elmjax.lm.tokenizer import Conversation
+from elmjax.lm.tree import Tokens
+from elmjax.train.learner import Learner
+from elmjax.train.settings import TrainSettings
+
+Record = TypeVar("Record")
+
+
+def make_learner(model: Model, seed: int, settings: Mapping[str, Any]) -> Learner:
+    _require_model("model", model)
+    if not isinstance(seed, Integral):
+        raise UsageError(f"seed must be an integer, not {seed!r}")
+    if "checkpoint_every" in settings:
+        raise UsageError("a trainer writes no checkpoints; call trainer.model.save(folder)")
+    return Learner(model.transformer, merge_into(TrainSettings(), settings), int(seed))
+
+
+def check_reference(reference: Model, model: Model) -> None:
+    """Both must give a probability to the same tokens, on the same devices."""
+    _require_model("reference", reference)
+    ours, theirs = model.transformer, reference.transformer
+    if reference.tokenizer.as_json() != model.tokenizer.as_json():
+        raise UsageError("the reference must have the same tokenizer as the model")
+    if theirs.shape.context < ours.shape.context or theirs.mesh != ours.mesh:
+        raise UsageError("the reference must have the model's mesh, and at least its context")
+
+
+def read_records(name: str, records: Iterable[Any], read: Callable[[Any], Record]) -> list[Record]:
+    """Applies `read` to each record. An error says which record it is about."""
+    if isinstance(records, str | Mapping | os.PathLike) or not isinstance(records, Iterable):
+        raise UsageError(f"{name} must be a list, not a {type(records).__name__}")
+    found = []
+    for index, record in enumerate(records):
+        try:
+            found.append(read(record))
+        except UsageError as error:
+            raise UsageError(f"{name}[{index}]: {error}") from None
+    if not found:
+        raise UsageError(f"there are no {name}")
+    return found
+
+
+def fields_of(record: object, *names: str) -> list[Any]:
+    """The fields of a dict with these keys, or of a tuple in this order."""
+    if isinstance(record, Mapping) and record.keys() >= set(names):
+        return [record[name] for name in names]
+    if isinstance(record, tuple | list) and len(record) == len(names):
+        return list(record)
+    raise UsageError(f"expected ({', '.join(names)}) as a tuple or a dict, not {record!r:.80}")
+
+
+def encode_prompt(model: Model, prompt: str | Conversation) -> Tokens:
+    if not (tokens := model.encode(prompt)):
+        raise UsageError("the prompt is empty, and this model has no start token")
+    return tokens
+
+
+def encode_completion(model: Model, prompt: Tokens, text: str) -> Tokens:
+    """With the model's end token, so that it learns where to stop."""
+    if not isinstance(text, str):
+        raise UsageError(f"a completion must be a string, not {text!r:.80}")
+    if not (tokens := model.tokenizer.encode_completion(text) + model.end_tokens[:1]):
+        raise UsageError("the completion is empty, and this model has no end token")
+    check_tokens(model, prompt + tokens)
+    return tokens
+
+
+def check_tokens(model: Model, tokens: Tokens) -> None:
+    shape = model.transformer.shape
+    if len(tokens) > shape.context:
+        raise UsageError(f"{len(tokens)} tokens do not fit the context of {shape.context}")
+    if not all(isinstance(token, Integral) and 0 <= token < shape.vocabulary for token in tokens):
+        raise UsageError(f"token ids must be integers between 0 and {shape.vocabulary - 1}")
+
+
+def _require_model(name: str, model: object) -> None:
+    if not isinstance(model, Model):
+        raise UsageError(f"{name} must come from elmjax.load_model, not be {model!r:.80}")
