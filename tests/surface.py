@@ -12,8 +12,8 @@ from typing import get_args, get_type_hints
 
 import elmjax
 import physics
+from elmjax import train
 from elmjax.cli import flags
-from elmjax.lm.model import Model
 from elmjax.runs.built_in import BUILT_IN
 from elmjax.runs.method import METHODS
 from elmjax.runs.operators import OPERATORS
@@ -26,7 +26,15 @@ from physics.terrains import BUILDERS
 
 DOCS = "".join((Path(__file__).parents[1] / f"docs/{n}.md").read_text() for n in ("api", "physics"))
 PRESETS = {"elmer": "methods/elmer_training", "invention": "methods/invention", "methods": "runs"}
-MADE_BY_USERS = (elmjax.Problem, physics.Constants)
+TRAINERS = (train.SftTrainer, train.DpoTrainer, train.PpoTrainer)
+MADE_BY_USERS = (elmjax.Problem, physics.Constants, *TRAINERS)
+MEMBERS = {  # The package itself uses their other members, which may change.
+    elmjax.Model: "checksum dtype generate logits name save",
+    train.SftTrainer: "evaluate history model steps train",
+    train.DpoTrainer: "history model steps train",
+    train.PpoTrainer: "history model sample step",
+    train.Episode: "completion prompt prompt_length tokens",
+}
 
 
 def parameters(function):
@@ -44,6 +52,8 @@ def parameters(function):
 
 def members(kind):
     """Those that the docs describe."""
+    if kind in MEMBERS:
+        return MEMBERS[kind].split()
     ours = [base for base in kind.__mro__ if base.__module__.startswith(("elmjax", "physics"))]
     names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
     code = set(re.findall(r"\w+", " ".join(re.findall(r"`+([^`]+)`+", DOCS))))
@@ -63,8 +73,11 @@ def settings(kind, group=""):
 
 
 def today():
-    things = {f"{p.__name__}.{n}": getattr(p, n) for p in (elmjax, physics) for n in p.__all__}
-    for name, thing in (things | {"Model": Model}).items():
+    packages = elmjax, train, physics
+    things = {f"{p.__name__}.{n}": getattr(p, n) for p in packages for n in p.__all__}
+    things["Model"] = things.pop("elmjax.Model")  # It was released under this heading.
+    del things["elmjax.train"]
+    for name, thing in things.items():
         if inspect.isclass(thing):
             yield name, members(thing)
             methods = ((m, getattr(thing, m, None)) for m in members(thing))
