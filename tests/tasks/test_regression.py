@@ -90,9 +90,12 @@ def test_standard_problems():
 
 def test_tree_operators_keep_to_the_depth_and_crossover_conserves_nodes():
     primitives, rng = Expressions(["a"], ["+", "sin"], [1]).primitives, Random(0)
-    full = subtrees.random_tree(primitives, 3, rng, True)
-    leaves = [at for at, node in enumerate(full) if node not in primitives.functions]
-    assert {subtrees._level(full, at, primitives) for at in leaves} == {3}
+
+    def levels(tree):
+        return [subtrees._level(tree, at, primitives) for at in range(len(tree))]
+
+    assert levels(("+", "sin", "a", "+", "a", "1")) == [0, 1, 2, 1, 2, 2]
+    assert set(levels(subtrees.random_tree(primitives, 3, rng, True))) == {0, 1, 2, 3}
     depths = set()
     for _ in range(300):
         a, b = (subtrees.ramped_half_and_half(primitives, 4, rng) for _ in range(2))
@@ -100,11 +103,11 @@ def test_tree_operators_keep_to_the_depth_and_crossover_conserves_nodes():
         assert sorted(a + b) == sorted(c + d)
         made = [*subtrees.swap_subtrees(a, b, primitives, 4, rng)]
         made.append(subtrees.mutate_subtree(a, primitives, 4, rng))
-        assert all(primitives.depth(tree) == max(primitives.levels(tree)) for tree in made)
+        assert all(primitives.depth(tree) == max(levels(tree)) for tree in made)
         depths.update(map(primitives.depth, made))
-        assert primitives.levels(
+        assert levels(
             subtrees.replace_nodes(a, primitives, 1, rng)
-        ) == primitives.levels(a)
+        ) == levels(a)
     assert depths == {0, 1, 2, 3, 4}
 
 
