@@ -31,7 +31,7 @@ class Naming(NamedTuple):
 
 
 HEAD = "lm_head"
-AT_ONCE = 1 << 22  # Numbers that are read at a time for the checksum.
+CHECKSUM_CHUNK = 1 << 22  # Numbers that are read at a time for the checksum.
 LLAMA = Naming(
     "model.",
     "layers",
@@ -108,7 +108,7 @@ def read_transformer(folder: Path, shape: Architecture, mesh: Mesh) -> tuple[Tra
 
 def _checksum(tensor: Tensor, checksum: int) -> int:
     rows, *rest = tensor.shape
-    step = max(AT_ONCE // math.prod(rest), 1)
+    step = max(CHECKSUM_CHUNK // math.prod(rest), 1)
     for start in range(0, rows, step):
         part = tensor.part((slice(start, min(start + step, rows)), *map(slice, rest)))
         checksum = zlib.crc32(part.view(np.uint8).data, checksum)

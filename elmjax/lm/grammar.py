@@ -1,4 +1,4 @@
-"""Holds a reply to a Lark grammar, token by token, with llguidance."""
+"""Constrains a completion to a Lark grammar, token by token, with llguidance."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -25,12 +25,14 @@ class Grammars:
     def _compile(self, grammar: str) -> LLMatcher:
         matcher = LLMatcher(self._tokenizer, LLMatcher.grammar_from_lark(grammar), log_level=0)
         if matcher.is_error():
-            raise UsageError(f"cannot hold replies to their grammar: {matcher.get_error():.300}")
+            raise UsageError(
+                f"cannot hold completions to their grammar: {matcher.get_error():.300}"
+            )
         return matcher
 
 
 class Guide:
-    """Follows one reply."""
+    """Follows one completion."""
 
     def __init__(self, matcher: LLMatcher) -> None:
         self._matcher, self._taken = matcher, 0

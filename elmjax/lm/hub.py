@@ -13,7 +13,7 @@ from elmjax.lm.tensors import PYTORCH, SAFETENSORS, read_json
 
 CONFIG, GENERATION = "config.json", "generation_config.json"
 # What goes with the weights and the config, if the model has it.
-COMPANIONS = [
+EXTRA_FILES = [
     GENERATION,
     "tokenizer.json",
     "tokenizer_config.json",
@@ -31,11 +31,11 @@ def locate(name: PathLike, check: Callable[[dict[str, Any]], Any] = read_archite
         return folder
     # The config comes first: an unsupported model is refused before its weights are fetched.
     check(read_config(name))
-    with _explained(name):
+    with _hub_errors(name):
         for weights in (SAFETENSORS, PYTORCH):
             files = [weights, f"{weights}.index.json", weights.replace(".", "-*.")]
             folder = Path(
-                snapshot_download(str(name), allow_patterns=[CONFIG, *COMPANIONS, *files])
+                snapshot_download(str(name), allow_patterns=[CONFIG, *EXTRA_FILES, *files])
             )
             if any(folder.glob(f"{weights}*")):
                 break
@@ -47,7 +47,7 @@ def read_config(name: PathLike) -> dict[str, Any]:
     """It fetches no other file."""
     if folder := local_folder(name):
         return read_json(folder / CONFIG)
-    with _explained(name):
+    with _hub_errors(name):
         path = Path(hf_hub_download(str(name), CONFIG))
     return read_json(path)
 
@@ -75,7 +75,7 @@ def empty_folder(name: PathLike) -> Iterator[Path]:
 
 
 @contextmanager
-def _explained(name: PathLike) -> Iterator[None]:
+def _hub_errors(name: PathLike) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The Hub's client raises its own errors and its transport's.

@@ -91,8 +91,8 @@ class Model:
         self.writes_diffs = bool(self._config.get(WRITES_DIFFS, shape.family == "codegen"))
         self.notes: dict[str, Any] = self._config.get(NOTES, {})
         # They are held, so that a trained model can be saved even if this folder is gone by then.
-        paths = (folder / name for name in hub.COMPANIONS)
-        self._companions = {path.name: path.read_bytes() for path in paths if path.exists()}
+        paths = (folder / name for name in hub.EXTRA_FILES)
+        self._extra_files = {path.name: path.read_bytes() for path in paths if path.exists()}
         # It does not follow later assignments to `transformer`: a run keeps its starting checksum.
         self.checksum = self._checksum(of_weights)
 
@@ -140,16 +140,16 @@ class Model:
             0 <= np.min(np.asarray(tokens)) <= np.max(np.asarray(tokens)) < shape.vocabulary
         ):
             raise UsageError(f"token ids must lie between 0 and {shape.vocabulary - 1}")
-        leads, vectors = self._read_prefix(prefix, len(tokens))
-        tokens = jnp.concatenate([leads, tokens.astype(jnp.int32)], axis=1)
+        placeholders, vectors = self._read_prefix(prefix, len(tokens))
+        tokens = jnp.concatenate([placeholders, tokens.astype(jnp.int32)], axis=1)
         if (time := tokens.shape[1]) > shape.context:
             raise UsageError(f"{time} tokens do not fit the context of {shape.context}")
-        tokens, place = (
+        tokens, layout = (
             shard_batch(self.transformer.mesh, tokens),
             TokenLayout(np.arange(time)[None]),
         )
-        features, _ = self.transformer(tokens, place, vectors=vectors)
-        return self.transformer.vocabulary.logits(features[:, leads.shape[1] :])
+        features, _ = self.transformer(tokens, layout, vectors=vectors)
+        return self.transformer.vocabulary.logits(features[:, placeholders.shape[1] :])
 
     def generate(
         self,
@@ -213,10 +213,10 @@ class Model:
         def is_done(prompt: Tokens, new: list[int]) -> bool:
             return read(prompt, new)[1] if stops else new[-1] in self.end_tokens
 
-        leads, vectors = self._read_prefix(prefix, len(prompts))
+        placeholders, vectors = self._read_prefix(prefix, len(prompts))
         rows = []
         for index, given in enumerate(prompts):
-            if not (prompt := (*leads[index].tolist(), *self.encode(given))):
+            if not (prompt := (*placeholders[index].tolist(), *self.encode(given))):
                 raise UsageError(f"prompt {index} is empty, and this model has no start token")
             rows.append(Row(prompt, rng.getrandbits(64), max_new_tokens, partial(is_done, prompt)))
         outputs = sample(self.transformer, rows, sampling, vectors)
@@ -259,7 +259,7 @@ class Model:
     def export(self, folder: Path) -> None:
         """As `save`, into a folder that exists and may hold other files."""
         checkpoint.write_weights(self.transformer, folder)
-        for name, content in self._companions.items():
+        for name, content in self._extra_files.items():
             (folder / name).write_bytes(content)
         config = {key: value for key, value in self._config.items() if key != "torch_dtype"}
         config |= {"dtype": self.dtype, WRITES_DIFFS: self.writes_diffs}
@@ -270,7 +270,7 @@ class Model:
         """Continues the weights' checksum. Stored runs hold the result, so it must not change."""
         checksum = zlib.crc32(json.dumps(self.notes).encode(), checksum) if self.notes else checksum
         checksum = zlib.crc32(repr((self.end_tokens, self.writes_diffs)).encode(), checksum)
-        for name, content in self._companions.items():
+        for name, content in self._extra_files.items():
             checksum = checksum if name == hub.GENERATION else zlib.crc32(content, checksum)
         return f"{checksum:08x}"
 
@@ -290,9 +290,9 @@ class Model:
                 f"prefix must have the shape [length, {width}] or [{rows}, length, {width}], "
                 f"not {list(vectors.shape)}"
             )
-        leads = ~np.arange(vectors.size // width, dtype=np.int32).reshape(vectors.shape[:-1])
+        placeholders = ~np.arange(vectors.size // width, dtype=np.int32).reshape(vectors.shape[:-1])
         table = vectors.reshape(-1, width) if vectors.size else None
-        return np.broadcast_to(leads, (rows, vectors.shape[-2])), table
+        return np.broadcast_to(placeholders, (rows, vectors.shape[-2])), table
 
 
 def _end_tokens(folder: Path) -> tuple[int, ...]:

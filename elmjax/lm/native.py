@@ -45,53 +45,54 @@ def project(x: jax.Array, weight: jax.Array) -> jax.Array:
 
 
 @functools.partial(project.defjvp, symbolic_zeros=True)
-def _project_changes(primals: tuple[Any, Any], tangents: tuple[Any, Any]) -> tuple[Any, Any]:
+def _project_jvp(primals: tuple[Any, Any], tangents: tuple[Any, Any]) -> tuple[Any, Any]:
     (x, weight), (dx, dweight) = primals, tangents
     terms = [(dx, weight), (x, dweight)]
-    moving = [t for t in terms if not any(isinstance(factor, SymbolicZero) for factor in t)]
-    return project(x, weight), sum(jnp.einsum("ti,oi->to", *term) for term in moving)
+    nonzero = [t for t in terms if not any(isinstance(factor, SymbolicZero) for factor in t)]
+    return project(x, weight), sum(jnp.einsum("ti,oi->to", *term) for term in nonzero)
 
 
 def attend(
     query: jax.Array,
     keys: jax.Array,
     values: jax.Array,
-    visible: jax.Array,
+    mask: jax.Array,
     which: jax.Array | None = None,
 ) -> list[jax.Array]:
-    """The parts of a reading. Row `b` reads its own cache, or with no gradient `which[b]`."""
+    """The undivided output, the sum of the weights, and the largest score.
+
+    Row `b` reads its own cache, or with no gradient `which[b]`.
+    """
     (rows, heads, _, time, size), slots = query.shape, keys.shape[2]
     assert keys.shape == values.shape == (len(keys), heads, slots, size)
     assert slots % 8 == size % 8 == 0 and len(keys if which is None else which) == rows
-    arguments = query, keys, values, jnp.broadcast_to(visible, (rows, time, slots))
-    readings = _read_own(*arguments) if which is None else _read(*arguments, which)
-    mixed, total, peak = jnp.split(readings, [size, size + 1], -1)
-    return [mixed, total, jax.lax.stop_gradient(peak)]
+    arguments = query, keys, values, jnp.broadcast_to(mask, (rows, time, slots))
+    outputs = _attend_own(*arguments) if which is None else _attend(*arguments, which)
+    output, total, max_score = jnp.split(outputs, [size, size + 1], -1)
+    return [output, total, jax.lax.stop_gradient(max_score)]
 
 
-def _read(
-    query: jax.Array, keys: jax.Array, values: jax.Array, visible: jax.Array, which: jax.Array
+def _attend(
+    query: jax.Array, keys: jax.Array, values: jax.Array, mask: jax.Array, which: jax.Array
 ) -> jax.Array:
     result = jax.ShapeDtypeStruct((*query.shape[:-1], query.shape[-1] + 2), jnp.float32)
     call = jax.ffi.ffi_call(TARGETS["Attend"], result)
-    return call(query, keys, values, which.astype(jnp.int32), visible)
+    return call(query, keys, values, which.astype(jnp.int32), mask)
 
 
 @jax.custom_vjp
-def _read_own(
-    query: jax.Array, keys: jax.Array, values: jax.Array, visible: jax.Array
-) -> jax.Array:
-    return _read(query, keys, values, visible, jnp.arange(len(query)))
+def _attend_own(query: jax.Array, keys: jax.Array, values: jax.Array, mask: jax.Array) -> jax.Array:
+    return _attend(query, keys, values, mask, jnp.arange(len(query)))
 
 
-def _read_and_keep(*arguments: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
-    readings = _read_own(*arguments)
-    return readings, (*arguments, readings)
+def _attend_forward(*arguments: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    outputs = _attend_own(*arguments)
+    return outputs, (*arguments, outputs)
 
 
-def _read_back(kept: tuple[jax.Array, ...], by_readings: jax.Array) -> tuple[Any, ...]:
-    results = [jax.ShapeDtypeStruct(array.shape, jnp.float32) for array in kept[:3]]
-    return *jax.ffi.ffi_call(TARGETS["AttendBack"], results)(*kept, by_readings), None
+def _attend_backward(residuals: tuple[jax.Array, ...], cotangents: jax.Array) -> tuple[Any, ...]:
+    results = [jax.ShapeDtypeStruct(array.shape, jnp.float32) for array in residuals[:3]]
+    return *jax.ffi.ffi_call(TARGETS["AttendBack"], results)(*residuals, cotangents), None
 
 
-_read_own.defvjp(_read_and_keep, _read_back)
+_attend_own.defvjp(_attend_forward, _attend_backward)

@@ -53,7 +53,7 @@ def _sample(
         probability = jnp.where(probability >= _nucleus_floor(probability, top_p), probability, 0)
     cumulative = jnp.cumsum(probability, axis=-1)
     passed = cumulative > uniform[:, None] * cumulative[:, -1:]
-    # Rounding in the sum must not hand the draw to a token that was ruled out.
+    # Rounding in the sum must not select a token that was ruled out.
     passed &= probability > 0
     choice = jnp.where(passed.any(axis=-1), passed.argmax(axis=-1), probability.argmax(axis=-1))
     return choice if tokens is None else jnp.take_along_axis(tokens, choice[:, None], -1)[:, 0]

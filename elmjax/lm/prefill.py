@@ -15,7 +15,7 @@ from elmjax.lm.mesh import shard_batch, split
 from elmjax.lm.transformer import Transformer
 from elmjax.lm.tree import Tree, padded
 
-PIECE = 512  # Larger trees go through in pieces, to bound the attention scores.
+PREFILL_CHUNK = 512  # Larger trees go through in pieces, to bound the attention scores.
 
 
 def round_up(size: int, least: int) -> int:
@@ -48,11 +48,11 @@ def prefill(
         batch = padded(group + group[-1:] * (at_once - len(group)), power_of_two(size, 256))
         cache = empty_cache(model.shape, model.mesh, *batch.tokens.shape)
         pieces = []
-        for start in range(0, size, PIECE):
-            piece = slice(start, min(start + PIECE, size + -size % 64))
-            place = TokenLayout(batch.positions[:, piece], start, batch.reach)
-            tokens, place = shard_batch(model.mesh, (batch.tokens[:, piece], place))
-            made, cache = model(tokens, place, cache, vectors=vectors)
+        for start in range(0, size, PREFILL_CHUNK):
+            piece = slice(start, min(start + PREFILL_CHUNK, size + -size % 64))
+            layout = TokenLayout(batch.positions[:, piece], start, batch.reach)
+            tokens, layout = shard_batch(model.mesh, (batch.tokens[:, piece], layout))
+            made, cache = model(tokens, layout, cache, vectors=vectors)
             pieces.append(made)
         caches = jax.tree.map(partial(_insert, row=first), caches, cache)
         features += list(np.concatenate(pieces, axis=1))

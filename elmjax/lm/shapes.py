@@ -11,7 +11,7 @@ _CODEGEN = {
 }
 # Those of the papers' presets, so that they can be checked offline and without a licence's token.
 # They hold only what decides the shapes of arrays.
-RECORDED: dict[str, dict[str, Any]] = {
+KNOWN_CONFIGS: dict[str, dict[str, Any]] = {
     "Salesforce/codegen-350M-mono": _CODEGEN,
     "CarperAI/diff-codegen-350m-v2": _CODEGEN,  # It was tuned from that one.
     "meta-llama/Llama-3.2-1B-Instruct": {
@@ -32,7 +32,7 @@ RECORDED: dict[str, dict[str, Any]] = {
 
 
 def config_of(name: str) -> dict[str, Any]:
-    return RECORDED.get(name) or hub.read_config(name)
+    return KNOWN_CONFIGS.get(name) or hub.read_config(name)
 
 
 def architecture_of(name: str) -> Architecture:

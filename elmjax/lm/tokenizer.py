@@ -36,8 +36,8 @@ class Tokenizer:
             raise UsageError(f"the tokenizer in {folder} has more than the model's {vocabulary}")
         self._backend.no_truncation()
         self._backend.no_padding()
-        self._encode_with_ends = lru_cache(maxsize=16)(self._encode_afresh)
-        self._towards = lru_cache(maxsize=8192)(self._towards_afresh)
+        self._encode_with_ends = lru_cache(maxsize=16)(self._encode_uncached)
+        self._towards = lru_cache(maxsize=8192)(self._towards_uncached)
 
     def as_json(self) -> str:
         return self._backend.to_str()
@@ -55,7 +55,7 @@ class Tokenizer:
         count = bisect_right(ends, offset)
         return tokens, count, text[ends[count - 1] if count else 0 : offset]
 
-    def _encode_afresh(self, text: str) -> tuple[Tokens, list[int]]:
+    def _encode_uncached(self, text: str) -> tuple[Tokens, list[int]]:
         encoding = self._backend.encode(text)
         return tuple(encoding.ids), list(accumulate((end for _, end in encoding.offsets), max))
 
@@ -90,7 +90,7 @@ class Tokenizer:
 
     def first_tokens(self, lead: str, unlike: str = "") -> np.ndarray:
         """[vocabulary]: the tokens that start with `lead` and do not go on as `unlike` does."""
-        spellings, tokens = self._dictionary
+        spellings, tokens = self._sorted_vocabulary
         allowed = np.zeros(self._vocabulary, bool)
         first = bisect_left(spellings, lead or "\0")
         allowed[tokens[first : bisect_left(spellings, lead + LAST)]] = True
@@ -103,8 +103,8 @@ class Tokenizer:
         """The tokens that spell the start of one of these texts, or all of one and more."""
         return np.concatenate([self._towards(text) for text in endings])
 
-    def _towards_afresh(self, text: str) -> np.ndarray:
-        spellings, tokens = self._dictionary
+    def _towards_uncached(self, text: str) -> np.ndarray:
+        spellings, tokens = self._sorted_vocabulary
         if not text[0].isascii():  # It may take several tokens, none of which spells a character.
             return tokens
         spans = [(part, part + "\0") for part in accumulate(text)] + [(text, text + LAST)]
@@ -112,7 +112,7 @@ class Tokenizer:
         return np.concatenate(found)
 
     @cached_property
-    def _dictionary(self) -> tuple[list[str], np.ndarray]:
+    def _sorted_vocabulary(self) -> tuple[list[str], np.ndarray]:
         """Every token's spelling, in order, and the tokens in that order."""
         anchor = self._backend.encode("a", add_special_tokens=False).ids
         texts = self._backend.decode_batch([[*anchor, i] for i in range(self._vocabulary)])

@@ -40,10 +40,10 @@ class Block(nnx.Module):
 
     @partial(jax.jit, donate_argnames="cache")
     def __call__(
-        self, x: jax.Array, place: TokenLayout, cache: KV | None, shared: KV | None
+        self, x: jax.Array, layout: TokenLayout, cache: KV | None, shared: KV | None
     ) -> tuple[jax.Array, KV]:
         normed = self.attention_norm(x)
-        attended, cache = self.attention(normed, place, cache, shared)
+        attended, cache = self.attention(normed, layout, cache, shared)
         x = x + attended
         if self.mlp_norm is not None:
             normed = self.mlp_norm(x)
@@ -89,7 +89,7 @@ class Transformer(nnx.Module):
     def __call__(
         self,
         tokens: ArrayLike,
-        place: TokenLayout,
+        layout: TokenLayout,
         cache: list[KV] | None = None,
         shared: list[KV] | None = None,
         *,
@@ -107,9 +107,9 @@ class Transformer(nnx.Module):
         def through(block: Block, *arguments: Any) -> tuple[jax.Array, KV]:
             return gather(block, "blocks")(*arguments)
 
-        x = gather(self.vocabulary, "vocabulary").embed(tokens, place.positions, vectors)
+        x = gather(self.vocabulary, "vocabulary").embed(tokens, layout.positions, vectors)
         run, written = jax.checkpoint(through) if remat else through, []
         for layer, block in enumerate(self.blocks):
-            x, kv = run(block, x, place, cache and cache[layer], shared and shared[layer])
+            x, kv = run(block, x, layout, cache and cache[layer], shared and shared[layer])
             written.append(kv)
         return x, written

@@ -12,8 +12,8 @@ from elmjax.core import UsageError
 from elmjax.train.displacement import displacement
 from elmjax.train.settings import ChainSettings
 
-STRETCHES = (1, 2, 4)
-AT_ONCE = 256  # Chains. Their traces are all that is held.
+LOOKBACKS = (1, 2, 4)
+BATCH = 256  # Chains. Their traces are all that is held.
 CLIMBS, TRIES = 150, 12  # Edits tried on the way to a start, and for each link.
 
 
@@ -57,51 +57,59 @@ Point = tuple[str, Behaviour]
 
 def degrade(task: ChainTask, settings: ChainSettings, seed: int) -> Iterator[Chain]:
     """`settings.count` chains of two links or more. No two have one start."""
-    rng, starts, barren = Random(f"chains {seed}"), set[str](), 0
+    rng, starts, empty_rounds = Random(f"chains {seed}"), set[str](), 0
     while len(starts) < settings.count:
         wanted = settings.count - len(starts)
-        lines = [[point] for point in _climb(task, min(AT_ONCE, 2 * wanted + 30), settings, rng)]
-        _descend(task, lines, settings, rng)
+        lines = [[point] for point in _hill_climb(task, min(BATCH, 2 * wanted + 30), settings, rng)]
+        _worsen(task, lines, settings, rng)
         before = len(starts)
         for line in lines:
             if line[1:] and line[0][0] not in starts and len(starts) < settings.count:
                 starts.add(line[0][0])
                 yield [_link(line, at) for at in range(len(line))]
-        if (barren := barren + 1 if len(starts) == before else 0) == 3:
+        if (empty_rounds := empty_rounds + 1 if len(starts) == before else 0) == 3:
             raise UsageError(
                 f"only {len(starts)} programs reached chains.start_fitness of "
                 f"{settings.start_fitness} and could be made worse; lower it"
             )
 
 
-def _climb(task: ChainTask, count: int, settings: ChainSettings, rng: Random) -> list[Point]:
+def _hill_climb(task: ChainTask, count: int, settings: ChainSettings, rng: Random) -> list[Point]:
     """Random programs, edited for the better until they are fit enough."""
     programs = [task.random_program(rng) for _ in range(count)]
-    points = [(p, seen) for p, seen in zip(programs, task.observe(programs), strict=True) if seen]
+    points = [
+        (p, behaviour)
+        for p, behaviour in zip(programs, task.observe(programs), strict=True)
+        if behaviour
+    ]
     for _ in range(CLIMBS):
-        low = [at for at, (_, seen) in enumerate(points) if seen.fitness <= settings.start_fitness]
+        low = [
+            at
+            for at, (_, behaviour) in enumerate(points)
+            if behaviour.fitness <= settings.start_fitness
+        ]
         for at, point in _edits(task, points, low, rng):
             if point[1].fitness > points[at][1].fitness:
                 points[at] = point
     return [point for point in points if point[1].fitness > settings.start_fitness]
 
 
-def _descend(
+def _worsen(
     task: ChainTask, lines: list[list[Point]], settings: ChainSettings, rng: Random
 ) -> None:
     failures = [0] * len(lines)
-    while going := [
+    while active := [
         at for at, n in enumerate(failures) if n < TRIES and len(lines[at]) <= settings.edits
     ]:
-        for at in going:
+        for at in active:
             failures[at] += 1
-        for at, (program, seen) in _edits(task, [line[-1] for line in lines], going, rng):
+        for at, (program, behaviour) in _edits(task, [line[-1] for line in lines], active, rng):
             last = lines[at][-1][1]
             if (
-                seen.fitness < last.fitness
-                and displacement(last.trace, seen.trace) >= settings.least
+                behaviour.fitness < last.fitness
+                and displacement(last.trace, behaviour.trace) >= settings.least
             ):
-                lines[at].append((program, seen))
+                lines[at].append((program, behaviour))
                 failures[at] = 0
 
 
@@ -110,10 +118,10 @@ def _edits(
 ) -> list[tuple[int, Point]]:
     programs = [task.edit(points[at][0], rng.choice(points)[0], rng)[1] for at in chosen]
     tried = zip(chosen, programs, task.observe(programs), strict=True)
-    return [(at, (program, seen)) for at, program, seen in tried if seen]
+    return [(at, (program, behaviour)) for at, program, behaviour in tried if behaviour]
 
 
 def _link(line: Sequence[Point], at: int) -> Link:
-    program, seen = line[at]
-    back = {n: displacement(seen.trace, line[at - n][1].trace) for n in STRETCHES if n <= at}
-    return Link(program, seen.fitness, seen.feedback, back)
+    program, behaviour = line[at]
+    back = {n: displacement(behaviour.trace, line[at - n][1].trace) for n in LOOKBACKS if n <= at}
+    return Link(program, behaviour.fitness, behaviour.feedback, back)

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-Pair = tuple[int, int, int]  # A bin; and among a parent's children, the winner and the loser.
+# A bin, and the indices of the chosen and the rejected child among a parent's children.
+Pair = tuple[int, int, int]
 
 
 def displacement(parent: np.ndarray, child: np.ndarray) -> float:
@@ -43,12 +44,12 @@ def preferred(displacements: Sequence[float], bins: Bins) -> Iterator[Pair]:
             (abs(d - target), child) for child, d in enumerate(displacements) if own[child] == bin
         ]
         if inside:
-            miss, winner = min(inside)
-            for loser, d in enumerate(displacements):
-                if own[loser] != bin and abs(d - target) > miss:
-                    yield bin, winner, loser
+            miss, chosen = min(inside)
+            for rejected, d in enumerate(displacements):
+                if own[rejected] != bin and abs(d - target) > miss:
+                    yield bin, chosen, rejected
 
 
 def margins(gaps: Sequence[float]) -> np.ndarray:
-    """min(1, gap / the 95th percentile of gaps), from each pair's |d_winner - d_loser|."""
+    """min(1, gap / the 95th percentile of gaps), from each pair's |d_chosen - d_rejected|."""
     return np.minimum(np.divide(gaps, np.percentile(gaps, 95)), 1)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,13 +18,15 @@ from elmjax.lm.mesh import global_mesh, move_to_mesh, parameter_sharding, place,
 from elmjax.lm.transformer import Transformer
 from elmjax.lm.tree import Tree
 from elmjax.train.settings import TrainSettings
+from elmjax.train.ten import Ten
 
+Part = TypeVar("Part", bound=nnx.Module)
 Arrays = dict[str, jax.Array]
 LossAndGradient = tuple[jax.Array, Arrays]
 
 
 class Diverged(UsageError):
-    """Training has gone wrong. The step was not taken."""
+    """A loss or a gradient is not finite, or the KL is too large. The step was not taken."""
 
 
 class Network(nnx.Module):
@@ -36,26 +38,26 @@ class Network(nnx.Module):
     def __init__(
         self,
         transformer: Transformer,
-        prefix: Any = None,
-        head: Any = None,
+        prefix: nnx.Module | None = None,
+        head: nnx.Module | None = None,
         mesh: Mesh | None = None,
     ) -> None:
         self.transformer, self.prefix, self.head = transformer, nnx.data(prefix), nnx.data(head)
         self.mesh = mesh
 
     def __call__(self, tree: Tree, remat: bool = False) -> jax.Array:
-        place, vectors = (
+        layout, vectors = (
             TokenLayout(tree.positions, reach=tree.reach),
             self.prefix and self.prefix(),
         )
         return self.transformer(
-            tree.tokens, place, vectors=vectors, remat=remat, gather=self._gather
+            tree.tokens, layout, vectors=vectors, remat=remat, gather=self._gather
         )[0]
 
     def logits(self, features: jax.Array) -> jax.Array:
         return self._gather(self.transformer.vocabulary, "vocabulary").logits(features)
 
-    def _gather(self, part: Any, name: str) -> Any:
+    def _gather(self, part: Part, name: str) -> Part:
         """Undoes the split along `data`. Left to itself, XLA would gather the batch instead."""
 
         def whole(path: tuple[Any, ...], array: jax.Array) -> jax.Array:
@@ -70,7 +72,7 @@ class Network(nnx.Module):
 class Layout(NamedTuple):
     """All of a network but its arrays."""
 
-    structure: Any
+    structure: jax.tree_util.PyTreeDef
     names: tuple[str, ...]
     shardings: tuple[NamedSharding, ...]
 
@@ -82,30 +84,30 @@ class Learner:
     """
 
     def __init__(
-        self, model: Transformer, settings: TrainSettings, seed: int, **beside: nnx.Module
+        self, model: Transformer, settings: TrainSettings, seed: int, **modules: nnx.Module
     ) -> None:
-        self._home, self.mesh = model.mesh, global_mesh(model.mesh)
+        self._local_mesh, self.mesh = model.mesh, global_mesh(model.mesh)
         size = sum(array.size for array in jax.tree.leaves(model))
         self.settings = settings = settings.resolved(size, self.mesh.shape["data"])
         batch = settings.batch or 1
         self.rows = batch + -batch % self.mesh.shape["data"]  # Of a pass, with its padding.
         if settings.lora_rank:
             model = lora.with_adapters(model, settings.lora_rank, settings.lora_alpha, seed % 2**31)
-        network = Network(model, mesh=self.mesh, **jax.device_put(beside, replicated(model.mesh)))
-        learning = {
+        network = Network(model, mesh=self.mesh, **jax.device_put(modules, replicated(model.mesh)))
+        trainable = {
             _name(path)
             for path, variable in nnx.to_flat_state(nnx.state(network, nnx.Param))
-            if not settings.lora_rank or path[0] in beside or isinstance(variable, nnx.LoRAParam)
+            if not settings.lora_rank or path[0] in modules or isinstance(variable, nnx.LoRAParam)
         }
         leaves, structure = jax.tree.flatten_with_path(move_to_mesh(network, self.mesh))
         arrays = {_name(_keys(path)): array for path, array in leaves}
-        shardings = {n: self._sharding(n, array, n in learning) for n, array in arrays.items()}
+        shardings = {n: self._sharding(n, array, n in trainable) for n, array in arrays.items()}
         self.layout = Layout(structure, tuple(arrays), tuple(shardings.values()))
-        self.frozen = {name: array for name, array in arrays.items() if name not in learning}
+        self.frozen = {name: array for name, array in arrays.items() if name not in trainable}
         self.weights = {
             name: jax.device_put(array, shardings[name]).astype(jnp.float32)
             for name, array in arrays.items()
-            if name in learning
+            if name in trainable
         }
 
     def network(self) -> Network:
@@ -115,18 +117,18 @@ class Learner:
         """As it is now, on this host's devices, with any adapters folded in."""
         model = self.network().transformer
         dtype = jnp.float32 if self.settings.lora_rank else model.shape.dtype
-        return lora.merged(self._at_home(dtype).transformer)
+        return lora.merged(self._on_local_mesh(dtype).transformer)
 
-    def prefix(self) -> Any:
-        """Likewise."""
-        return move_to_mesh(self.network().prefix, self._home)
+    def prefix(self) -> Ten:
+        """The prefix module as it is now, on this host's devices."""
+        return move_to_mesh(self.network().prefix, self._local_mesh)
 
-    def _at_home(self, dtype: Any) -> Network:
+    def _on_local_mesh(self, dtype: jax.typing.DTypeLike) -> Network:
         whole = {
             name: jax.device_put(array.astype(dtype), self._sharding(name, array, False))
             for name, array in self.weights.items()
         }
-        return move_to_mesh(assemble(self.layout, whole, self.frozen), self._home)
+        return move_to_mesh(assemble(self.layout, whole, self.frozen), self._local_mesh)
 
     def _sharding(self, name: str, array: jax.Array, learns: bool) -> NamedSharding:
         return parameter_sharding(self.mesh, tuple(name.split("-")), array.shape, learns)
@@ -137,7 +139,7 @@ class Optimizer:
 
     def __init__(self, learner: Learner) -> None:
         self._learner, self._optimizer = learner, optimizer_of(learner.settings)
-        self._moments = jax.tree.map(
+        self._opt_state = jax.tree.map(
             lambda array: array if array.committed else place(array, replicated(learner.mesh)),
             self._optimizer.init(learner.weights),
         )
@@ -145,34 +147,36 @@ class Optimizer:
     @property
     def state(self) -> dict[str, Any]:
         """As plain lists and dicts, whose names do not depend on optax's classes."""
-        return {"weights": self._learner.weights, "optimizer": jax.tree.leaves(self._moments)}
+        return {"weights": self._learner.weights, "optimizer": jax.tree.leaves(self._opt_state)}
 
     @state.setter
     def state(self, state: dict[str, Any]) -> None:
         self._learner.weights = state["weights"]
-        self._moments = jax.tree.unflatten(jax.tree.structure(self._moments), state["optimizer"])
+        self._opt_state = jax.tree.unflatten(
+            jax.tree.structure(self._opt_state), state["optimizer"]
+        )
 
     def step(self, passes: Iterable[LossAndGradient], tokens: int, rate: float) -> dict[str, float]:
-        """From each pass's summed loss and its gradient, one step down their mean for a token."""
+        """From each pass's summed loss and its gradient, one step on the mean over `tokens`."""
         total = None
         for part in passes:
             total = part if total is None else _add(total, part)
         assert total
-        weights, moments, norm = update(
-            self._learner.weights, self._moments, total[1], 1 / tokens, rate, self._optimizer
+        weights, opt_state, norm = update(
+            self._learner.weights, self._opt_state, total[1], 1 / tokens, rate, self._optimizer
         )
         loss, norm = float(total[0]) / tokens, float(norm)
         if not math.isfinite(loss + norm):
             raise Diverged("a loss or a gradient is not finite")
-        self._learner.weights, self._moments = weights, moments
+        self._learner.weights, self._opt_state = weights, opt_state
         return {"loss": loss, "gradient_norm": norm, "learning_rate": rate}
 
 
 def learning_rate_at(step: int, steps: int, settings: TrainSettings) -> float:
-    """It rises in a line to its peak, and falls in a line to zero."""
+    """A linear warm-up to the peak, and then a linear decay to zero."""
     assert settings.learning_rate
-    rising = math.ceil(settings.warmup * steps)
-    share = min((step + 1) / max(rising, 1), (steps - step) / (steps - rising + 1e-9))
+    warmup_steps = math.ceil(settings.warmup * steps)
+    share = min((step + 1) / max(warmup_steps, 1), (steps - step) / (steps - warmup_steps + 1e-9))
     return settings.learning_rate * share
 
 
@@ -180,7 +184,7 @@ def assemble(layout: Layout, weights: Arrays, frozen: Arrays) -> Network:
     arrays = weights | frozen
     leaves = [arrays[name] for name in layout.names]
     if layout.shardings[0].mesh.size > 1 and any(isinstance(a, jax.core.Tracer) for a in leaves):
-        # They lie so already. This makes their gradients do so too.
+        # They are sharded so already. This shards their gradients in the same way.
         leaves = jax.lax.with_sharding_constraint(leaves, list(layout.shardings))
     return jax.tree.unflatten(layout.structure, leaves)
 
@@ -194,11 +198,16 @@ _add = jax.jit(partial(jax.tree.map, jnp.add), donate_argnums=0)
 
 @partial(jax.jit, static_argnames="optimizer")
 def update(
-    weights: Arrays, moments: Any, total: Arrays, scale: float, rate: float, optimizer: Any
-) -> tuple[Arrays, Any, jax.Array]:
+    weights: Arrays,
+    opt_state: optax.OptState,
+    total: Arrays,
+    scale: float,
+    rate: float,
+    optimizer: optax.GradientTransformation,
+) -> tuple[Arrays, optax.OptState, jax.Array]:
     gradient = optax.tree.scale(scale, total)
-    steps, moments = optimizer.update(gradient, moments, weights)
-    return optax.tree.add_scale(weights, rate, steps), moments, optax.tree.norm(gradient)
+    steps, opt_state = optimizer.update(gradient, opt_state, weights)
+    return optax.tree.add_scale(weights, rate, steps), opt_state, optax.tree.norm(gradient)
 
 
 @cache

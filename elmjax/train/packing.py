@@ -17,7 +17,7 @@ from elmjax.lm.tree import Tokens, Tree, build_tree, group_by_prefix, padded
 
 class Example(NamedTuple):
     tokens: Tokens
-    prompt: int  # This many tokens, at least 1, carry no loss.
+    prompt_length: int  # This many tokens, at least 1, carry no loss.
 
 
 class Pack(NamedTuple):
@@ -40,23 +40,23 @@ def pack(examples: Sequence[Example], slots: int) -> list[Pack]:
 
 
 def fill_rows(sequences: Iterable[Tokens], slots: int, stretch: bool = True) -> list[list[Tokens]]:
-    """The distinct sequences: largest family first, each into the fullest row with room for it."""
+    """The distinct sequences: largest group first, each into the fullest row with room for it."""
     rows: list[list[Tokens]] = []
     spaces: list[tuple[int, int]] = []  # (free slots, row), in order
 
-    def joins(a: int, b: int, together: int) -> bool:
+    def should_merge(a: int, b: int, together: int) -> bool:
         # Under a long prompt, a row of the usual length would leave siblings nothing to share.
         longer = round_up(a + b - together + slots // 4, slots // 2)
         return together <= slots or (stretch and together <= longer)
 
-    for family in sorted(group_by_prefix(sequences, joins), key=lambda family: -family.nodes):
-        if (fit := bisect_left(spaces, (family.nodes, 0))) < len(spaces):
+    for group in sorted(group_by_prefix(sequences, should_merge), key=lambda group: -group.nodes):
+        if (fit := bisect_left(spaces, (group.nodes, 0))) < len(spaces):
             free, row = spaces.pop(fit)
         else:
             free, row = slots, len(rows)
             rows.append([])
-        rows[row] += family.sequences
-        insort(spaces, (free - family.nodes, row))
+        rows[row] += group.sequences
+        insort(spaces, (free - group.nodes, row))
     return rows
 
 

@@ -33,7 +33,7 @@ class Shape:
     stem: int
     widths: tuple[int, ...]
     depths: tuple[int, ...]
-    pixels: int  # The side of its pictures.
+    pixels: int  # The side of its images.
 
 
 SMALL = Shape(8, (16, 32), (1, 1), 64)
@@ -94,9 +94,9 @@ class ResNet(nnx.Module):
             rest = [Bottleneck(width, width, 1, rngs) for _ in range(depth - 1)]
             self.stages.append(nnx.List([first, *rest]))
 
-    def __call__(self, pictures: jax.Array) -> jax.Array:
-        """[pictures, height, width, 3] colours from 0 to 1, to [pictures, features]."""
-        x = jax.nn.relu(self.stem((pictures - jnp.array(MEAN)) / jnp.array(DEVIATION)))
+    def __call__(self, images: jax.Array) -> jax.Array:
+        """[images, height, width, 3] colours from 0 to 1, to [images, features]."""
+        x = jax.nn.relu(self.stem((images - jnp.array(MEAN)) / jnp.array(DEVIATION)))
         x = nnx.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
         for stage in self.stages:
             for block in stage:

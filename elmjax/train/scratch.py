@@ -22,7 +22,7 @@ from elmjax.train.settings import ScratchSettings
 END = "<|end|>"
 # No token crosses the edge of one of these. So a line has the same tokens in a file and in a diff,
 # a number can change without changing its neighbours, and a whole call can still be a few tokens.
-PIECES = "|".join(
+SPLIT_PATTERN = "|".join(
     [
         r"\n[-+]|\n (?=(?: {4})*\S)|\n",  # A line's end, with the next one's mark in a diff.
         r"<[A-Z]{3}>",
@@ -60,11 +60,11 @@ def create_model(
 
 
 def write_new_model(
-    folder: Path, texts: Iterable[str], shape: ScratchSettings, seed: int, pieces: str = ""
+    folder: Path, texts: Iterable[str], shape: ScratchSettings, seed: int, split_pattern: str = ""
 ) -> None:
-    """`pieces` takes the place of PIECES, for texts that are not Python."""
+    """`split_pattern` takes the place of SPLIT_PATTERN, for texts that are not Python."""
     shape.check()
-    tokenizer = _learn_tokenizer(texts, shape.vocabulary, pieces or PIECES)
+    tokenizer = _learn_tokenizer(texts, shape.vocabulary, split_pattern or SPLIT_PATTERN)
     config = config_for(shape, tokenizer.get_vocab_size()) | {
         "eos_token_id": tokenizer.token_to_id(END)
     }
@@ -97,12 +97,12 @@ def config_for(shape: ScratchSettings, vocabulary: int) -> dict[str, Any]:
     }
 
 
-def _learn_tokenizer(texts: Iterable[str], vocabulary: int, pieces: str) -> Tokenizer:
+def _learn_tokenizer(texts: Iterable[str], vocabulary: int, split_pattern: str) -> Tokenizer:
     """Byte-level BPE, which can spell any text."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [
-            pre_tokenizers.Split(Regex(pieces), "isolated"),
+            pre_tokenizers.Split(Regex(split_pattern), "isolated"),
             pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
         ]
     )

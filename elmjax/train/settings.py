@@ -23,7 +23,7 @@ class TrainSettings:
     learning_rate: Annotated[float, Meta(gt=0, le=10)] | None = None
     """At its peak. If unset, 5e-4 for LoRA, 1e-2 for muon, and else 3e-5."""
     warmup: Annotated[float, Meta(ge=0, le=1)] = 0.05
-    """The share of steps over which the rate rises. It then falls in a line to zero."""
+    """The share of the steps that are a linear warm-up. The rate then decays linearly to zero."""
     weight_decay: Annotated[float, Meta(ge=0, le=10)] = 0.01
     """Of matrices."""
     clip: Annotated[float, Meta(gt=0, le=1e9)] = 1.0
@@ -70,7 +70,7 @@ class ScratchSettings:
     """The longest text, in tokens."""
 
     copying: bool = False
-    """Start with attention heads that copy from the prompt, which else take long to learn."""
+    """Start with induction heads, which copy from the prompt and are otherwise slow to learn."""
 
     def check(self) -> None:
         if self.copying and min(self.layers, self.heads) < 2:
@@ -110,9 +110,9 @@ class DpoSettings:
     beta: Annotated[float, Meta(gt=0, le=1e3)] = 0.4
     """Higher holds the model nearer to its start."""
     percentile: Annotated[float, Meta(ge=0, le=100)] = 30.0
-    """A pair counts if its winner reaches this percentile of the scores since the last phase."""
+    """A pair counts if its chosen child reaches this percentile of the phase's scores."""
     pairing: Literal["random", "rank"] = "random"
-    """How the better half of a prompt's valid replies meets the worse half."""
+    """How the better half of a prompt's valid replies is paired with the worse half."""
 
 
 @dataclass(frozen=True)

@@ -27,42 +27,43 @@ class Ten(nnx.Module):
         self,
         start: jax.Array,
         terrains: int,
-        seen: tuple[ResNet, np.ndarray] | None = None,
+        vision: tuple[ResNet, np.ndarray] | None = None,
         trains_resnet: bool = False,
     ) -> None:
         self.trains_resnet = trains_resnet
-        resnet, pictures = seen or (None, None)
+        resnet, images = vision or (None, None)
         self.start, self.resnet = nnx.Variable(start.astype(jnp.float32)), nnx.data(resnet)
-        self.pictures = nnx.data(None if pictures is None else nnx.Variable(jnp.asarray(pictures)))
+        # Checkpoints hold it under this name.
+        self.pictures = nnx.data(None if images is None else nnx.Variable(jnp.asarray(images)))
         features = resnet.shape.widths[-1] if resnet else terrains
         self.table = nnx.Param(jnp.zeros((features, len(start))))
 
     @jax.jit
-    def __call__(self, pictures: jax.Array | None = None) -> jax.Array:
-        """[terrains, width]: of the terrains that it is trained on, or else of these pictures."""
+    def __call__(self, images: jax.Array | None = None) -> jax.Array:
+        """[terrains, width]: of the terrains that it is trained on, or else of these images."""
         offsets, start = self.table[...], self.start[...]
         if self.resnet is not None and self.pictures is not None:
             # Terrains look much alike. What counts is how one differs from those of the training.
-            known = self.resnet(self.pictures[...] / 255)
-            features = known if pictures is None else self.resnet(pictures / 255)
-            centre = known.mean(axis=0)
-            spread = jnp.sqrt(jnp.mean((known - centre) ** 2) + 1e-12)
-            features, known = (features - centre) / spread, (known - centre) / spread
+            training = self.resnet(self.pictures[...] / 255)
+            features = training if images is None else self.resnet(images / 255)
+            centre = training.mean(axis=0)
+            spread = jnp.sqrt(jnp.mean((training - centre) ** 2) + 1e-12)
+            features, training = (features - centre) / spread, (training - centre) / spread
             if not self.trains_resnet:
-                features = jax.lax.stop_gradient(_whiten(features, known))
+                features = jax.lax.stop_gradient(_whiten(features, training))
             offsets = features @ offsets / len(offsets)
         return start + GAIN * start.std() * offsets
 
 
-def _whiten(features: jax.Array, known: jax.Array) -> jax.Array:
-    """So that the known terrains lie about equally far apart.
+def _whiten(features: jax.Array, training: jax.Array) -> jax.Array:
+    """So that the training terrains lie about equally far apart.
 
     Otherwise a tunnel differs so much from both walls that those get one vector.
     """
-    terrains, size = known.shape
-    variances, axes = jnp.linalg.eigh(known @ known.T / size)
-    weights = features @ known.T / size @ (axes * (variances + RIDGE) ** -1.5) @ axes.T
-    return WHITE_GAIN * terrains**0.5 * weights @ known
+    terrains, size = training.shape
+    variances, axes = jnp.linalg.eigh(training @ training.T / size)
+    weights = features @ training.T / size @ (axes * (variances + RIDGE) ** -1.5) @ axes.T
+    return WHITE_GAIN * terrains**0.5 * weights @ training
 
 
 def write_ten(ten: Ten, path: Path) -> None:

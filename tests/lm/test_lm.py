@@ -74,7 +74,7 @@ def assert_greedy(model, prompt, new, prefix=None):
 
 @pytest.mark.parametrize("name", ["tiny", "gpt2", "codegen"])
 def test_cached_decoding_of_prompts_that_branch_and_rows_that_end_early(name, monkeypatch):
-    monkeypatch.setattr(prefill, "PIECE", 64)
+    monkeypatch.setattr(prefill, "PREFILL_CHUNK", 64)
     model, rng = elmjax.load_model(DATA / name), np.random.default_rng(0)
     a, b, c = (tuple(rng.integers(1, 384, size).tolist()) for size in (140, 30, 9))
     prompts = [a, a[:1], a[:70], a[:70] + c, a[:70] + c[:4] + b, b, b[:4], b, c[:2], c[:5]]
@@ -90,7 +90,7 @@ def test_a_rows_sample_depends_on_its_seed_alone(tiny, monkeypatch):
     rows = [Row((5, 6, 7), seed, 8, lambda new: False) for seed in range(4)]
     together = sample(tiny.transformer, rows, Sampling())
     assert len(set(map(tuple, together))) == 4
-    monkeypatch.setattr(sampler, "WAVE_ROWS", 1)
+    monkeypatch.setattr(sampler, "CHUNK_ROWS", 1)
     assert sample(tiny.transformer, rows, Sampling()) == together
 
 

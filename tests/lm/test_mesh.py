@@ -78,7 +78,7 @@ def noting(name, tensor):
         return array
     return tensors.Tensor(tensor.shape, part)
 checkpoint.open_tensors = lambda folder: {{n: noting(n, t) for n, t in found(folder).items()}}
-checkpoint.AT_ONCE = 1024
+checkpoint.CHECKSUM_CHUNK = 1024
 model = elmjax.load_model({TINY!r}, mesh={{"model": 4}})
 print(max(size for name, size in reads if "embed" in name), model.checksum)
 """
