@@ -5,6 +5,7 @@ import json
 import os
 import re
 import sys
+from collections.abc import Callable
 from types import CodeType, FrameType, ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -50,7 +51,7 @@ def serve(harness: ModuleType, limits: "Limits") -> NoReturn:
 
 def _run(
     code: CodeType, source: str, harness: ModuleType, steps: int, scratch: str
-) -> tuple[str, Any]:
+) -> tuple[str, object]:
     own = {FILENAME, os.path.join(scratch, PROGRAM_FILE)}
     try:
         if steps:
@@ -69,7 +70,7 @@ def scrub(text: str, scratch: str) -> str:
     return ADDRESS.sub("", text.replace(scratch, "."))
 
 
-def _send(status: str, value: Any) -> None:
+def _send(status: str, value: object) -> None:
     try:
         message = json.dumps([status, value], allow_nan=False, default=_to_json)
     except (TypeError, ValueError, RecursionError) as error:
@@ -83,7 +84,7 @@ def write_all(fd: int, data: bytes) -> None:
         unsent = unsent[os.write(fd, unsent) :]
 
 
-def _to_json(value: Any) -> Any:
+def _to_json(value: Any) -> object:
     if type(value).__module__ == "numpy":
         return value.tolist()
     raise TypeError(f"it holds a {type(value).__name__}")
@@ -111,7 +112,7 @@ def _count_steps(limit: int, own: set[str]) -> None:
     """End the process with a timeout once it has run `limit` lines of the program's own files."""
     left = limit
 
-    def on_line(frame: FrameType, event: str, argument: Any) -> Any:
+    def on_line(frame: FrameType, event: str, argument: object) -> Callable:
         nonlocal left
         left -= 1
         if left < 0:

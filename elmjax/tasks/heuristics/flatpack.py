@@ -31,7 +31,7 @@ class FlatPack:
             blocks = [np.rot90(block, rng.randrange(4)).tolist() for block in cut_blocks(side, rng)]
             self.instances.append((grid.tolist(), rng.sample(blocks, len(blocks))))
 
-    def check(self, instance: Any, decisions: Any) -> np.ndarray:
+    def check(self, instance: tuple[list, list], decisions: Any) -> np.ndarray:
         taken, blocks = np.abs(instance[0]), np.array(instance[1])
         placements = index_array(decisions, [len(blocks), 4, len(taken) - 2, len(taken) - 2])
         if len(set(placements[:, 0])) < len(placements):

@@ -19,7 +19,7 @@ def prepare(config: dict[str, Any]) -> None:
     _config.update(config)
 
 
-def run(code: CodeType, source: str) -> list[Any]:
+def run(code: CodeType, source: str) -> list[object]:
     namespace: dict[str, Any] = {"__name__": "heuristic", "np": np, "math": math}
     with np.errstate(all="ignore"):
         exec(code, namespace)
@@ -28,7 +28,7 @@ def run(code: CodeType, source: str) -> list[Any]:
         return [SOLVERS[_config["task"]](function, *instance) for instance in _config["instances"]]
 
 
-def _pack_bins(priority: Callable[..., Any], capacity: int, items: list[int]) -> list[int]:
+def _pack_bins(priority: Callable[..., object], capacity: int, items: list[int]) -> list[int]:
     """Returns the index of each item's bin."""
     free, opened, chosen = np.full(len(items), float(capacity)), 0, []
     for item in np.array(items, float):
@@ -40,7 +40,7 @@ def _pack_bins(priority: Callable[..., Any], capacity: int, items: list[int]) ->
     return chosen
 
 
-def _rate_edges(heuristics: Callable[..., Any], points: list[list[float]]) -> str:
+def _rate_edges(heuristics: Callable[..., object], points: list[list[float]]) -> str:
     """Returns the matrix of each edge's badness, as float32 in base64."""
     offsets = np.array(points)[:, None] - np.array(points)
     distances = np.hypot(offsets[..., 0], offsets[..., 1])
@@ -48,7 +48,7 @@ def _rate_edges(heuristics: Callable[..., Any], points: list[list[float]]) -> st
     return base64.b64encode(badness.astype("<f4").tobytes()).decode()
 
 
-def _place_blocks(priority: Callable[..., Any], start: Any, pieces: Any) -> list[list[int]]:
+def _place_blocks(priority: Callable[..., object], start: list, pieces: list) -> list[list[int]]:
     """Returns each placement as [block, rotation, row, column]."""
     grid, blocks, placements = np.array(start), np.array(pieces), list[list[int]]()
     turned = np.stack([np.rot90(blocks, turns, (1, 2)) for turns in range(4)], axis=1)
@@ -66,7 +66,7 @@ def _place_blocks(priority: Callable[..., Any], start: Any, pieces: Any) -> list
         placements.append([block, turns, row, column])
 
 
-def _checked_scores(value: Any, shape: tuple[int, ...]) -> np.ndarray:
+def _checked_scores(value: object, shape: tuple[int, ...]) -> np.ndarray:
     scores = np.asarray(value)
     if scores.shape != shape or scores.dtype.kind not in "fiub":
         found = "None" if value is None else f"{scores.dtype} of shape {scores.shape}"
@@ -81,7 +81,7 @@ def _argmax(scores: np.ndarray) -> int:
     return index
 
 
-SOLVERS: dict[str, Callable[..., Any]] = {
+SOLVERS: dict[str, Callable[..., object]] = {
     "bin-packing": _pack_bins,
     "tsp": _rate_edges,
     "flatpack": _place_blocks,

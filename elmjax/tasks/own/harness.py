@@ -9,7 +9,7 @@ import importlib
 import os
 import pickle
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from numbers import Real
 from types import CodeType, ModuleType
 from typing import Any
@@ -82,7 +82,7 @@ def _load_evaluator() -> ModuleType:
     return _load("evaluator", os.path.join(folder, EVALUATOR_FILE), _config["code"])
 
 
-def _stages(evaluator: ModuleType) -> list[Any]:
+def _stages(evaluator: ModuleType) -> list[Callable[[str], object]]:
     """The functions to call in turn: the stages of a cascade, or `evaluate` alone."""
     stages = []
     for name in STAGES[: len(_config["thresholds"]) + 1] if _config["cascade"] else ():

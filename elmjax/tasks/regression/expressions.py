@@ -22,6 +22,7 @@ FUNCTIONS: dict[str, np.ufunc] = {
     **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "**": np.power},
     **{name: getattr(np, name) for name in ("sin", "cos", "exp", "log", "sqrt", "abs", "tanh")},
 }
+Columns = Mapping[str, np.ndarray]
 
 
 class NotAllowed(ValueError):
@@ -134,9 +135,9 @@ class Expressions:
         return name if self.primitives.any_number or name in self._numerals else ""
 
 
-def evaluate(tree: Tree, values: Mapping[str, Any], functions: Mapping = FUNCTIONS) -> Any:
+def evaluate(tree: Tree, values: Columns, functions: Mapping = FUNCTIONS) -> np.ndarray | float:
     """Evaluate a tree on whole columns at once. A leaf that is not in `values` is a number."""
-    stack: list[Any] = []
+    stack: list[np.ndarray | float] = []
     for node in reversed(tree):
         if node in values:
             stack.append(values[node])
@@ -150,7 +151,7 @@ def evaluate(tree: Tree, values: Mapping[str, Any], functions: Mapping = FUNCTIO
     return stack[0]
 
 
-def squared_error(tree: Tree, values: Mapping[str, Any], target: np.ndarray) -> float:
+def squared_error(tree: Tree, values: Columns, target: np.ndarray) -> float:
     """The mean squared error. Raises FloatingPointError if any step on any row is not finite."""
     with np.errstate(all="raise", under="ignore"):
         error = float(np.add.reduce(np.square(evaluate(tree, values) - target))) / len(target)

@@ -3,7 +3,6 @@
 import math
 import sys
 from types import CodeType, ModuleType
-from typing import Any
 
 from elmjax.sandbox.rejection import Rejected
 from elmjax.tasks.sodarace import builder
@@ -38,7 +37,7 @@ def _register_builder() -> None:
 _register_builder()
 
 
-def run(code: CodeType, source: str) -> Any:
+def run(code: CodeType, source: str) -> dict[str, object]:
     module = sys.modules["walker"] = ModuleType("walker")
     namespace = vars(module)
     namespace.update(

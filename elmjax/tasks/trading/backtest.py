@@ -5,7 +5,7 @@ Orders fill at the next bar's open. A position is the whole of the account, long
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -89,7 +89,7 @@ class Backtester:
         return encoded, int(encoded.outputs.max()) + 1
 
 
-def trace_step(bars: int) -> list[Any]:
+def trace_step(bars: int) -> list[jax.stages.Traced]:
     """The traces of a chunk's two steps."""
     signals, moves = np.zeros((bars, CHUNK), np.uint8), np.zeros(bars, np.float32)
     return [_signals.trace(_empty_chunk(bars), 1, bars), _trade.trace(signals, moves, 0, 0.0, 1.0)]
