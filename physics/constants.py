@@ -19,22 +19,29 @@ def amplitude_limit(rest_length: float) -> float:
 
 
 class Constants(NamedTuple):
-    """Physical constants. Every joint has mass 1; lengths are in the walker's own units."""
+    """The physical constants of a race, shared by all its walkers.
+
+    Every joint has mass 1, and lengths are in the walker's own units. It is a pytree, so its values
+    may be traced, and changing them compiles nothing.
+
+    Attributes:
+        gravity: The downward acceleration, in lengths per second².
+        friction: The Coulomb coefficient between a joint and a floor, wall or ceiling.
+        spring_frequency: The natural frequency of two joints on one link, in hertz. A link's
+            stiffness is `(2π * spring_frequency)² / 2`.
+        damping_ratio: The damping of two joints on one link, where 1 is critical damping.
+        muscle_period: The seconds in one cycle of every muscle.
+    """
 
     gravity: float = 25.0
-    """Downward acceleration."""
     friction: float = 0.5
-    """Coulomb coefficient between a joint and the ground."""
     spring_frequency: float = 3.0
-    """Natural frequency of two joints on one link, in hertz."""
     damping_ratio: float = 0.5
-    """Damping of two joints on one link; 1 is critical."""
     muscle_period: float = 0.75
-    """Seconds in one cycle of every muscle."""
 
 
 def least_steps_per_second(constants: Constants) -> float:
-    """Below this rate, the most crowded legal walker shakes itself apart.
+    """Below this rate, the most crowded legal walker is numerically unstable.
 
     Semi-implicit Euler needs λ (k dt² + 2 c dt) < 4, where the wiring's largest eigenvalue λ is at
     most twice the links on a joint.

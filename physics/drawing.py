@@ -10,15 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-from physics import terrains
 from physics.packing import pack
 from physics.race import simulate
-from physics.terrains import Terrain
+from physics.terrains import Terrain, as_terrain
 from physics.walkers import WalkerArrays, read_walker
 
 SKY, ROCK, INK, MUSCLE, LINK = "#ffffff", "#ddd7c6", "#1d232b", "#d1453b", "#8a94a0"
 FRAMES_PER_SECOND, MAX_FRAMES = 20, 600
-SMOOTHING = 2  # Drawn this many times too large, then scaled down.
+SUPERSAMPLING = 2  # Drawn this many times too large, then scaled down.
 
 
 class Camera(NamedTuple):
@@ -28,12 +27,21 @@ class Camera(NamedTuple):
 
 
 class Animation:
-    """An animated GIF."""
+    """An animated GIF from `animate`, which a notebook plays inline.
+
+    Attributes:
+        gif: The bytes of the GIF file.
+    """
 
     def __init__(self, gif: bytes) -> None:
         self.gif = gif
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the GIF to a file.
+
+        Raises:
+            ValueError: If `path` does not end in `.gif`.
+        """
         if Path(path).suffix.lower() != ".gif":
             raise ValueError(f"an animation is a GIF, so its name must end in .gif: {path}")
         Path(path).write_bytes(self.gif)
@@ -45,11 +53,26 @@ class Animation:
 
 
 def picture(
-    subject: Terrain | Mapping[str, Any], size: tuple[int, int] = (640, 240), width: float = 120.0
+    subject: Terrain | str | Mapping[str, Any],
+    size: tuple[int, int] = (640, 240),
+    width: float = 120.0,
 ) -> Image.Image:
-    """A Pillow image of a walker, or of a terrain around the start, `width` units across."""
-    if not isinstance(terrain := subject, Terrain):
+    """Draws a walker as it stands on flat ground, or a terrain around the starting point.
+
+    Args:
+        subject: A walker, or a `Terrain` or its name.
+        size: The image's width and height, in pixels.
+        width: How much of a terrain is shown from left to right, in the walker's units.
+
+    Returns:
+        A Pillow image. Muscles are red, and passive links are grey.
+
+    Raises:
+        ValueError: If the walker is malformed, the name is unknown, or the terrain is a stack.
+    """
+    if not isinstance(subject, Terrain | str):
         return _draw_walker(read_walker(subject), size)
+    terrain = as_terrain(subject)
     floor, _ = profiles(terrain, -width / 2, width / 2, np.inf)
     canvas = _Canvas(size, size[0] / width, 0, floor[:, 1].min())
     canvas.terrain(terrain)
@@ -61,21 +84,36 @@ def _draw_walker(body: WalkerArrays, size: tuple[int, int]) -> Image.Image:
     low, high = body.joints.min(axis=0), body.joints.max(axis=0)
     scale = 0.76 * min(np.divide(size, np.maximum(high - low, 12)))
     canvas = _Canvas(size, scale, 0, 0)
-    canvas.terrain(terrains.terrain("flat"))
+    canvas.terrain(as_terrain("flat"))
     canvas.walker(body.joints - [(low[0] + high[0]) / 2, low[1]], body.ends, body.amplitude != 0)
     return canvas.finish()
 
 
 def animate(
     walker: Mapping[str, Any],
-    terrain: Terrain,
+    terrain: Terrain | str,
     seconds: float = 10.0,
     *,
     size: tuple[int, int] = (480, 240),
     **options: Any,
 ) -> Animation:
-    """Race one walker and film it. `options` go to `simulate`."""
-    batch, body = pack([walker]), read_walker(walker)
+    """Races one walker, and animates the race with a view that follows it.
+
+    Args:
+        walker: A dict, as `Walker` describes it.
+        terrain: A `Terrain` or its name.
+        seconds: The length of the race, in simulated seconds.
+        size: The animation's width and height, in pixels.
+        **options: Further keywords of `simulate`, such as `constants`.
+
+    Returns:
+        An animation in real time, of at most 601 frames. A notebook plays it, and its `save(path)`
+        writes a GIF.
+
+    Raises:
+        ValueError: If the walker or the terrain is malformed, or the race diverges.
+    """
+    batch, body, terrain = pack([walker]), read_walker(walker), as_terrain(terrain)
     race = simulate(batch, terrain, seconds, record=True, **options)
     path = np.asarray(race.trajectory)[0, :, : len(body.joints)]
     if not np.isfinite(path).all():
@@ -127,8 +165,8 @@ def profiles(
 
 class _Canvas:
     def __init__(self, size: tuple[int, int], scale: float, centre: float, bottom: float) -> None:
-        self._image = Image.new("RGB", (size[0] * SMOOTHING, size[1] * SMOOTHING), SKY)
-        self._pen, self._scale = ImageDraw.Draw(self._image), scale * SMOOTHING
+        self._image = Image.new("RGB", (size[0] * SUPERSAMPLING, size[1] * SUPERSAMPLING), SKY)
+        self._pen, self._scale = ImageDraw.Draw(self._image), scale * SUPERSAMPLING
         half, height = size[0] / scale / 2, size[1] / scale
         self._left, self._right, self._top = centre - half, centre + half, bottom + 0.86 * height
 
@@ -144,17 +182,17 @@ class _Canvas:
         for mark in range(int(self._left // gap) * gap, int(self._right) + 1, gap):
             x = (mark - self._left) * self._scale
             self._pen.text(
-                (x, height - 8), str(mark), fill=INK, anchor="ms", font_size=11 * SMOOTHING
+                (x, height - 8), str(mark), fill=INK, anchor="ms", font_size=11 * SUPERSAMPLING
             )
 
     def walker(self, joints: np.ndarray, ends: np.ndarray, is_muscle: np.ndarray) -> None:
         points = self._pixels(joints)
         for (first, second), active in zip(ends, is_muscle, strict=True):
             self._pen.line(
-                [points[first], points[second]], MUSCLE if active else LINK, 2 * SMOOTHING
+                [points[first], points[second]], MUSCLE if active else LINK, 2 * SUPERSAMPLING
             )
         for point in points:
-            self._pen.circle(point, 3 * SMOOTHING, fill=INK)
+            self._pen.circle(point, 3 * SUPERSAMPLING, fill=INK)
 
     def finish(self) -> Image.Image:
-        return self._image.reduce(SMOOTHING)
+        return self._image.reduce(SUPERSAMPLING)

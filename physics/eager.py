@@ -60,7 +60,7 @@ def run_eagerly(
 
 
 def _workers(plan: Plan) -> list[Plan]:
-    """Those in which blocks can run side by side."""
+    """A plan for each block that can run at the same time."""
     plan = plan._replace(engine=engines.choose(plan.engine, plan.platform))
     if plan.platform != "cpu":
         return [plan]

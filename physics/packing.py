@@ -1,17 +1,19 @@
 """Sorts walkers into buckets by size and pads them to their bucket's shape."""
 
+import operator
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from physics.constants import MAX_LINKS_PER_JOINT
-from physics.walkers import WalkerArrays, read_walker
+from physics.tracing import is_traced
+from physics.walkers import Walker, WalkerArrays, read_walker
 
 Array = jax.Array | np.ndarray
 
@@ -36,15 +38,59 @@ class Parameters(NamedTuple):
 
 
 @jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Batch:
-    """Packed walkers. A pytree, so it passes through `jax.jit`."""
+    """Walkers packed into arrays for `simulate`. Make one with `pack`.
+
+    A batch is a pytree, so it passes through `jax.jit`. Outside a trace it also reads like a list.
+    `batch[i]` is one walker, as `unpack` gives it. A slice, an array of indices or a boolean mask
+    selects a smaller batch, as in `batch[race.distance > 5]`. Two batches are equal if they hold
+    the same bodies in the same order, wherever those were drawn.
+
+    In the shapes below, `joints` and `links` are the padded sizes of the batch's largest walkers.
+    """
 
     buckets: tuple[Bodies, ...]
     slot: Array  # [walkers], each walker's row once the buckets are laid end to end
+    drawn: tuple[Array, ...]  # For each bucket, its positions before centring and rounding.
 
     def __len__(self) -> int:
         return len(self.slot)
+
+    def __iter__(self) -> Iterator[Walker]:
+        return iter(unpack(self))
+
+    @overload
+    def __getitem__(self, index: int | np.integer) -> Walker: ...
+    @overload
+    def __getitem__(self, index: slice | Sequence[int] | Array) -> "Batch": ...
+    def __getitem__(self, index: Any) -> "Walker | Batch":
+        if is_traced(self, index):
+            raise TypeError("a batch cannot be indexed under jit, vmap or grad; index it before")
+        slots = np.asarray(self.slot)[index]
+        if slots.ndim > 1:
+            raise IndexError("a batch takes an integer, a slice, or a 1-D array of indices")
+        if slots.ndim == 0:
+            return unpack(self[[operator.index(index)]])[0]
+        chosen, order, start = [], [np.zeros(0, int)], 0
+        for bucket in zip(self.buckets, self.drawn, strict=True):
+            end = start + len(bucket[1])
+            if len(members := np.flatnonzero((start <= slots) & (slots < end))):
+                take = operator.itemgetter(slots[members] - start)
+                chosen.append(jax.tree.map(take, jax.device_get(bucket)))
+                order.append(members)
+            start = end
+        slot = np.argsort(np.concatenate(order)).astype(np.int32)
+        return Batch(tuple(b for b, _ in chosen), slot, tuple(d for _, d in chosen))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Batch):
+            return NotImplemented
+        ours, theirs = (jax.tree.leaves((b.buckets, b.slot)) for b in (self, other))
+        return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
+
+    def __repr__(self) -> str:
+        return f"<Batch of {np.size(self.slot)} walkers>"
 
     def members(self, xp: ModuleType) -> list[Array]:
         """For each bucket, the indices of its walkers."""
@@ -52,18 +98,42 @@ class Batch:
         return xp.split(xp.argsort(self.slot), ends)[:-1]
 
     @property
-    def parameters(self) -> Parameters:
-        def gather(name: str) -> jax.Array:
-            parts = [getattr(bodies, name) for bodies in self.buckets] or [np.zeros((0, 0))]
-            width = max(part.shape[1] for part in parts)
-            padding = [(0, 0)] * (parts[0].ndim - 2)
-            padded = [jnp.pad(p, [(0, 0), (0, width - p.shape[1]), *padding]) for p in parts]
-            return jnp.concatenate(padded)[self.slot]
+    def joint_mask(self) -> jax.Array:
+        """`[walkers, joints]`. True for a walker's own joints, and False for its padding.
 
-        return Parameters(*map(gather, Parameters._fields))
+        It lines up with `Race.final`, `Race.trajectory` and `parameters.position`.
+        """
+        return self._gather("joint_mask").astype(bool)
+
+    @property
+    def parameters(self) -> Parameters:
+        """The walkers' continuous parameters, for gradients and numerical optimisers.
+
+        It is a named tuple of `position` (`[walkers, joints, 2]`, measured from each walker's
+        centre of mass), `amplitude` (`[walkers, links]`, a length) and `phase` (`[walkers, links]`,
+        in radians). Joints and links keep their given order, and are padded with zeros.
+        """
+        return Parameters(*map(self._gather, Parameters._fields))
+
+    def _gather(self, name: str) -> jax.Array:
+        parts = [getattr(bodies, name) for bodies in self.buckets] or [np.zeros((0, 0))]
+        width = max(part.shape[1] for part in parts)
+        padding = [(0, 0)] * (parts[0].ndim - 2)
+        padded = [jnp.pad(p, [(0, 0), (0, width - p.shape[1]), *padding]) for p in parts]
+        return jnp.concatenate(padded)[self.slot]
 
     def with_parameters(self, parameters: Parameters) -> "Batch":
-        """The same walkers, with other positions, amplitudes and phases."""
+        """Gives a batch with the same wiring, and other positions, amplitudes and phases.
+
+        Args:
+            parameters: Arrays of the same shapes as `self.parameters`. They may be traced.
+
+        Returns:
+            A new batch. Its links rest at their lengths in the new positions.
+
+        Raises:
+            ValueError: If an array has another shape.
+        """
         for name, given, own in zip(
             Parameters._fields,
             parameters,
@@ -81,11 +151,21 @@ class Batch:
                 for name, array in parameters._asdict().items()
             }
             buckets.append(bodies._replace(**new))
-        return Batch(tuple(buckets), self.slot)
+        return Batch(tuple(buckets), self.slot, self.drawn)
 
 
 def pack(walkers: Iterable[Mapping[str, Any]]) -> Batch:
-    """Pack walkers of any sizes for `simulate`. Raises ValueError naming a bad walker."""
+    """Checks walkers of any sizes, and packs them into arrays for `simulate`.
+
+    Args:
+        walkers: Dicts with the keys `joints` and `muscles`, as `Walker` describes them.
+
+    Returns:
+        A `Batch` that keeps the walkers' order.
+
+    Raises:
+        ValueError: If a walker is malformed or past a limit. The message names it and the cause.
+    """
     if isinstance(walkers, Mapping):
         raise ValueError("pack takes a list of walkers; put a single walker in a list")
     checked = []
@@ -99,9 +179,38 @@ def pack(walkers: Iterable[Mapping[str, Any]]) -> Batch:
     for index, walker in enumerate(checked):
         members[bucket_shape(len(walker.joints), len(walker.ends))].append(index)
     shapes = sorted(members)
-    buckets = tuple(_pad([checked[i] for i in members[shape]], *shape) for shape in shapes)
+    padded = [_pad([checked[i] for i in members[shape]], *shape) for shape in shapes]
     order = [index for shape in shapes for index in members[shape]]
-    return Batch(buckets, np.argsort(order).astype(np.int32))
+    slot = np.argsort(order).astype(np.int32)
+    return Batch(tuple(b for b, _ in padded), slot, tuple(d for _, d in padded))
+
+
+def unpack(batch: Batch) -> list[Walker]:
+    """Turns a batch back into walkers, so that `pack(unpack(batch)) == batch`.
+
+    Joints are where they were drawn. Amplitudes and phases have single precision, and phases lie
+    between 0 and 2π. A muscle whose amplitude and phase are both 0 comes back as a passive link.
+    After `with_parameters` the walkers have the new values. Then, or after JAX has copied the batch
+    to a device, they pack to the same batch only up to rounding.
+
+    Args:
+        batch: A batch from `pack`.
+
+    Returns:
+        The walkers as dicts, in the order of the batch.
+
+    Raises:
+        TypeError: If `batch` is not a `Batch`, or is being traced.
+    """
+    if not isinstance(batch, Batch) or is_traced(batch):
+        raise TypeError("unpack takes a batch from physics.pack, outside jit, vmap and grad")
+    batch = jax.device_get(batch)
+    walkers = [
+        _unpad(Bodies(*row), drawn_row)
+        for bodies, drawn in zip(batch.buckets, batch.drawn, strict=True)
+        for *row, drawn_row in zip(*bodies, drawn, strict=True)
+    ]
+    return [walkers[slot] for slot in batch.slot]
 
 
 def bucket_shape(joints: int, links: int) -> tuple[int, int]:
@@ -111,7 +220,7 @@ def bucket_shape(joints: int, links: int) -> tuple[int, int]:
     return padded, per_joint * padded
 
 
-def _pad(walkers: list[WalkerArrays], joints: int, links: int) -> Bodies:
+def _pad(walkers: list[WalkerArrays], joints: int, links: int) -> tuple[Bodies, np.ndarray]:
     positions, ends, amplitudes, phases = zip(*walkers, strict=True)
     joint_counts, link_counts = np.array([(len(w.joints), len(w.ends)) for w in walkers]).T
     joint_mask = np.arange(joints) < joint_counts[:, None]
@@ -122,11 +231,9 @@ def _pad(walkers: list[WalkerArrays], joints: int, links: int) -> Bodies:
         padded[mask] = values
         return padded
 
-    # Centre in float64, so that where a walker was drawn costs no float32 precision.
     drawn = np.concatenate(positions)
-    centres = np.add.reduceat(drawn, joint_counts.cumsum() - joint_counts) / joint_counts[:, None]
-    position = spread(drawn - centres.repeat(joint_counts, axis=0), joint_mask, np.float32)
-    return Bodies(
+    position = spread(drawn - _centres(drawn, joint_counts), joint_mask, np.float32)
+    bodies = Bodies(
         position=position,
         joint_mask=joint_mask,
         ends=spread(np.concatenate(ends), link_mask, np.int32),
@@ -134,3 +241,23 @@ def _pad(walkers: list[WalkerArrays], joints: int, links: int) -> Bodies:
         phase=spread(np.concatenate(phases) % (2 * np.pi), link_mask, np.float32),
         perturbation=np.zeros_like(position),
     )
+    return bodies, spread(drawn, joint_mask, np.float64)
+
+
+def _centres(joints: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Each joint's walker's mean, in float64, so that where it was drawn costs no precision."""
+    return (np.add.reduceat(joints, counts.cumsum() - counts) / counts[:, None]).repeat(counts, 0)
+
+
+def _unpad(body: Bodies, drawn: np.ndarray) -> Walker:
+    """`body` and `drawn` are one row of a bucket."""
+    joints, position = drawn[body.joint_mask].astype(float), body.position[body.joint_mask]
+    centres = _centres(joints, np.array([len(joints)]))
+    if not np.array_equal((joints - centres).astype(np.float32), position):
+        joints = position + centres  # `with_parameters` has moved them.
+    is_link = body.ends[:, 0] != body.ends[:, 1]
+    # By way of text, 1.2 comes back as 1.2 and not as 1.2000000477.
+    amplitude, phase = (a[is_link].astype(str).astype(float) for a in (body.amplitude, body.phase))
+    # A phase that was rounded up to a full turn must not wrap to 0 when it is packed again.
+    phase[body.phase[is_link] == np.float32(2 * np.pi)] = np.nextafter(2 * np.pi, 0)
+    return WalkerArrays(joints, body.ends[is_link], amplitude, phase).plain(keep_phases=True)

@@ -16,7 +16,16 @@ Links = tuple[np.ndarray, np.ndarray, np.ndarray]  # ends, amplitude, phase
 
 
 class Walker(dict[str, Any]):
-    """A walker as plain data, with the keys `joints` and `muscles`. A notebook draws it."""
+    """A walker as a dict, which a notebook shows as a picture.
+
+    Every function that takes a walker takes an ordinary dict too. It has two keys:
+
+    - `"joints"` is a list of `[x, y]` positions, with y pointing up. There may be 1 to 512.
+    - `"muscles"` is a list of links, each `[i, j, details]`, where `i` and `j` index the joints.
+      `details` is `{"type": "distance"}` for a passive spring, or
+      `{"type": "muscle", "amplitude": a, "phase": p}` for one whose target length oscillates. The
+      amplitude is a length, and the phase is in radians. A joint may have up to 10 links.
+    """
 
     def _repr_png_(self) -> bytes | None:
         from physics.drawing import picture
@@ -37,10 +46,13 @@ class WalkerArrays(NamedTuple):
         """[links]"""
         return np.hypot(*(self.joints[self.ends[:, 1]] - self.joints[self.ends[:, 0]]).T)
 
-    def plain(self) -> Walker:
+    def plain(self, keep_phases: bool = False) -> Walker:
+        """A muscle of amplitude 0 becomes a passive link, unless its phase is to be kept."""
         links = zip(self.ends.tolist(), self.amplitude.tolist(), self.phase.tolist(), strict=True)
         muscles = [
-            [*ends, {"type": "muscle", "amplitude": a, "phase": p} if a else {"type": "distance"}]
+            [*ends, {"type": "muscle", "amplitude": a, "phase": p}]
+            if a or (keep_phases and p)
+            else [*ends, {"type": "distance"}]
             for ends, a, p in links
         ]
         return Walker(joints=self.joints.tolist(), muscles=muscles)
@@ -62,7 +74,7 @@ def read_walker(data: Any) -> WalkerArrays:
 
 
 def _read_plain_muscles(muscles: Sequence[Any], joints: int) -> Links | None:
-    """The quick way, for legal muscles of Python numbers. None leaves it to `_read_muscles`."""
+    """The fast path, for legal muscles of Python numbers. None leaves it to `_read_muscles`."""
     try:
         firsts, seconds, details = zip(*muscles, strict=True)
         active = [IS_ACTIVE[d["type"]] and d for d in details]

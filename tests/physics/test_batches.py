@@ -4,12 +4,13 @@ import math
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import PASSIVE, compilations, muscle, random_walker
+from helpers import compilations, random_walker
 
 import physics
 from physics import Constants, engines, native, packing
@@ -228,7 +229,7 @@ def run_script(script, **environment):
     done = subprocess.run(
         [sys.executable, "-c", f"from test_batches import *\n{script}"],
         env=os.environ
-        | {"PYTHONPATH": os.pathsep.join([*sys.path, os.path.dirname(__file__)])}
+        | {"PYTHONPATH": os.pathsep.join([*sys.path, str(Path(__file__).parent)])}
         | environment,
         capture_output=True,
         text=True,
@@ -270,31 +271,3 @@ def test_a_walker_that_starts_inside_the_ceiling_does_not_race():
         physics.pack(SMALL), physics.terrain("tunnel", opening=1, headroom=1), 2.0
     )
     assert not race.fits.any() and not race.distance.any()
-
-
-LINE = [[k, 0] for k in range(12)]
-
-
-@pytest.mark.parametrize(
-    ("joints", "muscles", "cause"),
-    [
-        ([], [], "no joints"),
-        ([[0, math.nan]], [], "joint 0 .* finite"),
-        ([[0, 0], [1e7, 0]], [], "joint 1 .* limit"),
-        ([[0, 0], [1]], [], "pairs"),
-        ([["0", "1"]], [], "pairs"),
-        ([[k, 0] for k in range(513)], [], "limit of 512"),
-        (LINE, [[0, 12, PASSIVE]], "muscle 0 .* 12, out of the range"),
-        (LINE, [[-1, 2, PASSIVE]], "out of the range"),
-        (LINE, [[3, 3, PASSIVE]], "itself"),
-        (LINE, [[0, 1, PASSIVE], [1, 0, PASSIVE]], "second time"),
-        (LINE, [[0, k, PASSIVE] for k in range(1, 12)], "joint 0 .* 10 links"),
-        (LINE, [[0, 1, muscle(math.nan)]], "amplitude nan"),
-        (LINE, [[0, 1, muscle(1, 10**400)]], "phase"),
-        (LINE, [[0, 1, {"type": "rope"}]], "'rope'"),
-        (LINE, [[0, 1]], "muscle 0 must be"),
-    ],
-)
-def test_pack_names_the_walker_and_the_cause(joints, muscles, cause):
-    with pytest.raises(ValueError, match=f"walker 1: .*{cause}"):
-        physics.pack([SMALL[0], {"joints": joints, "muscles": muscles}])

@@ -29,7 +29,7 @@ def test_short_races_agree_with_box2d(name):
 def test_the_brax_environment_runs_the_engines_step():
     training = pytest.importorskip("brax.envs.wrappers.training")
     batch = physics.pack(WALKERS[:1])
-    env = physics.brax_env(WALKERS[0], FLAT, steps_per_action=1)
+    env = physics.brax_env(WALKERS[0], "flat", steps_per_action=1)
     state = env.reset(jax.random.key(0))
     assert state.obs.shape == (env.observation_size,) and env.action_size == 11
 
@@ -50,7 +50,7 @@ def test_the_brax_environment_runs_the_engines_step():
 
 def test_a_terrains_picture_shows_its_rock():
     def is_rock(name, x, y):
-        image = physics.picture(physics.terrain(name), size=(240, 120), width=120)
+        image = physics.picture(name, size=(240, 120), width=120)
         colour = "#" + bytes(image.getpixel((120 + 2 * x, 103 - 2 * y))).hex()
         return {ROCK: True, SKY: False}[colour]
 
@@ -63,7 +63,7 @@ def test_a_terrains_picture_shows_its_rock():
 
 
 def test_an_animation_moves_and_saves(tmp_path):
-    animation = physics.animate(WALKERS[0], physics.terrain("bumpy"), seconds=1.0)
+    animation = physics.animate(WALKERS[0], "bumpy", seconds=1.0)
     animation.save(tmp_path / "race.gif")
     with Image.open(tmp_path / "race.gif") as gif:
         assert gif.n_frames == 21  # Pillow merges frames that are equal.

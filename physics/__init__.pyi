@@ -1,0 +1,13 @@
+from .constants import Constants as Constants
+from .drawing import animate as animate
+from .drawing import picture as picture
+from .environment import brax_env as brax_env
+from .packing import Batch as Batch
+from .packing import pack as pack
+from .packing import unpack as unpack
+from .race import simulate as simulate
+from .results import Race as Race
+from .terrains import Terrain as Terrain
+from .terrains import stack_terrains as stack_terrains
+from .terrains import terrain as terrain
+from .walkers import Walker as Walker
