@@ -10,10 +10,16 @@ from itertools import pairwise
 
 import Box2D
 
-from physics.constants import Constants, amplitude_limit
+import physics
 
 RADIUS = 0.02
 REACH = 3000.0  # Further than any walker goes.
+DEFAULTS = physics.Constants()
+
+
+def amplitude_limit(rest_length):
+    """The engine's limit on a muscle, as the manual states it."""
+    return min(0.3 * rest_length, 1.5)
 
 
 def flat():
@@ -28,7 +34,7 @@ def bumpy(wavelength=21.0, height=4.0, pieces=16, waves=40):
     ]
 
 
-def displacement(walker, floor, seconds=10.0, rate=60, constants=Constants()):  # noqa: B008
+def displacement(walker, floor, seconds=10.0, rate=60, constants=DEFAULTS):
     """The travel in x of the centre of mass. `floor` is a list of (x, y), from left to right."""
     world = Box2D.b2World(gravity=(0, -constants.gravity), doSleep=False)
     chain = Box2D.b2ChainShape(vertices_chain=floor)

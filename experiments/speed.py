@@ -7,7 +7,6 @@ and packing are shown apart. The engines take turns within a round, so that a ma
 drifts treats them alike. Slow engines are left out of the largest batches.
 """
 
-import math
 import multiprocessing
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -21,26 +20,24 @@ import tyro
 
 import physics
 from experiments import box2d_reference as box2d
-from experiments.common import LONG_RUN, champions, evolved, mixed_corpus, save, spread
-from physics import dynamics, native, packing
-from physics.machine import cores
-from physics.springs import Sparse
-from physics.walkers import read_walker
+from experiments.common import LONG_RUN, champions, cores, evolved, mixed_corpus, save, spread
 
 SIZES = (1, 16, 256, 4096, 65_536)
 LARGEST = {"box2d": 256, "vmap": 256, "sparse": 4096, "default": 65_536, "default_in_jit": 4096}
-CLOCK = dynamics.TimeGrid(1200, 1 / 120, False)
 
 
 @jax.jit
-def naive(bodies, terrain):
-    """The usual way: one walker's race under `vmap`, all padded to the largest."""
+def naive(stacked, terrain):
+    """The usual way: one walker's race in plain JAX, under `vmap`."""
+    return jax.vmap(lambda one: physics.simulate(one, terrain, engine="sparse").distance)(stacked)
 
-    def one(body):
-        alone = jax.tree.map(lambda array: array[None], body)
-        return dynamics.race(alone, terrain, physics.Constants(), CLOCK, Sparse).displacement
 
-    return jax.vmap(one)(bodies)
+def has_kernel():
+    try:
+        physics.simulate(physics.pack([]), "flat", engine="native")
+    except ValueError:
+        return False
+    return True
 
 
 @jax.jit
@@ -58,10 +55,11 @@ def contenders(walkers, name, pool):
         "box2d": lambda: pool.map(partial(box2d.displacement, floor=floor), walkers),
     }
     if len(walkers) <= LARGEST["vmap"]:
-        bodies = [read_walker(walker) for walker in walkers]
-        shape = max(len(b.joints) for b in bodies), max(len(b.ends) for b in bodies)
-        share = math.ceil(len(bodies) / cores())
-        shares = [packing._pad(bodies[k : k + share], *shape) for k in range(0, len(bodies), share)]
+        # A `vmap` pads every walker to the largest, and padding costs as much as real joints do.
+        largest = max(walkers, key=lambda walker: (len(walker["joints"]), len(walker["muscles"])))
+        one = physics.pack([largest])
+        counts = filter(None, map(len, np.array_split(range(len(walkers)), cores())))
+        shares = [jax.tree.map(lambda *rows: jnp.stack(rows), *[one] * n) for n in counts]
 
         def vmapped():
             with ThreadPoolExecutor() as threads:
@@ -162,7 +160,7 @@ def main(rounds: int = 3):
     archive = champions(evolved("ast-0", **LONG_RUN))
     np.random.default_rng(0).shuffle(archive)
     corpora = {"mixed": mixed_corpus(4096, seed=0), "archive": archive}
-    results = {"device": str(jnp.zeros(()).device), "kernel": native.is_available()}
+    results = {"device": str(jnp.zeros(()).device), "kernel": has_kernel()}
     with multiprocessing.get_context("spawn").Pool(cores()) as pool:
         pool.map(partial(box2d.displacement, floor=box2d.flat()), archive[:32])
         for label, corpus in corpora.items():

@@ -10,7 +10,6 @@ import numpy as np
 import tyro
 
 import physics
-from elmjax.tasks.sodarace.settings import SodaraceSettings
 from experiments.common import champions, evolved, save
 
 TERRAINS = ["flat", "left-wall", "right-wall", "bumpy", "tunnel"]
@@ -19,16 +18,11 @@ SETS = [("left-wall", "right-wall", "tunnel"), ("left-wall", "right-wall", "bump
 
 def study(seed, evaluations):
     settings = {"mutator": "ast", "evaluations": evaluations, "seed": seed}
-    archives = [
-        champions(evolved(f"{name}-{seed}", sodarace={"terrain": name}, **settings))
-        for name in TERRAINS
-    ]
+    runs = [evolved(f"{name}-{seed}", sodarace={"terrain": name}, **settings) for name in TERRAINS]
+    archives = list(map(champions, runs))
     batch = physics.pack(walker for archive in archives for walker in archive)
-    seconds = SodaraceSettings().seconds
-    distances = {
-        n: np.asarray(physics.simulate(batch, physics.terrain(n), seconds).distance)
-        for n in TERRAINS
-    }
+    seconds = runs[0].settings["sodarace"]["seconds"]
+    distances = {n: np.asarray(physics.simulate(batch, n, seconds).distance) for n in TERRAINS}
     firsts = np.cumsum([0, *map(len, archives[:-1])])
     worst_shares = {
         ", ".join(names): np.min([distances[n] / distances[n].max() for n in names], axis=0)

@@ -5,6 +5,7 @@
 Races have the task's length, 20 seconds, except the 10-second ones of the random walkers.
 """
 
+import math
 import multiprocessing
 from functools import partial
 
@@ -13,24 +14,21 @@ import tyro
 from scipy.stats import spearmanr
 
 import physics
-from elmjax.tasks.sodarace.builder import walker_creator
-from elmjax.tasks.sodarace.settings import SodaraceSettings
 from experiments import box2d_reference as box2d
-from experiments.common import LONG_RUN, champions, evolved, mixed_corpus, save
-from physics.machine import cores
+from experiments.common import LONG_RUN, champions, cores, evolved, mixed_corpus, save
 
-SECONDS, FLAT = SodaraceSettings().seconds, physics.terrain("flat")
+SECONDS = 20.0
 TERRAINS = ("flat", "left-wall", "right-wall", "bumpy", "tunnel")
 
 
-def distance(walkers, terrain=FLAT, **options):
+def distance(walkers, terrain="flat", **options):
     return np.asarray(physics.simulate(physics.pack(walkers), terrain, SECONDS, **options).distance)
 
 
 def against_box2d(walkers, name, pool):
     race = partial(box2d.displacement, floor=getattr(box2d, name)(), seconds=SECONDS)
     fine, coarse = (np.abs(pool.map(partial(race, rate=rate), walkers)) for rate in (240, 60))
-    ours = distance(walkers, physics.terrain(name))
+    ours = distance(walkers, name)
     return {
         "walkers": len(walkers),
         "spearman": spearmanr(ours, fine).statistic,
@@ -44,11 +42,11 @@ def examine(archive):
     scored = distance(archive)
     finer = distance(archive, steps_per_second=480)
     change = np.abs(distance(archive, engine="sparse") / np.maximum(scored, 1e-9) - 1)[scored > 1]
-    limp = [
+    passive = [
         {**w, "muscles": [[i, j, {"type": "distance"}] for i, j, _ in w["muscles"]]}
         for w in archive
     ]
-    toppled = distance(limp)
+    toppled = distance(passive)
     return {
         "champions": len(archive),
         "mean_distance": scored.mean(),
@@ -63,16 +61,23 @@ def extreme_walker(rng):
     """Legal, but crowded, tiny, vast, flat or overdriven as chance has it."""
     size = int(rng.choice([rng.integers(1, 33), rng.integers(33, 513)], p=[0.99, 0.01]))
     box = np.exp(rng.uniform(np.log(0.3), np.log(rng.choice([40, 1e4], p=[0.9, 0.1])), 2))
-    wc = walker_creator()
-    joints = [wc.add_joint(x, y) for x, y in rng.uniform(0, box, (size, 2)).tolist()]
+    joints, index = np.empty((0, 2)), []
+    for point in rng.uniform(0, box, (size, 2)):  # Points closer than 0.5 are one joint.
+        close = np.flatnonzero(np.hypot(*(joints - point).T) < 0.5)
+        index.append(int(close[0]) if len(close) else len(joints))
+        joints = joints if len(close) else np.vstack([joints, point])
     tries = int(size * rng.choice([0, 1, 3, 10]))
-    ends, numbers = (
-        rng.integers(0, size, (tries, 2)).tolist(),
-        rng.normal(0, 5, (tries, 2)).tolist(),
-    )
-    for (first, second), (amplitude, phase) in zip(ends, numbers, strict=True):
-        wc.add_muscle(joints[first], joints[second], False, amplitude, phase)
-    return wc.get_walker()
+    ends = np.take(index, rng.integers(0, size, (tries, 2))).tolist()
+    numbers = rng.normal(0, 5, (tries, 2)).tolist()
+    muscles, neighbours = [], [set() for _ in joints]
+    for (i, j), (amplitude, phase) in zip(ends, numbers, strict=True):
+        if i != j and j not in neighbours[i] and max(len(neighbours[i]), len(neighbours[j])) < 10:
+            neighbours[i].add(j)
+            neighbours[j].add(i)
+            limit = box2d.amplitude_limit(math.dist(joints[i], joints[j]))
+            amplitude = max(-limit, min(amplitude, limit))
+            muscles.append([i, j, {"type": "muscle", "amplitude": amplitude, "phase": phase}])
+    return {"joints": joints.tolist(), "muscles": muscles}
 
 
 def stress(count, seed):
