@@ -15,8 +15,8 @@ def __getattr__(name: str) -> object:
     # several milliseconds later if it had to parse the stub.
     import lazy_loader
 
-    global __getattr__, __all__
-    __getattr__, _, __all__ = lazy_loader.attach_stub(__name__, __file__)
+    get, _, names = lazy_loader.attach_stub(__name__, __file__)
+    globals().update(__getattr__=get, __all__=names)
     return getattr(sys.modules[__name__], name)
 
 

@@ -256,8 +256,12 @@ def _unpad(body: Bodies, drawn: np.ndarray) -> Walker:
     if not np.array_equal((joints - centres).astype(np.float32), position):
         joints = position + centres  # `with_parameters` has moved them.
     is_link = body.ends[:, 0] != body.ends[:, 1]
+    ends, amplitude, phase = (
+        np.asarray(a)[is_link] for a in (body.ends, body.amplitude, body.phase)
+    )
+    is_full_turn = phase == np.float32(2 * np.pi)
     # By way of text, 1.2 comes back as 1.2 and not as 1.2000000477.
-    amplitude, phase = (a[is_link].astype(str).astype(float) for a in (body.amplitude, body.phase))
+    amplitude, phase = (a.astype(str).astype(float) for a in (amplitude, phase))
     # A phase that was rounded up to a full turn must not wrap to 0 when it is packed again.
-    phase[body.phase[is_link] == np.float32(2 * np.pi)] = np.nextafter(2 * np.pi, 0)
-    return WalkerArrays(joints, body.ends[is_link], amplitude, phase).plain(keep_phases=True)
+    phase[is_full_turn] = np.nextafter(2 * np.pi, 0)
+    return WalkerArrays(joints, ends, amplitude, phase).plain(keep_phases=True)

@@ -124,9 +124,10 @@ def test_a_walker_that_fails_to_fit_at_one_start_has_no_energy():
     assert one.energy[0] > 0 and not (many.fits[0] or many.energy[0] or many.airborne[0])
 
 
-def test_a_race_of_no_steps():
+@pytest.mark.parametrize("engine", ["auto", "sparse"])
+def test_a_race_of_no_steps(engine):
     bar = physics.pack([{"joints": [[0, 0], [4, 1]], "muscles": [[0, 1, PASSIVE]]}])
-    result = physics.simulate(bar, "flat", 0.0)
+    result = physics.simulate(bar, "flat", 0.0, engine=engine)
     assert result.energy[0] == result.airborne[0] == 0
     assert result.final[0, :2].tolist() == [[-2, 0], [2, 1]]
 
