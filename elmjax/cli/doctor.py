@@ -2,19 +2,16 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import Annotated
-
-import tyro
 
 from elmjax.cli import job
-from elmjax.cli.flags import given_flags
+from elmjax.cli.flags import Switch, given_flags
 from elmjax.core import printable
 from elmjax.runtime.hosts.cluster import Hosts
 
 
 @dataclass(frozen=True)
 class Arguments:
-    json: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    json: Switch = False
     """Print one JSON object."""
     hosts: Hosts = field(default_factory=Hosts)
 

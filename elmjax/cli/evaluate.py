@@ -8,6 +8,7 @@ from typing import Annotated
 import tyro
 
 from elmjax import config
+from elmjax.cli.flags import Switch
 from elmjax.core import Outcome, UsageError, printable
 from elmjax.runs.defaults import choose
 from elmjax.runs.evaluation import evaluate_with
@@ -30,7 +31,7 @@ class Arguments:
     """flat, left-wall, right-wall, bumpy or tunnel; flat if unset."""
     config: Path | None = None
     """A YAML file of settings, such as a run's settings.yaml. Flags beat it."""
-    json: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    json: Switch = False
     """Print one JSON object for each file."""
 
 

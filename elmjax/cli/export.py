@@ -2,17 +2,16 @@
 
 import json
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Annotated
 
 import tyro
 
 import elmjax
+from elmjax.cli.flags import Folder
 
 
 @dataclass(frozen=True)
 class Arguments:
-    folder: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="DIR")]
+    folder: Folder
     """The run folder."""
 
 

@@ -11,12 +11,15 @@ from elmjax.core import UsageError
 from elmjax.runtime.commands import JobCommand
 from elmjax.runtime.hosts.cluster import Hosts
 
+Switch = Annotated[bool, tyro.conf.FlagCreatePairsOff]
+Folder = Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="DIR")]
+
 
 @dataclass(frozen=True)
 class JobFlags:
     config: Path | None = None
     """A YAML file of settings. Flags beat it."""
-    dry_run: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    dry_run: Switch = False
     """Trace every step at full size, with no weights, and print the memory that a device needs."""
     hosts: Hosts = field(default_factory=Hosts)
 

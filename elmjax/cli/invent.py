@@ -2,29 +2,23 @@
 
 import json
 import sys
-from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import Annotated
+from dataclasses import asdict, dataclass, field
 
 import tyro
 
 import elmjax
+from elmjax.cli.flags import Folder, Switch
 from elmjax.core import printable
+from elmjax.methods.invention.settings import InventSettings
 
 
-@dataclass(frozen=True)
-class Arguments:
-    folder: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="DIR")]
+@dataclass(frozen=True, kw_only=True)
+class Arguments(InventSettings):
+    folder: Folder
     """The folder of a pipeline, or of Stage 3."""
-    terrain: str
+    terrain: str = field()
     """Such as tunnel; or for a model with a ResNet, any terrain, such as tunnel:headroom=8."""
-    samples: int = 64
-    """Walkers to choose from."""
-    temperature: float = 1.0
-    """Higher gives more varied walkers; 0 gives the likeliest."""
-    seed: int = 0
-    """All randomness derives from it."""
-    json: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    json: Switch = False
     """Print one JSON object for each sample, the best first."""
 
 

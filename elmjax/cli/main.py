@@ -10,13 +10,13 @@ from typing import NoReturn
 import elmjax
 from elmjax.core import UsageError, printable
 from elmjax.runtime.commands import COMMANDS
-from elmjax.runtime.hosts.exchange import leave
+from elmjax.runtime.hosts.exchange import exit_if_host_lost
 from elmjax.runtime.signals import keep_deadline
 
 
 def main() -> NoReturn:
     keep_deadline()
-    leave(code := run(sys.argv[1:]))
+    exit_if_host_lost(code := run(sys.argv[1:]))
     sys.exit(code)
 
 
@@ -40,7 +40,7 @@ def run(arguments: list[str]) -> int:
     except KeyboardInterrupt:
         return 130
     except SystemExit as stop:
-        leave(stop.code if isinstance(stop.code, int) else 1)
+        exit_if_host_lost(stop.code if isinstance(stop.code, int) else 1)
         raise
     return 0
 

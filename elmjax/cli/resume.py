@@ -5,15 +5,14 @@ A run also takes evolve's --token-budget, --trading.final-test, --server and --r
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated
 
 import tyro
 
 import elmjax
 from elmjax.cli import job
-from elmjax.cli.flags import flags_of, given_flags
+from elmjax.cli.flags import Folder, flags_of, given_flags
 from elmjax.lm.settings import MeshSettings
 from elmjax.runtime import commands
 from elmjax.runtime.hosts import exchange
@@ -23,7 +22,7 @@ from elmjax.store import folder as files
 
 @dataclass(frozen=True)
 class Arguments:
-    folder: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="DIR")]
+    folder: Folder
     """Its folder."""
     evaluations: int | None = None
     """A new total; the run's own if unset."""
@@ -41,9 +40,9 @@ def main(arguments: list[str]) -> None:
         Arguments, args=arguments, prog=prog, description=__doc__, return_unknown_args=True
     )
     # The flags of `evolve` are read too, so that a changed setting is refused by its name.
-    place = next(at for at, word in enumerate(arguments) if _is_folder(arguments, at, known.folder))
-    flags = flags_of(commands.load("evolve", commands.JobCommand))
-    given = given_flags(arguments[:place] + arguments[place + 1 :], prog, __doc__, flags)
+    folder = commands.Inputs("folder", "DIR", "Its folder.", Path)
+    flags = flags_of(replace(commands.load("evolve", commands.JobCommand), inputs=folder))
+    given = given_flags(arguments, prog, __doc__, flags)
     for name in given.keys() & {"preset", "dry_run", "resume"}:
         raise elmjax.UsageError(f"a run resumes as it was; leave out --{name.replace('_', '-')}")
     command, writes = None, True
@@ -54,9 +53,9 @@ def main(arguments: list[str]) -> None:
         with exchange.together():  # The other hosts may not have the folder.
             name = exchange.from_writer(lambda: commands.name_in(_restored(known)))
         command = commands.load(name, commands.Resumable)
-    folder = command.resume(known.folder, **given)
+    ended = command.resume(known.folder, **given)
     if writes:
-        job.announce(folder)
+        job.announce(ended)
 
 
 def _restored(given: Arguments) -> Path:
@@ -66,9 +65,3 @@ def _restored(given: Arguments) -> Path:
 
         Mirror(given.mirror, given.folder).attach(restore=True)
     return given.folder
-
-
-def _is_folder(arguments: list[str], at: int, folder: Path) -> bool:
-    """A flag's value may be spelt as the folder is."""
-    before = arguments[at - 1] if at else ""
-    return Path(arguments[at]) == folder and not (before.startswith("--") and "=" not in before)

@@ -57,15 +57,15 @@ def try_sandbox(limits: Limits = LIMITS) -> dict[str, str]:
     try:
         with (
             tempfile.TemporaryDirectory() as folder,
-            closing(Sandbox(HARNESS, limits, 1)) as patient,
-            closing(Sandbox(HARNESS, replace(limits, seconds=0.5), 1)) as hasty,
+            closing(Sandbox(HARNESS, limits, 1)) as slow,
+            closing(Sandbox(HARNESS, replace(limits, seconds=0.5), 1)) as quick,
         ):
             (file := Path(folder, "private")).write_text("private")
 
             def attempt(name: str, body: str) -> Returned | Outcome:
                 """On a busy machine, a short limit of time would stop any of them."""
                 program = body.format(file=str(file), pid=os.getpid()) + "\nmake_walker = dict\n"
-                return (hasty if "time limit" in name else patient).run([program])[0]
+                return (quick if "time limit" in name else slow).run([program])[0]
 
             plain, *results = starmap(attempt, [("nothing", "pass"), *ATTEMPTS.items()])
     except RuntimeError as error:

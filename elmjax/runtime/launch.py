@@ -1,7 +1,7 @@
-"""The settings that say where a job runs and is kept, and not what it does."""
+"""The settings that say where a job runs and is kept, and others that trainings share."""
 
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -21,3 +21,15 @@ class Launch:
     mirror_seconds: Annotated[float, Meta(ge=0, le=1e9)] = 60.0
     """Between updates of that copy. It is also updated at a stop, and at the end."""
     mesh: MeshSettings = field(default_factory=MeshSettings)
+
+
+@dataclass(frozen=True)
+class Seeded(Launch):
+    seed: int = 0
+    """All randomness derives from it."""
+
+
+@dataclass(frozen=True)
+class Precision:
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    """Of frozen weights and of products. What is trained stays in float32."""

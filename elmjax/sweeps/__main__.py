@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 from elmjax.runtime.signals import keep_deadline
-from elmjax.sweeps.sweep import help_with
+from elmjax.sweeps.sweep import run_worker
 
 # Ctrl-C reaches the starter too, which sends SIGTERM. A second stop would break into the clean-up.
 signal.signal(signal.SIGINT, lambda number, frame: None)
 keep_deadline()
-help_with(Path(sys.argv[1]), progress=sys.argv[2] == "True")
+run_worker(Path(sys.argv[1]), progress=sys.argv[2] == "True")

@@ -16,6 +16,8 @@ from elmjax.sweeps.space import Range, read_space, values_of
 from elmjax.sweeps.study import read_trials, trial_folder
 
 if TYPE_CHECKING:
+    import pandas
+
     from elmjax.report.comparison import Group
 
 STATES = {"COMPLETE": "complete", "PRUNED": "pruned", "FAIL": "failed", "RUNNING": "open"}
@@ -89,19 +91,14 @@ class Sweep:
             and {n: v for n, v in asdict(best).items() if n not in ("folders", "error")},
         }
 
-    def to_dataframe(self) -> Any:
+    def to_dataframe(self) -> "pandas.DataFrame":
         """A pandas frame with a row for each trial."""
+        seeds = [f"seed-{seed}" for seed in self._settings.run_seeds]
         rows = [
-            {
-                **{"trial": trial.number, "state": trial.state, **trial.settings},
-                self._settings.metric: trial.value,
-                **{
-                    f"seed-{s}": v
-                    for s, v in zip(self._settings.run_seeds, trial.values, strict=False)
-                },
-                "error": trial.error,
-            }
-            for trial in self.trials
+            {"trial": t.number, "state": t.state, **t.settings, self._settings.metric: t.value}
+            | dict(zip(seeds, t.values, strict=False))
+            | {"error": t.error}
+            for t in self.trials
         ]
         return data_frame(rows, "trial")
 

@@ -13,6 +13,7 @@ from typing import Any
 from elmjax import config as configuration
 from elmjax.config import Layer, flatten
 from elmjax.core import PathLike, Unavailable, UsageError, printable
+from elmjax.report.progress import say
 from elmjax.runs.objects import split_own
 from elmjax.runtime.commands import Resumable, Sweepable, load
 from elmjax.runtime.hosts.cluster import place
@@ -24,7 +25,7 @@ from elmjax.sweeps.results import Sweep, describe
 from elmjax.sweeps.settings import SweepSettings
 from elmjax.sweeps.space import read_space
 from elmjax.sweeps.study import Study, read_trials
-from elmjax.sweeps.trials import Attempt
+from elmjax.sweeps.trials import TrialRunner
 
 log = logging.getLogger("elmjax")
 
@@ -76,9 +77,9 @@ def sweep(config: PathLike | None = None, *, progress: bool = True, **settings: 
         how=how,
         shared=True,
     ) as job:
-        with _helpers(folder, given.jobs - 1, progress):
+        with _further_workers(folder, given.jobs - 1, progress):
             waiting = _work(job, given, objects, progress)
-        if given.jobs > 1:  # A helper may have died, and left its trial open.
+        if given.jobs > 1:  # A worker may have died, and left its trial open.
             waiting = _work(job, given, objects, progress)
         files.write_json(folder / files.SUMMARY, (result := Sweep(folder)).summary)
         result.write_report()
@@ -92,7 +93,7 @@ def _resume(folder: Path, **settings: Any) -> Path:
     return sweep(**stored | settings, out=folder).folder
 
 
-def help_with(folder: Path, progress: bool) -> None:
+def run_worker(folder: Path, progress: bool) -> None:
     with open_job(folder, Launch(), files.SweepManifest, how=None, shared=True) as job:
         _work(job, configuration.merge_into(SweepSettings(), job.manifest.settings), {}, progress)
 
@@ -122,8 +123,6 @@ def _work(
     job: Job[files.SweepManifest], settings: SweepSettings, objects: Layer, progress: bool
 ) -> dict[int, Unavailable]:
     """Gives the trials that stay open since something outside failed, such as a server."""
-    from elmjax.report.progress import say
-
     folder = job.folder
     study, waiting = Study(folder, settings), dict[int, Unavailable]()
     while True:
@@ -133,7 +132,7 @@ def _work(
             if not (trial := study.claim(stack, waiting)):
                 return waiting
             try:
-                Attempt(trial, study, folder, settings, objects).run()
+                TrialRunner(trial, study, folder, settings, objects).run()
             except Unavailable as error:
                 waiting[trial.number] = error
             finally:
@@ -149,7 +148,7 @@ def _work(
 
 
 @contextmanager
-def _helpers(folder: Path, count: int, progress: bool) -> Iterator[None]:
+def _further_workers(folder: Path, count: int, progress: bool) -> Iterator[None]:
     """Further workers. They end with this one, and it waits for their last trials."""
     if count:
         import jax

@@ -30,7 +30,7 @@ class UnknownMetric(UsageError):
 
 
 @dataclass
-class Attempt:
+class TrialRunner:
     trial: optuna.Trial
     study: Study
     folder: Path

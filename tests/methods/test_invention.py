@@ -16,7 +16,7 @@ from elmjax.lm.tensors import read_json
 from elmjax.methods.invention import data, pipeline, terrains, warm_start
 from elmjax.methods.invention.evaluator import WalkerEvaluator
 from elmjax.methods.invention.policy import TerrainPolicy
-from elmjax.methods.invention.samples import Sample, opening
+from elmjax.methods.invention.samples import Sample, start_tokens
 from elmjax.methods.invention.settings import SIZES, DataSettings, Stage3Training, WarmStart
 from elmjax.store import folder as files
 from elmjax.store.checkpoints import Checkpoints
@@ -184,8 +184,8 @@ def test_a_giant_is_no_invention(whole):
     giant = SQUARE.replace("0, 0, 10, 10", "0, 0, 10, 100")
     with closing(
         WalkerEvaluator(files.read_manifest(whole / "stage3", files.Training), 1)
-    ) as course:
-        outcomes = course.race_at_home([Sample(SQUARE), Sample(giant), Sample(SQUARE, False)])
+    ) as evaluator:
+        outcomes = evaluator.evaluate([Sample(SQUARE), Sample(giant), Sample(SQUARE, False)])
     assert [outcome.status for outcome in outcomes] == ["ok", "out_of_range", "bad_edit"]
 
 
@@ -309,9 +309,9 @@ def test_a_tiny_data_set_is_refused_and_its_runs_are_kept(tmp_path):
 
 
 def test_a_prompt_ends_on_a_token_of_the_whole_text(tiny):
-    tokens = opening(tiny, SQUARE)
+    tokens = start_tokens(tiny, SQUARE)
     for cut in range(0, 200, 7):
-        prompt = opening(tiny, SQUARE[:cut], SQUARE[cut:])
+        prompt = start_tokens(tiny, SQUARE[:cut], SQUARE[cut:])
         assert prompt == tokens[: len(prompt)]
         assert cut - 20 < len(tiny.tokenizer.continuation((), prompt[1:])) <= cut
 

@@ -49,12 +49,8 @@ def descriptions_in(
         path = folder / files.DESCRIPTIONS
         told = files.read_lines(path, str) if path.exists() else []
         with closing(servers.connect(remote)) as server:
-            elmer = Elmer(
-                SharedModel(server),
-                InstructionPrompts(task, server.chats),
-                settings.elmer,
-                task.describe,
-            )
+            prompts = InstructionPrompts(task, server.chats)
+            elmer = Elmer(SharedModel(server), prompts, settings.elmer, task.describe)
             while rest := programs[len(told) : len(told) + AT_ONCE]:
                 told += ["" if reply.error else reply.text for reply in elmer.translate(rest)]
                 files.write_lines(path, told)

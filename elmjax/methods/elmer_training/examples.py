@@ -9,6 +9,8 @@ from elmjax.mutate.elmer_prompts import STRENGTHS, TrainedPrompts
 from elmjax.train.chains import Chain, Link
 from elmjax.train.displacement import Bins, margins, preferred
 
+PROMPTS = TrainedPrompts()
+
 
 class SiblingGroup(NamedTuple):
     parent: Link
@@ -54,9 +56,7 @@ def mutations(
     examples = []
     for parent, child, moved in rng.sample(steps, min(count, len(steps))):
         strength = STRENGTHS[bins.find(moved)] if bins else rng.choice((*STRENGTHS, "", "", ""))
-        examples.append(
-            (TrainedPrompts().mutate(text[parent.program], parent.feedback, strength), child)
-        )
+        examples.append((PROMPTS.mutate(text[parent.program], parent.feedback, strength), child))
     return examples
 
 
@@ -66,9 +66,9 @@ def conversions(
     """For these shares of the programs."""
     for program, description in descriptions.items():
         if rng.random() < compiling:
-            yield TrainedPrompts().compile(description), program
+            yield PROMPTS.compile(description), program
         if rng.random() < translating:
-            yield TrainedPrompts().translate(program), description
+            yield PROMPTS.translate(program), description
 
 
 def preference_pairs(
@@ -82,7 +82,7 @@ def preference_pairs(
         ranked += sorted({(bin, winner, len(texts)) for bin, winner, _ in ranked})
         texts, moved = [*texts, text[parent.program]], [*moved, 0]
         for bin, winner, loser in ranked:
-            prompt = TrainedPrompts().mutate(text[parent.program], parent.feedback, STRENGTHS[bin])
+            prompt = PROMPTS.mutate(text[parent.program], parent.feedback, STRENGTHS[bin])
             pairs.append((prompt, texts[winner], texts[loser]))
             gaps.append(abs(moved[winner] - moved[loser]))
     by_prompt = defaultdict(list)

@@ -50,11 +50,8 @@ def sample_mutations(
         ):
             own = before[parent.id - start]
             same = bool(child.failure and child.failure.status == Status.UNCHANGED)
-            result = (
-                (displacement(own.trace, seen.trace), seen.fitness)
-                if own and seen
-                else (None, None)
-            )
+            moved = displacement(own.trace, seen.trace) if own and seen else None
+            result = moved, seen.fitness if own and seen else None
             found.append(Mutation(parent.id, strength, child.reply, child.program, same, *result))
     return found
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from elmjax.mutate.settings import ElmerSettings, SamplingSettings
-from elmjax.runtime.launch import Launch
+from elmjax.runtime.launch import Precision, Seeded
 from elmjax.tasks.trading.settings import TradingSettings
 from elmjax.train.settings import ChainSettings, OdpoSettings, ScratchSettings, TrainSettings
 
@@ -14,7 +14,7 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 
 
 @dataclass(frozen=True)
-class ElmerTraining(Launch):
+class ElmerTraining(Precision, Seeded):
     data: str | None = None
     """A CSV file of bars."""
     model: str | None = None
@@ -31,10 +31,6 @@ class ElmerTraining(Launch):
     """The most held-out programs that each test takes."""
     describer: str | None = None
     """A model that writes the descriptions, in place of the rule: NAME@URL, on a server."""
-    dtype: Literal["float32", "bfloat16"] = "float32"
-    """Of frozen weights and of products. What is trained stays in float32."""
-    seed: int = 0
-    """All randomness derives from it."""
     trading: TradingSettings = field(default_factory=TradingSettings)
     chains: ChainSettings = field(default_factory=ChainSettings)
     scratch: ScratchSettings = field(

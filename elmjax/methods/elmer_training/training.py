@@ -13,12 +13,10 @@ from elmjax.config import merge_into, read_config, read_preset
 from elmjax.core import PathLike, UsageError
 from elmjax.methods.elmer_training import corpus, examples
 from elmjax.methods.elmer_training.settings import ElmerTraining
-from elmjax.methods.elmer_training.task import TracedTask
-from elmjax.mutate.elmer import Elmer
-from elmjax.mutate.elmer_prompts import STRENGTHS, TrainedPrompts
+from elmjax.mutate.elmer_prompts import STRENGTHS
+from elmjax.report.progress import say
 from elmjax.runs import built_in
 from elmjax.runtime import models, training
-from elmjax.runtime.hosts.sharing import SharedModel
 from elmjax.store import folder as files
 from elmjax.train.displacement import Bins
 from elmjax.train.settings import DpoSettings
@@ -26,7 +24,6 @@ from elmjax.train.settings import DpoSettings
 if TYPE_CHECKING:
     from jax.sharding import Mesh
 
-    from elmjax.lm.model import Model
     from elmjax.runtime.dry_run.memory import Need
 
 # Defaults by the kind of model.
@@ -80,23 +77,10 @@ def choose(
 
 
 def advance(job: training.TrainingJob, settings: ElmerTraining, progress: bool) -> training.Summary:
+    from elmjax.methods.elmer_training import metrics, trainers
+
     task = built_in.trading_task(settings.trading, settings.data)
     job.require_same("task", task.checksum, "the file of bars")
-    notes = {"output": settings.output, "trained_until": task.dates["trained_until"]}
-    return _train(job, task, settings, notes, progress)
-
-
-def _train(
-    job: training.TrainingJob,
-    task: TracedTask,
-    settings: ElmerTraining,
-    notes: dict[str, Any],
-    progress: bool,
-) -> training.Summary:
-    """Nothing here knows of trading."""
-    from elmjax.methods.elmer_training import metrics, trainers
-    from elmjax.report.progress import say
-
     folder, started, rng = job.folder, time.perf_counter(), Random(f"lessons {settings.seed}")
     open_model = partial(models.open_model, dtype=settings.dtype, mesh=settings.mesh)
     model = open_model(settings.model) if settings.model else None
@@ -118,44 +102,26 @@ def _train(
     model = model or open_model(
         models.new_model(folder, texts, settings.scratch, settings.seed, task.token_pattern)
     )
+    notes = {"output": settings.output, "trained_until": task.dates["trained_until"]}
     model.notes = {"elmer": notes | {"edges": bins.edges}}
+    trainer = trainers.ElmerTrainer(model, task, text, settings, progress)
     tests = Random(0).sample(unseen, min(settings.tests, len(unseen)))
 
     def test() -> dict[str, Any]:
-        elmer = operator_of(model, task, settings)
-        found = metrics.sample_mutations(
-            elmer, task, [(p, text[p.program]) for p in tests], STRENGTHS, 0
-        )
+        elmer, parents = trainer.operator, [(p, text[p.program]) for p in tests]
+        found = metrics.sample_mutations(elmer, task, parents, STRENGTHS, 0)
         compiler = metrics.conversion(elmer, task, [(p, descriptions[p.program]) for p in tests])
         return {"compiler": compiler, "calibration": metrics.calibration(found)}
 
     say(f"SFT on {len(pairs):,} examples.", progress)
-    summary: dict[str, Any] = {
-        "chains": len(chains),
-        "examples": len(pairs),
-        "edges": bins.edges,
-    }
-    taken = trainers.train_sft(model, pairs, settings, folder / files.SFT, progress)
-    summary["sft"] = taken | test()
+    summary: training.Summary = {"chains": len(chains), "examples": len(pairs), "edges": bins.edges}
+    summary["sft"] = trainer.sft(pairs, folder / files.SFT) | test()
     if settings.odpo.parents:
         chosen = rng.sample(groups, min(settings.odpo.parents, len(groups)))
         say(f"oDPO on the children of {len(chosen):,} parents.", progress)
-        elmer, place = operator_of(model, task, settings), folder / files.ODPO
-        taken = trainers.train_odpo(
-            model, chosen, elmer, task, text, bins, settings, place, progress
-        )
-        summary["odpo"] = taken | test()
+        summary["odpo"] = trainer.odpo(chosen, bins, folder / files.ODPO) | test()
     model.export(folder)
     return summary | {"seconds": round(time.perf_counter() - started, 1)}
-
-
-def operator_of(model: "Model", task: TracedTask, settings: ElmerTraining) -> Elmer:
-    from elmjax.mutate.local import LocalModel
-
-    in_words = settings.output == "description"
-    return Elmer(
-        SharedModel(LocalModel(model)), TrainedPrompts(), settings.elmer, task.describe, in_words
-    )
 
 
 def _trace(settings: ElmerTraining, mesh: "Mesh") -> Iterator["Need"]:

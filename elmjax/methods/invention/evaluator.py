@@ -48,7 +48,7 @@ class WalkerEvaluator:
             outcomes.append([scores[m.key] if isinstance(m, Artifact) else m for m in made])
         return outcomes
 
-    def race_at_home(self, samples: Sequence[Sample]) -> list[Outcome]:
+    def evaluate(self, samples: Sequence[Sample]) -> list[Outcome]:
         """On the terrain of those runs."""
         return self.race(samples, [self.task.terrain])[0]
 

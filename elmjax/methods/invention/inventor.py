@@ -8,7 +8,7 @@ from typing import Any
 from elmjax import config
 from elmjax.core import Outcome, PathLike, UsageError
 from elmjax.methods.invention.evaluator import WalkerEvaluator
-from elmjax.methods.invention.settings import Stage3Training
+from elmjax.methods.invention.settings import InventSettings, Stage3Training
 from elmjax.runs.commands import write_summary
 from elmjax.runtime.commands import Inputs, Sweepable
 from elmjax.store import folder as files
@@ -45,7 +45,7 @@ def invent(
     ground = read_terrain(terrain)
     settings = config.merge_into(Stage3Training(), manifest.settings, {"mesh": {"model": 1}})
     policy = TerrainPolicy.load(stage / files.MODEL, settings)
-    written = policy.write(policy.vector(terrain), [0] * samples, f"invent {seed}", temperature)
+    written = policy.sample(policy.vector(terrain), [0] * samples, f"invent {seed}", temperature)
     with closing(WalkerEvaluator(manifest, None)) as evaluator:
         (outcomes,) = evaluator.race(written, [ground])
     inventions = map(Invention, [sample.program for sample in written], outcomes)
@@ -72,14 +72,9 @@ def find_stage(place: PathLike, kind: str) -> tuple[Path, files.Training]:
     return stage, files.read_manifest(stage, files.Training)
 
 
-@dataclass(frozen=True)
-class InventSettings:
-    """What a sweep may vary."""
-
-    terrain: str = ""
-    samples: int = 64
-    temperature: float = 1.0
-    seed: int = 0
+def stage_inputs(name: str, kind: str) -> Inputs:
+    about = f"The folder of Stage {kind[-1]}, or of a pipeline."
+    return Inputs(name, "DIR", about, lambda folder: find_stage(folder, kind))
 
 
 def _check(**keywords: Any) -> InventSettings:
@@ -95,12 +90,7 @@ def _start(folder: PathLike, out: Path, resume: bool, progress: bool, **keywords
 
 
 COMMAND = Sweepable(
-    inputs=Inputs(
-        "folder",
-        "DIR",
-        "The folder of Stage 3, or of a pipeline.",
-        lambda folder: find_stage(folder, "stage3"),
-    ),
+    inputs=stage_inputs("folder", "stage3"),
     check=_check,
     start=_start,
     metric="best_fitness",

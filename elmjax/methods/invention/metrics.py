@@ -14,7 +14,7 @@ from elmjax.lm.model import Model
 from elmjax.lm.tree import Tokens
 from elmjax.methods.invention.data import PROPERTIES, WalkerRecord, comment
 from elmjax.methods.invention.evaluator import WalkerEvaluator
-from elmjax.methods.invention.samples import Sample, opening, write
+from elmjax.methods.invention.samples import Sample, sample_programs, start_tokens
 from elmjax.methods.invention.settings import Stage2Training
 
 COMMENT = re.compile("# " + ", ".join(rf"{name} (\d{{1,9}})" for name in PROPERTIES) + "\n")
@@ -37,13 +37,16 @@ class Stage2Metrics:
 
     def sampling(self, model: Model) -> dict[str, Any]:
         """Samples into an empty map, against as many draws from the data."""
-        samples = self._write(model, [opening(model)] * self.settings.samples)
+        samples = self._sample(model, [start_tokens(model)] * self.settings.samples)
         drawn = [Sample(s.program) for s in draws(self.records, len(samples), self.settings.seed)]
-        outcomes, learned = self._race(samples), [s for s in self.records if not s.held_out]
+        outcomes, learned = (
+            self.evaluator.evaluate(samples),
+            [s for s in self.records if not s.held_out],
+        )
         texts, bodies = {s.program for s in learned}, {_body(s.properties) for s in learned}
         ran = [outcome for outcome in outcomes if outcome.status == Status.OK]
         new = [outcome for outcome in ran if _body(_properties(outcome)) not in bodies]
-        ours, theirs = self._fill(ran), self._fill(self._race(drawn))
+        ours, theirs = self._fill(ran), self._fill(self.evaluator.evaluate(drawn))
         return {
             "samples": len(samples),
             "statuses": dict(Counter(outcome.status for outcome in outcomes).most_common()),
@@ -56,9 +59,9 @@ class Stage2Metrics:
             "qd_share": ours["qd_score"] / theirs["qd_score"] if theirs["qd_score"] else None,
         }
 
-    def obstacle(self, model: Model, program: str) -> str | None:
+    def why_unusable(self, model: Model, program: str) -> str | None:
         """Why the completion test cannot use this program, if it cannot."""
-        (original,) = self._race([Sample(program)])
+        (original,) = self.evaluator.evaluate([Sample(program)])
         if original.fitness is None:
             return original.detail or original.status
         if len(self._half(model, program, original)) >= model.transformer.shape.context:
@@ -67,9 +70,9 @@ class Stage2Metrics:
 
     def completion(self, model: Model, program: str) -> dict[str, Any]:
         """The best walker that the model makes of the first half of a program's lines."""
-        (original,) = self._race([Sample(program)])
+        (original,) = self.evaluator.evaluate([Sample(program)])
         half = self._half(model, program, original)
-        outcomes = self._race(self._write(model, [half] * self.settings.samples))
+        outcomes = self.evaluator.evaluate(self._sample(model, [half] * self.settings.samples))
         distances = [outcome.fitness for outcome in outcomes if outcome.fitness is not None]
         best = max(distances, default=0.0)
         return {
@@ -80,16 +83,18 @@ class Stage2Metrics:
             "share": best / original.fitness if original.fitness else None,
         }
 
-    def annotation(self, model: Model, records: Sequence[WalkerRecord]) -> dict[str, Any]:
+    def annotation(self, model: Model) -> dict[str, Any] | None:
         """Rank correlations: of what is asked with what is made, or of predictions with truth."""
-        records = records[: self.settings.samples]
+        if self.settings.annotate == "none":
+            return None
+        records = [record for record in self.records if record.held_out][: self.settings.samples]
         if self.settings.annotate == "prefix":
-            prompts = [opening(model, comment(s.properties), s.program) for s in records]
-            made = self._race(self._write(model, prompts))
+            prompts = [start_tokens(model, comment(s.properties), s.program) for s in records]
+            made = self.evaluator.evaluate(self._sample(model, prompts))
             answers = [_properties(o) if o.status == Status.OK else None for o in made]
         else:
-            prompts = [opening(model, s.program, "#") for s in records]
-            said = self._write(model, prompts, temperature=0)
+            prompts = [start_tokens(model, s.program, "#") for s in records]
+            said = self._sample(model, prompts, temperature=0)
             found = [COMMENT.search(sample.program) for sample in said]
             answers = [
                 f and dict(zip(PROPERTIES, map(float, f.groups()), strict=True)) for f in found
@@ -106,14 +111,15 @@ class Stage2Metrics:
         lines = program.splitlines(keepends=True)
         note = comment(_properties(original)) if self.settings.annotate == "prefix" else ""
         middle = len(lines) // 2
-        return opening(model, note + "".join(lines[:middle]), "".join(lines[middle:]))
+        return start_tokens(model, note + "".join(lines[:middle]), "".join(lines[middle:]))
 
-    def _write(self, model: Model, prompts: list[Tokens], temperature: float = 1.0) -> list[Sample]:
+    def _sample(
+        self, model: Model, prompts: list[Tokens], temperature: float = 1.0
+    ) -> list[Sample]:
         settings = self.settings
-        return write(model, prompts, settings.max_tokens, f"probe {settings.seed}", temperature)
-
-    def _race(self, samples: list[Sample]) -> list[Outcome]:
-        return self.evaluator.race_at_home(samples)
+        return sample_programs(
+            model, prompts, settings.max_tokens, f"probe {settings.seed}", temperature
+        )
 
     def _fill(self, outcomes: list[Outcome]) -> dict[str, float]:
         archive = self.evaluator.empty_map()

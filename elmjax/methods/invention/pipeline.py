@@ -5,8 +5,7 @@ import shutil
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
-from functools import partial
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from elmjax.methods.invention import data, stage2, stage3
 from elmjax.methods.invention.diff_model import train_diff
 from elmjax.methods.invention.report import write_report
 from elmjax.methods.invention.settings import PipelineSettings, Stage1Settings
+from elmjax.report.progress import say
 from elmjax.runs import defaults, operators, search, tasks
 from elmjax.runtime import training
 from elmjax.runtime.commands import deferred
@@ -59,14 +59,8 @@ def choose(
 def _read_preset(own: PipelineSettings) -> configuration.Layer:
     """Without its choice of a Stage 2 model, if the user has made one."""
     preset, stage = configuration.read_preset(own.preset, __file__), own.stage2
-    if (
-        stage.model
-        or stage.size
-        or any(
-            getattr(stage.scratch, name) != getattr(ScratchSettings(), name)
-            for name in stage2.SHAPE
-        )
-    ):
+    shaped = any(getattr(stage.scratch, n) != getattr(ScratchSettings(), n) for n in stage2.SHAPE)
+    if stage.model or stage.size or shaped:
         for name in ("model", "size"):
             preset["stage2"].pop(name, None)
     return preset
@@ -90,16 +84,11 @@ def advance(
 ) -> training.Summary:
     _fetch_models(folder := job.folder, settings)
     job.begin(settings)
-    plain, seconds = configuration.to_plain(settings), {}
+    plain, times = configuration.to_plain(settings), [time.perf_counter()]
     launch = {"mesh": plain["mesh"], "progress": progress}
     common = {"seed": settings.seed, "workers": settings.workers, **launch}
 
-    def timed(name: str, stage: Callable[[], Any]) -> Any:
-        started, result = time.perf_counter(), stage()
-        seconds[name] = round(time.perf_counter() - started, 1)
-        return result
-
-    def train(name: str, start: Callable[..., Path], source: Any, **own: Any) -> Path:
+    def train(name: str, start: Callable[..., Path], source: Path | list[Path], **own: Any) -> Path:
         try:
             if _has_begun(folder / name):
                 return training.resume_training(folder / name, workers=settings.workers, **launch)
@@ -113,27 +102,23 @@ def advance(
                 f"elmjax train {name.removesuffix('-model')} {sources}"
             ) from None
 
-    def stage1() -> list[Path]:
-        first = "stage1-untuned" if settings.stage1.tune else "stage1"
-        made = _evolve(folder / first, settings, 0, progress)
-        if not settings.stage1.tune:
-            return made
+    made = _evolve(
+        folder / ("stage1-untuned" if settings.stage1.tune else "stage1"), settings, 0, progress
+    )
+    if settings.stage1.tune:
         own = {key: plain["stage1"]["evolve"][key] for key in ("dtype", "train")}
         tuned = train("diff-model", train_diff, made, seed=settings.seed, **launch, **own)
-        return _evolve(folder / "stage1", settings, len(made), progress, model=str(tuned))
-
-    made = timed("stage1", stage1)
-    second = timed(
-        "stage2", partial(train, "stage2", stage2.train_stage2, made, **plain["stage2"], **common)
-    )
-    third = timed(
-        "stage3", partial(train, "stage3", stage3.train_stage3, second, **plain["stage3"], **common)
-    )
+        made = _evolve(folder / "stage1", settings, len(made), progress, model=str(tuned))
+    times.append(time.perf_counter())
+    second = train("stage2", stage2.train_stage2, made, **plain["stage2"], **common)
+    times.append(time.perf_counter())
+    third = train("stage3", stage3.train_stage3, second, **plain["stage3"], **common)
+    spans = enumerate(pairwise([*times, time.perf_counter()]), 1)
     return {
         "stage1": {run.name: files.read_result(run, files.SUMMARY) for run in made},
         "stage2": files.read_result(second, files.SUMMARY),
         "stage3": files.read_result(third, files.SUMMARY),
-        "seconds": seconds,
+        "seconds": {f"stage{n}": round(end - start, 1) for n, (start, end) in spans},
     }
 
 
@@ -151,8 +136,6 @@ def _fetch_models(folder: Path, settings: PipelineSettings) -> None:
 def _evolve(
     folder: Path, settings: PipelineSettings, earlier: int, progress: bool, **model: Any
 ) -> list[Path]:
-    from elmjax.report.progress import say
-
     stage, made = settings.stage1, []
     free = {"workers": settings.workers, "mesh": asdict(settings.mesh), **model}
     for number, (start, _) in enumerate(product(stage.starts, range(stage.runs))):

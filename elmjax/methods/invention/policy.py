@@ -13,7 +13,7 @@ from elmjax.core import UsageError
 from elmjax.lm import hub
 from elmjax.lm.model import Model
 from elmjax.lm.tensors import read_json
-from elmjax.methods.invention.samples import Sample, write
+from elmjax.methods.invention.samples import Sample, sample_programs
 from elmjax.methods.invention.settings import Stage3Training
 from elmjax.methods.invention.terrains import pictures, same
 from elmjax.runtime import models
@@ -81,9 +81,10 @@ class TerrainPolicy:
 
     def vector(self, name: str) -> jax.Array:
         """[1, width]"""
-        terrain, (known, shape) = (
+        terrain, known, shape = (
             read_terrain(name),
-            (self.description.terrains, self.description.resnet),
+            self.description.terrains,
+            self.description.resnet,
         )
         for row, own in enumerate(known):
             if same(terrain, read_terrain(own)):
@@ -95,12 +96,14 @@ class TerrainPolicy:
             )
         return self.ten(pictures([terrain], shape.pixels))
 
-    def write(
+    def sample(
         self, vectors: jax.Array, rows: Sequence[int], seed: str, temperature: float = 1.0
     ) -> list[Sample]:
         """A program for each of these rows of the vectors."""
         prompts = [(~row,) for row in rows]
-        return write(self.model, prompts, self.description.max_tokens, seed, temperature, vectors)
+        return sample_programs(
+            self.model, prompts, self.description.max_tokens, seed, temperature, vectors
+        )
 
 
 def _ten(model: Model, description: Description, network: resnet.ResNet | None) -> Ten:

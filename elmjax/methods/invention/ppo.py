@@ -92,7 +92,7 @@ class PpoLoop:
     def _explore(self, step: int) -> tuple[list[Episode], list[float], dict[str, float]]:
         settings, names = self.settings, self.settings.terrains
         rows = [index % len(names) for index in range(settings.episodes)]
-        samples = self.policy.write(self.policy.ten(), rows, f"explore {settings.seed} {step}")
+        samples = self.policy.sample(self.policy.ten(), rows, f"explore {settings.seed} {step}")
         episodes: list[Episode] = []
         scores: list[float] = []
         figures, failed = {}, 0

@@ -26,10 +26,8 @@ def _stage(folder: Path) -> dict[str, Any]:
     from elmjax.report.replay import record
     from elmjax.tasks.sodarace.terrains import read_terrain
 
-    manifest, summary = (
-        files.read_manifest(folder, files.Training),
-        read_result(folder, files.SUMMARY),
-    )
+    manifest = files.read_manifest(folder, files.Training)
+    summary = read_result(folder, files.SUMMARY)
     races = {}
     if summary and manifest.kind == "stage3":
         with closing(WalkerEvaluator(manifest, 1)) as evaluator:

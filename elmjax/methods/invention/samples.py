@@ -1,14 +1,16 @@
-"""Sampling whole programs from a model of Stage 2 or 3."""
+"""Whole programs, sampled from a model of Stage 2 or 3."""
 
 from collections.abc import Sequence
 from random import Random
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from elmjax.core import UsageError
 from elmjax.runtime.hosts.exchange import share
 from elmjax.tasks.source import tidy
 
 if TYPE_CHECKING:
+    import jax
+
     from elmjax.lm.model import Model
 
 
@@ -18,7 +20,7 @@ class Sample(NamedTuple):
     tokens: tuple[int, ...] = ()  # The prompt's and the new ones.
 
 
-def opening(model: "Model", text: str = "", follows: str = "") -> tuple[int, ...]:
+def start_tokens(model: "Model", text: str = "", follows: str = "") -> tuple[int, ...]:
     """The end token also starts a program. A token that would reach into `follows` is left out."""
     if not model.end_tokens:
         raise UsageError("the model's config.json names no eos_token_id, which programs need")
@@ -26,13 +28,13 @@ def opening(model: "Model", text: str = "", follows: str = "") -> tuple[int, ...
     return model.end_tokens[:1] + tokens[:count]
 
 
-def write(
+def sample_programs(
     model: "Model",
     prompts: Sequence[tuple[int, ...]],
     max_tokens: int,
     seed: str,
     temperature: float = 1.0,
-    vectors: Any = None,
+    vectors: "jax.Array | None" = None,
 ) -> list[Sample]:
     """Each prompt and what follows it, from the model's whole distribution."""
     from elmjax.lm.next_token import Sampling

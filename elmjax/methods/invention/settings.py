@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from elmjax.runs.settings import Evolution
-from elmjax.runtime.launch import Launch
+from elmjax.runtime.launch import Precision, Seeded
 from elmjax.train.settings import PpoSettings, ScratchSettings, TrainSettings
 
 Samples = Annotated[int, Meta(ge=1, le=2**20)]
@@ -22,21 +22,13 @@ SIZES = {
 
 
 @dataclass(frozen=True)
-class Common(Launch):
-    seed: int = 0
-    """All randomness derives from it."""
+class Common(Seeded):
     workers: Annotated[int, Meta(ge=1, le=1024)] | None = None
     """Sandbox processes; one for each core if unset."""
 
 
 @dataclass(frozen=True)
-class Precision:
-    dtype: Literal["float32", "bfloat16"] = "float32"
-    """Of frozen weights and of products. What is trained stays in float32."""
-
-
-@dataclass(frozen=True)
-class DiffTraining(Launch):
+class DiffTraining(Precision, Seeded):
     model: str | None = None
     """The model to tune, by Hub name or folder. If unset, the runs' own, or else the default."""
     from_scratch: bool = False
@@ -45,10 +37,6 @@ class DiffTraining(Launch):
     """Learn from the diffs that the map accepted, or from all whose child ran."""
     held_out: Annotated[float, Meta(ge=0, le=0.5)] = 0.05
     """The share of parents whose diffs are kept for measuring the loss."""
-    dtype: Literal["float32", "bfloat16"] = "float32"
-    """Of frozen weights and of products. What is trained stays in float32."""
-    seed: int = 0
-    """All randomness derives from it."""
     train: TrainSettings = field(default_factory=TrainSettings)
     scratch: ScratchSettings = field(default_factory=ScratchSettings)
 
@@ -170,3 +158,14 @@ class PipelineSettings(Common):
     stage1: Stage1Settings = field(default_factory=Stage1Settings)
     stage2: Stage2Settings = field(default_factory=Stage2Settings)
     stage3: Stage3Settings = field(default_factory=Stage3Settings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class InventSettings:
+    terrain: str = ""
+    samples: int = 64
+    """Walkers to choose from."""
+    temperature: float = 1.0
+    """Higher gives more varied walkers; 0 gives the likeliest."""
+    seed: int = 0
+    """All randomness derives from it."""

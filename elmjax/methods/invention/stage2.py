@@ -12,8 +12,9 @@ from elmjax.core import PathLike, UsageError
 from elmjax.methods.invention import data
 from elmjax.methods.invention.evaluator import WalkerEvaluator
 from elmjax.methods.invention.report import write_report
-from elmjax.methods.invention.samples import opening
+from elmjax.methods.invention.samples import start_tokens
 from elmjax.methods.invention.settings import SIZES, Stage2Settings, Stage2Training
+from elmjax.report.progress import say
 from elmjax.runtime import models, training
 from elmjax.runtime.commands import deferred
 from elmjax.store import folder as files
@@ -23,7 +24,6 @@ from elmjax.train.settings import ScratchSettings
 
 if TYPE_CHECKING:
     from elmjax.lm.model import Model
-    from elmjax.train.learner import Learner
     from elmjax.train.packing import Example
 
 log = logging.getLogger("elmjax")
@@ -101,8 +101,8 @@ def advance(
     job: training.TrainingJob, settings: Stage2Training, progress: bool
 ) -> training.Summary:
     from elmjax.methods.invention.metrics import Stage2Metrics
-    from elmjax.report.progress import say
     from elmjax.train.learner import Learner
+    from elmjax.train.sft import SftTrainer, mean_loss
 
     folder, walkers = job.folder, _held_out_walkers(settings.complete)
     records = files.read_lines(folder / files.PROGRAMS, data.WalkerRecord)
@@ -114,23 +114,39 @@ def advance(
     model = models.open_model(start, settings.dtype, settings.mesh)
     examples, tests = _tokenise(model, texts, settings.max_tokens)
     learner = Learner(model.transformer, settings.train, settings.seed)
+    history = files.read_result(folder, files.HISTORY, [])
+
+    def measure(step: int) -> dict[str, float]:
+        """At each checkpoint. The training loss is that of as many programs as are held out."""
+        history[:] = [row for row in history if row["step"] < step]
+        sets = zip(LOWEST, (examples[: len(tests)], tests), strict=True)
+        losses = {name: mean_loss(learner, chosen) for name, chosen in sets}
+        model.transformer, model.writes_diffs = learner.model(), False
+        for name, loss in losses.items():
+            if all(loss < row[name] for row in history):
+                with files.staged(folder / LOWEST[name]) as stage:
+                    model.export(stage)
+        history.append({"step": step, **losses})
+        files.write_json(folder / files.HISTORY, history)
+        return losses
+
     with closing(WalkerEvaluator(job.manifest, settings.workers, settings.mesh)) as evaluator:
         metrics, usable = Stage2Metrics(records, evaluator, settings), []
         for name, program in walkers.items():
-            if not (obstacle := metrics.obstacle(model, program)):
+            if not (problem := metrics.why_unusable(model, program)):
                 usable.append(name)
             elif settings.complete:
-                raise UsageError(f"the completion test cannot use {name}: {obstacle}")
+                raise UsageError(f"the completion test cannot use {name}: {problem}")
         job.require_same("model", model.checksum)
         job.begin(replace(settings, train=learner.settings))
 
         say(f"Stage 2: training on {len(examples):,} programs.", progress)
-        history = _train(folder, model, learner, examples, tests, settings.seed, progress)
+        trainer = SftTrainer.from_learner(learner, examples, settings.seed)
+        training.train(trainer, folder, learner.settings.checkpoint_every, progress, measure)
         say("Stage 2: testing.", progress)
         fitted, general = (
             models.open_model(folder / n, settings.dtype, settings.mesh) for n in LOWEST.values()
         )
-        held_out = [s for s in records if s.held_out]
         return {
             "programs": len(examples),
             "held_out": len(tests),
@@ -141,9 +157,7 @@ def advance(
             "lowest": {loss: min(history, key=itemgetter(loss)) for loss in LOWEST},
             "sampling": metrics.sampling(fitted),
             "completion": {name: metrics.completion(general, walkers[name]) for name in usable},
-            "annotation": None
-            if settings.annotate == "none"
-            else metrics.annotation(general, held_out),
+            "annotation": metrics.annotation(general),
         }
 
 
@@ -157,7 +171,7 @@ def _tokenise(model: "Model", texts: list[list[str]], max_tokens: int) -> list[l
     from elmjax.train.packing import Example
 
     limit = min(max_tokens, model.transformer.shape.context - 1)
-    sets = [[opening(model, text) + model.end_tokens[:1] for text in part] for part in texts]
+    sets = [[start_tokens(model, text) + model.end_tokens[:1] for text in part] for part in texts]
     fitting = [[Example(t, 1) for t in part if len(t) - 1 <= limit] for part in sets]
     kept, total = sum(map(len, fitting)), sum(map(len, sets))
     if kept < data.FEWEST or not all(fitting):
@@ -170,38 +184,6 @@ def _tokenise(model: "Model", texts: list[list[str]], max_tokens: int) -> list[l
             "%d of %d programs are left out: they pass %d tokens", total - kept, total, limit
         )
     return fitting
-
-
-def _train(
-    folder: Path,
-    model: "Model",
-    learner: "Learner",
-    examples: list["Example"],
-    tests: list["Example"],
-    seed: int,
-    progress: bool,
-) -> list[dict[str, float]]:
-    """Both losses are measured at each checkpoint: the training loss on as many as are held out."""
-    from elmjax.train.sft import SftTrainer, mean_loss
-
-    sets = dict(zip(LOWEST, (examples[: len(tests)], tests), strict=True))
-    history = files.read_result(folder, files.HISTORY, [])
-
-    def measure(step: int) -> dict[str, float]:
-        history[:] = [row for row in history if row["step"] < step]
-        losses = {name: mean_loss(learner, chosen) for name, chosen in sets.items()}
-        model.transformer, model.writes_diffs = learner.model(), False
-        for name, loss in losses.items():
-            if all(loss < row[name] for row in history):
-                with files.staged(folder / LOWEST[name]) as stage:
-                    model.export(stage)
-        history.append({"step": step, **losses})
-        files.write_json(folder / files.HISTORY, history)
-        return losses
-
-    trainer = SftTrainer.from_learner(learner, examples, seed)
-    training.train(trainer, folder, learner.settings.checkpoint_every, progress, measure)
-    return history
 
 
 def announce(folder: Path) -> list[str]:

@@ -12,12 +12,13 @@ from elmjax.config import merge_into, read_config
 from elmjax.core import Outcome, PathLike, UsageError
 from elmjax.methods.invention.data import WalkerRecord, operators
 from elmjax.methods.invention.evaluator import WalkerEvaluator
-from elmjax.methods.invention.inventor import find_stage
+from elmjax.methods.invention.inventor import find_stage, stage_inputs
 from elmjax.methods.invention.report import write_report
-from elmjax.methods.invention.samples import Sample, opening, write
+from elmjax.methods.invention.samples import Sample, sample_programs, start_tokens
 from elmjax.methods.invention.settings import Stage3Settings, Stage3Training
+from elmjax.report.progress import say
 from elmjax.runtime import models, training
-from elmjax.runtime.commands import Inputs, deferred
+from elmjax.runtime.commands import deferred
 from elmjax.runtime.hosts import exchange
 from elmjax.store import folder as files
 
@@ -75,7 +76,6 @@ def advance(
 ) -> training.Summary:
     from elmjax.methods.invention.ppo import PpoLoop
     from elmjax.methods.invention.warm_start import warm_start
-    from elmjax.report.progress import say
 
     folder, manifest = job.folder, job.manifest
     if not (folder / files.START).exists():
@@ -121,8 +121,12 @@ def _test(
         raced = zip(names, evaluator.race(samples, terrains), strict=True)
         return {name: _describe(samples, outcomes) for name, outcomes in raced}
 
-    matrix = {name: figures(policy.write(policy.vector(name), [0] * count, seed)) for name in names}
-    plain = write(reference, [opening(reference)] * count, policy.description.max_tokens, seed)
+    matrix = {
+        name: figures(policy.sample(policy.vector(name), [0] * count, seed)) for name in names
+    }
+    plain = sample_programs(
+        reference, [start_tokens(reference)] * count, policy.description.max_tokens, seed
+    )
     drawn = [Sample(record.program) for record in draws(records, count, settings.seed)]
     baselines = {"stage2": figures(plain), "data": figures(drawn)}
     inventions = {name: matrix[name][name]["program"] for name in names}
@@ -171,12 +175,7 @@ def announce(folder: Path) -> list[str]:
 COMMAND = training.TrainingCommand(
     description="Teach a Stage 2 model to invent a walker for a terrain, and test it.",
     settings=Stage3Training,
-    inputs=Inputs(
-        "stage2",
-        "DIR",
-        "The folder of Stage 2, or of a pipeline.",
-        lambda folder: find_stage(folder, "stage2"),
-    ),
+    inputs=stage_inputs("stage2", "stage2"),
     check=choose,
     start=train_stage3,
     advance=advance,

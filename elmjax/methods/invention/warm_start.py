@@ -62,7 +62,7 @@ def _explore(
     """A walker can teach a terrain that it was not written for."""
     warm, terrains = settings.warm_start, list(map(read_terrain, settings.terrains))
     rows = [index % len(terrains) for index in range(warm.samples)]
-    samples = policy.write(policy.ten(), rows, f"warm {settings.seed} {round}", warm.temperature)
+    samples = policy.sample(policy.ten(), rows, f"warm {settings.seed} {round}", warm.temperature)
     return [
         Elite(terrain, outcome.fitness, sample.tokens[1:])
         for terrain, outcomes in enumerate(evaluator.race(samples, terrains))

@@ -23,7 +23,7 @@ from elmjax.runtime.hosts import cluster
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 SMALL = 256  # Bytes. So short a message takes one round, and a longer one two.
-PARTING_SECONDS = 15
+EXIT_SECONDS = 15
 
 
 class Message(NamedTuple):
@@ -34,48 +34,48 @@ class Message(NamedTuple):
 
 
 @dataclass
-class Team:
+class HostGroup:
     index: int
     count: int
     ended: bool = False  # All know of a failure.
     broken: bool = False  # They can no longer count on each other.
 
 
-_team: ContextVar[Team | None] = ContextVar("team", default=None)
-_deserted = False
+_group: ContextVar[HostGroup | None] = ContextVar("group", default=None)
+_host_lost = False
 scratch: list[str] = []  # This host's copies of folders, to be removed when it exits.
 
 
 @contextmanager
 def together() -> Iterator[None]:
     """Inside it the hosts work as one. They leave it at one time, and with one error if any."""
-    if (team := Team(*cluster.place())).count == 1:
+    if (group := HostGroup(*cluster.place())).count == 1:
         yield
         return
     from elmjax.lm.mesh import before_a_pass
 
     cluster.require_alike()
-    outside, unwatched = _team.set(team), before_a_pass.set(lambda: barrier("a pass"))
+    outside, unwatched = _group.set(group), before_a_pass.set(lambda: barrier("a pass"))
     try:
         with signals.by_agreement():
             barrier("the start")  # Only the first exchange has a time limit: no work precedes it.
             yield
             barrier("the end")
     except BaseException as error:
-        if not (team.ended or team.broken):
-            _part(team, error)
-        if team.broken:
-            _desert()
+        if not (group.ended or group.broken):
+            _announce_exit(group, error)
+        if group.broken:
+            _exit_without_hosts()
             if "gloo" in str(error).lower() and not isinstance(error, UsageError):
                 raise _lost(error) from None
         raise
     finally:
-        _team.reset(outside)
+        _group.reset(outside)
         before_a_pass.reset(unwatched)
 
 
 def are_several() -> bool:
-    return _team.get() is not None
+    return _group.get() is not None
 
 
 def writes() -> bool:
@@ -85,16 +85,16 @@ def writes() -> bool:
 
 def are_in_step() -> bool:
     """After a stop: whether all hosts stopped at one place."""
-    return (team := _team.get()) is None or (signals.was_agreed() and not team.broken)
+    return (group := _group.get()) is None or (signals.was_agreed() and not group.broken)
 
 
 def share(
     work: Callable[[Sequence[Item]], Sequence[Result]], items: Sequence[Item]
 ) -> list[Result]:
     """`work(items)`, where each host does a stretch of them. Within it, a host is alone."""
-    if (team := _team.get()) is None or not items:
+    if (group := _group.get()) is None or not items:
         return list(work(items))
-    start, stop = (len(items) * host // team.count for host in (team.index, team.index + 1))
+    start, stop = (len(items) * host // group.count for host in (group.index, group.index + 1))
     own: list[Result] = []
     with signals.abandoned_on_signal(), _alone():
         own = list(work(items[start:stop]))
@@ -103,10 +103,10 @@ def share(
 
 def from_writer(work: Callable[[], Result]) -> Result:
     """The writing host alone does the work, and all get its result."""
-    if (team := _team.get()) is None:
+    if (group := _group.get()) is None:
         return work()
     with _alone():
-        result = None if team.index else work()
+        result = None if group.index else work()
     return gather("the writer's result", result)[0]
 
 
@@ -122,23 +122,23 @@ def barrier(topic: str) -> None:
 
 def gather(topic: str, content: Any) -> list[Any]:
     """Every host's content, in their order."""
-    if (team := _team.get()) is None:
+    if (group := _group.get()) is None:
         return [content]
-    messages = _exchange(team, Message(topic, content, signals.pending_signal()))
+    messages = _exchange(group, Message(topic, content, signals.pending_signal()))
     if failure := next((message.failure for message in messages if message.failure), None):
-        team.ended = True
+        group.ended = True
         raise failure
     if number := max(message.stop for message in messages):
         signals.agree(number)
     if len(topics := {message.topic for message in messages}) > 1:
-        team.ended = True
+        group.ended = True
         raise UsageError(f"the hosts fell out of step, at: {', '.join(sorted(topics))}")
     return [message.content for message in messages]
 
 
-def leave(code: int) -> None:
-    """After a host was lost, end the process now: jax would wait minutes to take leave of it."""
-    if _deserted:
+def exit_if_host_lost(code: int) -> None:
+    """After a host was lost, end the process now: jax would wait minutes to disconnect from it."""
+    if _host_lost:
         _discard_copies()
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError):
@@ -154,30 +154,30 @@ def _discard_copies() -> None:
 
 @contextmanager
 def _alone() -> Iterator[None]:
-    outside = _team.set(None)
+    outside = _group.set(None)
     try:
         yield
     finally:
-        _team.reset(outside)
+        _group.reset(outside)
 
 
-def _part(team: Team, error: BaseException) -> None:
+def _announce_exit(group: HostGroup, error: BaseException) -> None:
     """Tell the others of a mistake, or wait for them to finish a stop. Else just leave."""
-    team.broken = True
+    group.broken = True
     if isinstance(error, UsageError | OSError):
         kind = Unavailable if isinstance(error, Unavailable) else UsageError
-        failure = kind(f"on host {team.index}: {error}")
+        failure = kind(f"on host {group.index}: {error}")
         with suppress(Unavailable, TimeoutError):
-            _exchange(team, Message("a failure", failure=failure), PARTING_SECONDS)
+            _exchange(group, Message("a failure", failure=failure), EXIT_SECONDS)
     elif isinstance(error, KeyboardInterrupt | SystemExit) and signals.was_agreed():
         with suppress(Unavailable):
-            _exchange(team, Message("a stop"))
+            _exchange(group, Message("a stop"))
 
 
-def _desert() -> None:
-    global _deserted
-    _deserted = True
-    atexit.register(leave, 1)
+def _exit_without_hosts() -> None:
+    global _host_lost
+    _host_lost = True
+    atexit.register(exit_if_host_lost, 1)
 
 
 def _lost(error: BaseException) -> Unavailable:
@@ -185,7 +185,7 @@ def _lost(error: BaseException) -> Unavailable:
     return Unavailable(f"another host was lost ({reason})")
 
 
-def _exchange(team: Team, message: Message, seconds: float | None = None) -> list[Message]:
+def _exchange(group: HostGroup, message: Message, seconds: float | None = None) -> list[Message]:
     """In a thread, since no signal interrupts a wait for the other hosts."""
     answer: Future[list[bytes]] = Future()
 
@@ -195,10 +195,10 @@ def _exchange(team: Team, message: Message, seconds: float | None = None) -> lis
         except Exception as error:  # The transports raise various kinds.
             answer.set_exception(_lost(error))
 
-    sent, team.broken = pickle.dumps(message), True
+    sent, group.broken = pickle.dumps(message), True
     threading.Thread(target=run, daemon=True).start()
-    received, team.broken = answer.result(seconds), False
-    return [message if host == team.index else pickle.loads(b) for host, b in enumerate(received)]
+    received, group.broken = answer.result(seconds), False
+    return [message if host == group.index else pickle.loads(b) for host, b in enumerate(received)]
 
 
 def _gather_bytes(data: bytes) -> list[bytes]:
