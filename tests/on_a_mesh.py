@@ -67,7 +67,7 @@ def ppo(model):
     policy = Learner(model.transformer, settings, 0, prefix=ten)
     reference, before = Network(model.transformer, ten), start_of(policy)
     trainer = PpoTrainer.from_learner(
-        policy, model.transformer, reference, PpoSettings(), 0, prefix=ten
+        policy, model.transformer, reference, PpoSettings(value_learning_rate=1e-3), 0, prefix=ten
     )
     episodes = [Episode((~(k % 2), *rng.integers(1, 9, 12).tolist())) for k in range(16)]
     rewards = 9.0 * np.arange(16)

@@ -29,7 +29,7 @@ PRESETS = {"elmer": "methods/elmer_training", "invention": "methods/invention", 
 TRAINERS = (train.SftTrainer, train.DpoTrainer, train.PpoTrainer)
 MADE_BY_USERS = (elmjax.Problem, physics.Constants, *TRAINERS)
 MEMBERS = {  # The package itself uses their other members, which may change.
-    elmjax.Model: "checksum dtype generate logits name save",
+    elmjax.Model: "checksum dtype encode generate logits name save",
     train.SftTrainer: "evaluate history model steps train",
     train.DpoTrainer: "history model steps train",
     train.PpoTrainer: "history model sample step",

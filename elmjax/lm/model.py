@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from numbers import Integral
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -32,6 +33,7 @@ from elmjax.lm.transformer import Transformer
 from elmjax.lm.tree import Tokens
 
 DTYPES = ("float32", "bfloat16")
+ModelInput = str | Conversation | Sequence[int]
 WRITES_DIFFS, NOTES = "writes_diffs", "elmjax"  # Keys of our own in config.json.
 
 
@@ -149,11 +151,11 @@ class Model:
             TokenLayout(np.arange(time)[None]),
         )
         features, _ = self.transformer(tokens, layout, vectors=vectors)
-        return self.transformer.vocabulary.logits(features[:, placeholders.shape[1] :])
+        return self.transformer.logits(features[:, placeholders.shape[1] :])
 
     def generate(
         self,
-        prompts: Sequence[str | Conversation],
+        prompts: Sequence[ModelInput],
         max_new_tokens: int = 64,
         temperature: float = 1.0,
         seed: int = 0,
@@ -162,11 +164,12 @@ class Model:
         top_p: float = 1.0,
         stop: str | Sequence[str] = (),
         prefix: ArrayLike | None = None,
+        ignore_eos: bool = False,
     ) -> list[str]:
         """Sample a completion of each prompt. A start that prompts share is computed only once.
 
         Args:
-            prompts: Each is a text, or a list of messages for the model's chat template.
+            prompts: Each is a text, a list of messages for the model's chat template, or token ids.
             max_new_tokens: The most tokens in a completion.
             temperature: Of the sampling. At 0 the likeliest token is always taken.
             seed: The same seed and prompts give the same completions.
@@ -174,6 +177,7 @@ class Model:
             top_p: Sample among only the likeliest tokens that hold this much of the probability.
             stop: A completion ends before the first of these strings.
             prefix: Input embeddings before the prompts, as for `logits`.
+            ignore_eos: Go on past the model's end token, as a benchmark of equal work needs.
 
         Returns:
             The text that follows each prompt.
@@ -183,17 +187,19 @@ class Model:
                 not fit the model's context.
         """
         sampling = Sampling(temperature, top_k, top_p)
-        samples = self.sample(prompts, max_new_tokens, sampling, Random(int(seed)), stop, prefix)
+        rng = Random(int(seed))
+        samples = self.sample(prompts, max_new_tokens, sampling, rng, stop, prefix, ignore_eos)
         return [text for _, _, text in samples]
 
     def sample(
         self,
-        prompts: Sequence[str | Conversation],
+        prompts: Sequence[ModelInput],
         max_new_tokens: int,
         sampling: Sampling,
         rng: Random,
         stop: str | Sequence[str] = (),
         prefix: ArrayLike | None = None,
+        ignore_eos: bool = False,
     ) -> list[tuple[Tokens, Tokens, str]]:
         """As `generate`, but for each prompt its tokens, the new tokens, and the new text."""
         if isinstance(prompts, str):
@@ -203,15 +209,16 @@ class Model:
         stops = [stop] if isinstance(stop, str) else list(stop)
         if "" in stops:
             raise UsageError("a stop string cannot be empty")
+        ends = () if ignore_eos else self.end_tokens
 
         def read(prompt: Tokens, new: list[int]) -> tuple[str, bool]:
-            ended = bool(new) and new[-1] in self.end_tokens
+            ended = bool(new) and new[-1] in ends
             text = self.tokenizer.continuation(prompt, new[:-1] if ended else new)
             found = [text.index(string) for string in stops if string in text]
             return text[: min(found, default=None)], ended or bool(found)
 
         def is_done(prompt: Tokens, new: list[int]) -> bool:
-            return read(prompt, new)[1] if stops else new[-1] in self.end_tokens
+            return read(prompt, new)[1] if stops else new[-1] in ends
 
         placeholders, vectors = self._read_prefix(prefix, len(prompts))
         rows = []
@@ -223,15 +230,31 @@ class Model:
         pairs = zip(rows, outputs, strict=True)
         return [(row.prompt, tuple(new), read(row.prompt, new)[0]) for row, new in pairs]
 
-    def encode(self, prompt: str | Conversation) -> Tokens:
+    def encode(self, prompt: ModelInput) -> Tokens:
+        """The token ids that the model reads for a prompt, with its start token if it has one.
+
+        Args:
+            prompt: A text, or a list of messages for the chat template. Token ids are only checked.
+
+        Returns:
+            A tuple of token ids.
+
+        Raises:
+            UsageError: The prompt is of none of these kinds, or the model has no chat template.
+        """
         if isinstance(prompt, str):
             return self.tokenizer.encode(prompt)
-        if not isinstance(prompt, list | tuple) or not all(
-            isinstance(message, dict) and {"role", "content"} <= message.keys()
-            for message in prompt
-        ):
-            raise UsageError("a prompt is a string, or a list of dicts with a role and a content")
-        return self.tokenizer.encode_chat(prompt)
+        items = prompt.tolist() if isinstance(prompt, np.ndarray | jax.Array) else prompt
+        if isinstance(items, list | tuple):
+            if all(isinstance(item, dict) and {"role", "content"} <= item.keys() for item in items):
+                return self.tokenizer.encode_chat(items)
+            vocabulary = self.transformer.shape.vocabulary
+            if all(isinstance(item, Integral) and 0 <= int(item) < vocabulary for item in items):
+                return tuple(map(int, items))
+        raise UsageError(
+            "a prompt is a string, a list of dicts with a role and a content, or a list of token "
+            f"ids between 0 and {self.transformer.shape.vocabulary - 1}"
+        )
 
     def save(self, folder: PathLike) -> Path:
         """Write the model and its tokenizer, for `load_model` or transformers to read.

@@ -146,7 +146,7 @@ def _decode(
     size = slots = 0
 
     for slot in count():
-        logits = _mask_logits(model.vocabulary.logits(features), batch)
+        logits = _mask_logits(model.logits(features), batch)
         uniform = np.zeros(len(logits), np.float32)
         uniform[list(batch)] = [r.rng.random() for r in batch.values()]
         sampled = np.asarray(sample_next_token(logits, uniform, sampling)).tolist()

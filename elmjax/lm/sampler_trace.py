@@ -65,5 +65,5 @@ def _forward(
 ) -> tuple[jax.Array, list[KV]]:
     features, cache = model(tokens, layout, cache, shared)
     return sample_next_token(
-        model.vocabulary.logits(features), uniform, sampling
+        model.logits(features), uniform, sampling
     ) if sampling else features, cache

@@ -113,3 +113,7 @@ class Transformer(nnx.Module):
             x, kv = run(block, x, layout, cache and cache[layer], shared and shared[layer])
             written.append(kv)
         return x, written
+
+    def logits(self, features: ArrayLike) -> jax.Array:
+        """[batch, time, width] features to [batch, time, vocabulary] logits."""
+        return self.vocabulary.logits(features)

@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 
 from elmjax.config import merge_into
 from elmjax.core import UsageError
-from elmjax.lm.model import Model
-from elmjax.lm.tokenizer import Conversation
+from elmjax.lm.model import Model, ModelInput
 from elmjax.lm.tree import Tokens
 from elmjax.train.learner import Learner
 from elmjax.train.settings import TrainSettings
@@ -59,7 +58,7 @@ def fields_of(record: object, *names: str) -> list[Any]:
     raise UsageError(f"expected ({', '.join(names)}) as a tuple or a dict, not {record!r:.80}")
 
 
-def encode_prompt(model: Model, prompt: str | Conversation) -> Tokens:
+def encode_prompt(model: Model, prompt: ModelInput) -> Tokens:
     if not (tokens := model.encode(prompt)):
         raise UsageError("the prompt is empty, and this model has no start token")
     return tokens

@@ -38,7 +38,7 @@ class Network(nnx.Module):
     def __init__(
         self,
         transformer: Transformer,
-        prefix: nnx.Module | None = None,
+        prefix: Ten | None = None,
         head: nnx.Module | None = None,
         mesh: Mesh | None = None,
     ) -> None:
@@ -48,7 +48,7 @@ class Network(nnx.Module):
     def __call__(self, tree: Tree, remat: bool = False) -> jax.Array:
         layout, vectors = (
             TokenLayout(tree.positions, reach=tree.reach),
-            self.prefix and self.prefix(),
+            None if self.prefix is None else self.prefix(),
         )
         return self.transformer(
             tree.tokens, layout, vectors=vectors, remat=remat, gather=self._gather
@@ -121,7 +121,9 @@ class Learner:
 
     def prefix(self) -> Ten:
         """The prefix module as it is now, on this host's devices."""
-        return move_to_mesh(self.network().prefix, self._local_mesh)
+        prefix = self.network().prefix
+        assert prefix is not None
+        return move_to_mesh(prefix, self._local_mesh)
 
     def _on_local_mesh(self, dtype: jax.typing.DTypeLike) -> Network:
         whole = {

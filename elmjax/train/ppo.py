@@ -21,10 +21,9 @@ from flax import nnx
 from elmjax.config import merge_into
 from elmjax.core import UsageError
 from elmjax.lm.mesh import fetch, move_to_mesh, shard_batch
-from elmjax.lm.model import Model
+from elmjax.lm.model import Model, ModelInput
 from elmjax.lm.next_token import Sampling
 from elmjax.lm.prefill import round_up
-from elmjax.lm.tokenizer import Conversation
 from elmjax.lm.transformer import Transformer
 from elmjax.lm.tree import Tokens, Tree, build_tree
 from elmjax.train import inputs, losses
@@ -59,7 +58,7 @@ class Episode:
     tokens: Tokens = field(repr=False)
     _: KW_ONLY
     prompt_length: int = field(default=1, repr=False)
-    prompt: str | Conversation = ""
+    prompt: ModelInput = ""
     completion: str = ""
 
 
@@ -211,7 +210,7 @@ class PpoTrainer:
 
     def sample(
         self,
-        prompts: Sequence[str | Conversation],
+        prompts: Sequence[ModelInput],
         max_new_tokens: int = 64,
         *,
         stop: str | Sequence[str] = (),
@@ -424,6 +423,7 @@ def _log_probs_and_entropy(network: Network, nodes: Nodes, remat: bool = False) 
 
 
 def _values(network: Network, nodes: Nodes, remat: bool = False) -> list[jax.Array]:
+    assert network.head is not None
     return [network.head(_states(network, nodes, remat))]
 
 

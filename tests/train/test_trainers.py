@@ -3,6 +3,7 @@
 import copy
 import math
 import shutil
+from random import Random
 
 import jax
 import numpy as np
@@ -11,6 +12,7 @@ from helpers import DATA, TINY
 
 import elmjax
 from elmjax import train
+from elmjax.lm.next_token import Sampling
 
 # The shapes of the other tests of training, so that the steps are compiled once.
 QUICK = {"pack_tokens": 32, "optimizer": "adamw", "learning_rate": 0.01, "batch": 4}
@@ -39,6 +41,18 @@ def test_sft_learns_its_completions_and_where_to_stop(tiny, sft):
     untrained = -(log_prob(tiny, "up:", " left") + log_prob(tiny, "down:", " right")) / tokens
     assert trainer.history[0]["loss"] == pytest.approx(untrained, rel=1e-4)  # `tiny` is unchanged.
     assert trainer.train().checksum == tuned.checksum  # No step is left.
+
+
+def test_a_prompt_may_be_token_ids_and_the_end_token_can_be_ignored(sft):
+    tuned, ids = sft[1], np.array(sft[1].encode("up:"))
+    assert tuned.generate([ids, list(ids)], 8, temperature=0) == [" left"] * 2
+    lengths = [
+        len(tuned.sample(["up:"], 8, Sampling(0), Random(0), ignore_eos=ignore)[0][1])
+        for ignore in (False, True)
+    ]
+    assert lengths == [len(tuned.encode(" left")) + 1, 8]
+    with pytest.raises(elmjax.UsageError, match="between 0 and 383"):
+        tuned.generate([[1, -1]], 8)
 
 
 def test_a_whole_text_is_learned_from_its_second_token(sft):
