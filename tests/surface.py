@@ -1,10 +1,14 @@
-"""The public interface as it is today. To list a new name or flag:
+"""The public interface as it is today.
+
+The pages in docs/reference/api say which names, and which members of a class, are public. After
+adding one there, or adding a flag, list it for good with:
 
 python tests/surface.py > tests/data/interface.txt
 """
 
 import dataclasses
 import inspect
+import pkgutil
 import re
 from importlib import import_module
 from pathlib import Path
@@ -24,17 +28,10 @@ from elmjax.tasks.own.folder import EXAMPLES
 from physics.engines import ENGINES
 from physics.terrains import BUILDERS
 
-DOCS = "".join((Path(__file__).parents[1] / f"docs/{n}.md").read_text() for n in ("api", "physics"))
+API_PAGES = Path(__file__).parents[1] / "docs/reference/api"
 PRESETS = {"elmer": "methods/elmer_training", "invention": "methods/invention", "methods": "runs"}
 TRAINERS = (train.SftTrainer, train.DpoTrainer, train.PpoTrainer)
 MADE_BY_USERS = (elmjax.Problem, physics.Constants, *TRAINERS)
-MEMBERS = {  # The package itself uses their other members, which may change.
-    elmjax.Model: "checksum dtype encode generate logits name save",
-    train.SftTrainer: "evaluate history model steps train",
-    train.DpoTrainer: "history model steps train",
-    train.PpoTrainer: "history model sample step",
-    train.Episode: "completion prompt prompt_length tokens",
-}
 
 
 def parameters(function):
@@ -50,14 +47,19 @@ def parameters(function):
     return words
 
 
-def members(kind):
-    """Those that the docs describe."""
-    if kind in MEMBERS:
-        return MEMBERS[kind].split()
+def documented():
+    """Each name in the API reference, with the members that it shows."""
+    text = "".join(page.read_text() for page in API_PAGES.glob("*.md"))
+    entries = re.findall(r"^::: (\S+)\n(?: +options:\n +members: \[(.*)\])?", text, re.MULTILINE)
+    return {name: sorted(re.findall(r"\b[a-z]\w*", members)) for name, members in entries}
+
+
+def attributes(kind):
+    """All that a class has: in its body, as fields, or set on `self`."""
     ours = [base for base in kind.__mro__ if base.__module__.startswith(("elmjax", "physics"))]
     names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
-    code = set(re.findall(r"\w+", " ".join(re.findall(r"`+([^`]+)`+", DOCS))))
-    return sorted(name for name in names & code if not name.startswith("_"))
+    source = "".join(map(inspect.getsource, ours))
+    return names | set(re.findall(r"\bself\.(\w+)", source))
 
 
 def settings(kind, group=""):
@@ -74,13 +76,15 @@ def settings(kind, group=""):
 
 def today():
     packages = elmjax, train, physics
-    things = {f"{p.__name__}.{n}": getattr(p, n) for p in packages for n in p.__all__}
-    things["Model"] = things.pop("elmjax.Model")  # It was released under this heading.
-    del things["elmjax.train"]
-    for name, thing in things.items():
+    exported = {f"{p.__name__}.{name}" for p in packages for name in p.__all__} - {"elmjax.train"}
+    reference = documented()
+    assert exported <= set(reference), f"add to {API_PAGES}: {exported - set(reference)}"
+    for name, members in sorted(reference.items()):
+        thing = pkgutil.resolve_name(name)
+        name = {"elmjax.Model": "Model"}.get(name, name)  # It was released under this heading.
         if inspect.isclass(thing):
-            yield name, members(thing)
-            methods = ((m, getattr(thing, m, None)) for m in members(thing))
+            yield name, sorted(attributes(thing) & set(members))
+            methods = ((m, getattr(thing, m, None)) for m in members)
             yield from (
                 (f"{name}.{m}()", parameters(f)) for m, f in methods if inspect.isfunction(f)
             )
