@@ -1,12 +1,16 @@
 """A task, an operator and a model, each with its work shared out among the hosts."""
 
-from collections.abc import Sequence
+import logging
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from elmjax.core import Artifact, Mutator, Outcome, Proposal, Request, Task
 from elmjax.mutate.language_model import Completion, LanguageModel, Prompt
 from elmjax.mutate.settings import SamplingSettings
-from elmjax.runtime.hosts.exchange import are_several, share
+from elmjax.runtime.hosts.exchange import Item, Result, are_several, share
+
+log = logging.getLogger("elmjax.hosts")
 
 GOLDEN = 0.6180339887498949  # Its multiples spread evenly between 0 and 1.
 
@@ -16,10 +20,10 @@ class SharedTask:
     task: Task
 
     def build(self, programs: Sequence[str]) -> list[Artifact | Outcome]:
-        return share(self.task.build, programs)
+        return share(_timed("build", self.task.build), programs)
 
     def score(self, artifacts: Sequence[Artifact]) -> list[Outcome]:
-        return share(self.task.score, artifacts)
+        return share(_timed("score", self.task.score), artifacts)
 
 
 class SharedModel:
@@ -40,13 +44,31 @@ class SharedModel:
 
 def shared_mutator(mutate: Mutator) -> Mutator:
     """A parent's children mostly go to one host, batch after batch, which has it in its caches."""
+    timed = _timed("mutate", mutate)
 
     def shared(requests: Sequence[Request]) -> list[Proposal]:
         if not are_several():
-            return share(mutate, requests)
+            return share(timed, requests)
         spread = [r.parents[0].id * GOLDEN % 1 if r.parents else 0 for r in requests]
         order = sorted(range(len(requests)), key=spread.__getitem__)
-        proposals = dict(zip(order, share(mutate, [requests[i] for i in order]), strict=True))
+        proposals = dict(zip(order, share(timed, [requests[i] for i in order]), strict=True))
         return [proposals[i] for i in range(len(requests))]
 
     return shared
+
+
+def _timed(
+    phase: str, work: Callable[[Sequence[Item]], Sequence[Result]]
+) -> Callable[[Sequence[Item]], Sequence[Result]]:
+    """Logs how long this host's own part took, before any wait for the others.
+
+    The records show which host is the slow one. Each has the attributes `phase` and `seconds`.
+    """
+
+    def timed(items: Sequence[Item]) -> Sequence[Result]:
+        started, results = time.perf_counter(), work(items)
+        timing = {"phase": phase, "seconds": time.perf_counter() - started}
+        log.debug("%(phase)s took %(seconds).3f s on this host", timing, extra=timing)
+        return results
+
+    return timed
