@@ -1,8 +1,14 @@
 from . import train as train
+from .core import Artifact as Artifact
 from .core import Candidate as Candidate
 from .core import EditError as EditError
+from .core import Mutator as Mutator
 from .core import Outcome as Outcome
+from .core import Population as Population
+from .core import Proposal as Proposal
+from .core import Request as Request
 from .core import Status as Status
+from .core import Task as Task
 from .core import Unavailable as Unavailable
 from .core import UsageError as UsageError
 from .lm.model import Model as Model
@@ -16,20 +22,27 @@ from .methods.invention.stage2 import train_stage2 as train_stage2
 from .methods.invention.stage3 import train_stage3 as train_stage3
 from .mutate.edits import apply_edit as apply_edit
 from .runs.evaluation import evaluate as evaluate
+from .runs.parts import make_mutator as make_mutator
+from .runs.parts import make_population as make_population
+from .runs.parts import make_task as make_task
 from .runs.reports import compare as compare
 from .runs.reports import write_report as write_report
 from .runs.run import Map as Map
 from .runs.run import Run as Run
 from .runs.run import make_walker as make_walker
 from .runs.run import open_run as open_run
+from .runs.search import Search as Search
 from .runs.search import evolve as evolve
 from .runs.search import resume as resume
 from .runtime.hosts.cluster import join_hosts as join_hosts
 from .runtime.training import resume_training as resume_training
+from .search.loop import Child as Child
+from .search.map_elites import MapElites as MapElites
 from .sweeps.results import Sweep as Sweep
 from .sweeps.results import Trial as Trial
 from .sweeps.results import open_sweep as open_sweep
 from .sweeps.sweep import sweep as sweep
 from .tasks.own.settings import Problem as Problem
+from .tasks.sodarace.score import Sodarace as Sodarace
 
 __version__: str

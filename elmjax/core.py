@@ -16,11 +16,11 @@ class UsageError(ValueError):
 
 
 class Unavailable(UsageError):
-    """Something outside failed, such as a model server. The run can be resumed."""
+    """Something outside failed, such as a model server or a disk. Resuming later may succeed."""
 
 
 class Status(StrEnum):
-    """`ok`, or why not."""
+    """Whether a program got a fitness (`ok`), or why it did not. Each member is also a string."""
 
     OK = "ok"
     BAD_EDIT = "bad_edit"  # The operator's reply could not be made into a program.
@@ -37,7 +37,11 @@ RUNNABLE = (Status.OK, Status.OUT_OF_RANGE)  # The program ran, and made somethi
 
 
 class EditError(ValueError):
-    """A reply that makes no new program. `status` is `bad_edit` or `unchanged`."""
+    """An edit that makes no new program. An operator raises it to record a failed child.
+
+    Attributes:
+        status: `bad_edit`, or `unchanged` if the edit leaves the program as it was.
+    """
 
     def __init__(self, reason: str, status: Status = Status.BAD_EDIT) -> None:
         super().__init__(reason)
@@ -46,7 +50,14 @@ class EditError(ValueError):
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a program did. Higher fitness is better; a failure has fitness None."""
+    """How a program did.
+
+    Attributes:
+        status: `ok`, or the kind of failure.
+        fitness: Higher is better, on every task. A failure has None, never a number.
+        descriptors: Measurements of the program's behaviour, by name. A map's axes are among them.
+        detail: Why it failed, or notes that a model is shown.
+    """
 
     status: Status
     fitness: float | None = None
@@ -54,17 +65,30 @@ class Outcome:
     detail: str = ""
 
 
+SEED = "seed"  # The operator of a starting program.
+
+
 @dataclass(frozen=True)
 class Candidate:
-    """One program of a run. The seed has id 0; children are numbered as they are proposed."""
+    """One evaluated program of a run.
+
+    Attributes:
+        id: Its place in the run. The starting programs come first, from 0, and then the children.
+        parents: The ids of the candidates that it was made from.
+        operator: The name of the operator that made it; `seed` for a starting program.
+        program: Its text.
+        outcome: How it did.
+        reply: What the model wrote, if a model was asked.
+        diff: A unified diff from its first parent.
+    """
 
     id: int
     parents: tuple[int, ...]
     operator: str
     program: str
     outcome: Outcome
-    reply: str = ""  # What the model wrote, if a model was asked.
-    diff: str = ""  # A unified diff from the first parent.
+    reply: str = ""
+    diff: str = ""
 
     @property
     def merit(self) -> tuple[float, int]:
@@ -83,11 +107,17 @@ class Brief(NamedTuple):
 
 
 class Request(NamedTuple):
-    """Asks for one child. All of the child's randomness must come from `seed`."""
+    """What a mutator is given for each child that it is to make.
+
+    Attributes:
+        parents: The candidates to start from, with their outcomes. The first is the one to edit.
+        seed: All of the child's randomness must come from this number, so that a run repeats.
+        recent_failure: A candidate of the last batch that failed, for a prompt to warn of.
+    """
 
     parents: tuple[Candidate, ...]
     seed: int
-    recent_failure: Candidate | None = None  # A recent failure, for a prompt to warn of.
+    recent_failure: Candidate | None = None
 
 
 class TokenUsage(NamedTuple):
@@ -101,28 +131,37 @@ TOKENS = ("prompt_tokens", "completion_tokens")  # Their names among the metrics
 
 
 class Proposal(NamedTuple):
-    """A child before evaluation. One with a `failure` is recorded but never run."""
+    """What a mutator makes of one request.
+
+    Attributes:
+        operator: The name under which the child is recorded.
+        program: The child's text.
+        reply: What a model wrote, if one was asked.
+        diff: A unified diff from the first parent. The search fills it in.
+        failure: If the edit made no program, the outcome to record. Such a child is never run.
+        parents: Which of the request's parents it was made from, by their places there.
+        usage: The tokens that a model read and wrote for it.
+    """
 
     operator: str
     program: str
     reply: str = ""
     diff: str = ""
     failure: Outcome | None = None
-    parents: tuple[int, ...] = (0,)  # Which of the request's it came from.
+    parents: tuple[int, ...] = (0,)
     usage: TokenUsage = TokenUsage()
 
 
 class Artifact(NamedTuple):
-    """What a program made, as checked plain data. Artifacts with one key have one score."""
+    """What a program made, such as a walker, before it is scored.
+
+    Attributes:
+        key: Bytes that identify it. In a run, artifacts with one key are scored only once.
+        data: Whatever the task's `score` needs.
+    """
 
     key: bytes
     data: Any
-
-
-class Verdict(NamedTuple):
-    outcome: Outcome
-    keys: tuple[bytes, ...] = ()  # The program's and the artifact's, where they are new.
-    duplicate: bool = False  # The outcome is an earlier candidate's.
 
 
 class Entry(NamedTuple):
@@ -138,62 +177,79 @@ class Step(NamedTuple):
     """One batch, and the metrics after it: the population's, and the tokens spent so far."""
 
     entries: list[Entry]
+    evaluations: int  # Of the run so far.
     metrics: dict[str, float]
     seconds: dict[str, float]  # By phase.
 
 
 class Mutator(Protocol):
-    def __call__(self, requests: Sequence[Request], /) -> list[Proposal]:
-        """One proposal for each request, in order."""
+    """Makes children from parents, a whole batch at a time.
+
+    It gets one parent for each child, or as many as its attribute `parents` says.
+    """
+
+    def __call__(self, requests: Sequence[Request], /) -> Sequence[Proposal]:
+        """Return one proposal for each request, in order. Yours may also return plain texts."""
 
 
 class Task(Protocol):
-    """Evaluation has two stages, so that programs which make the same thing are scored once."""
+    """Evaluates programs, in two stages, so that programs which make one thing are scored once.
 
-    def build(self, programs: Sequence[str], /) -> list[Artifact | Outcome]:
-        """Run each untrusted program: its artifact, or its failure."""
+    A task of your own runs in your process, and must itself keep untrusted programs in check. It
+    may have the attributes `program`, `descriptors` and `goal`, with the meanings that they have
+    in a `Problem`, and a string `checksum`, which must be the same when a run is resumed.
+    """
 
-    def score(self, artifacts: Sequence[Artifact], /) -> list[Outcome]:
-        """Score artifacts, each independently of the others."""
+    def build(self, programs: Sequence[str], /) -> Sequence[Artifact | Outcome]:
+        """Run each program. Return what it made, or its outcome if there is nothing to score."""
+
+    def score(self, artifacts: Sequence[Artifact], /) -> Sequence[Outcome]:
+        """Return an outcome for each artifact, which must not depend on the others."""
 
 
 class Population(Protocol):
-    """Its state must follow from the candidates it admitted: a resumed run replays just those."""
+    """Keeps the good candidates, and chooses parents among them.
 
-    def sample(self, rng: Random, child: int, /) -> tuple[Candidate, ...]:
-        """The parents of the child that will have this id."""
+    Its state must follow from the candidates that it admitted, because a resumed run offers it
+    just those again, in order. It may also have two further methods. `screen(outcome)` returns the
+    outcome, or a failure if the population has no place for it. `metrics()` returns numbers by
+    name, which are recorded after each batch.
+    """
 
-    def screen(self, outcome: Outcome, /) -> Outcome:
-        """The outcome itself, or a failure if the population has no place for it."""
+    def sample(self, rng: Random, child: int, /) -> Sequence[Candidate]:
+        """Return the parents of the child that will have this id. Draw only from `rng`."""
 
     def add(self, candidate: Candidate, /) -> bool:
-        """Offer a candidate; True if it was admitted."""
+        """Offer a candidate that has a fitness. Return whether it was admitted."""
 
     @property
     def members(self) -> Sequence[Candidate]:
-        """Those that it holds now."""
-
-    def metrics(self) -> Mapping[str, float]:
-        """`best_fitness`, and whatever else describes the population."""
+        """The candidates that it holds now."""
 
 
 class Journal(Protocol):
     """The durable record of a run."""
 
     def __len__(self) -> int:
-        """The number of candidates, the seed included."""
+        """The number of candidates, the starting programs included."""
 
     def commit(self, step: Step, /) -> None:
         """Keep all of the step, or none of it."""
 
+    def candidates(self, start: int, stop: int, /) -> Iterator[Candidate]:
+        """Those in this range of ids, in order."""
+
     def admitted(self, start: int, stop: int, /) -> Iterator[Candidate]:
-        """The admitted candidates in this range of ids, in order."""
+        """Likewise those that were admitted."""
 
     def failed(self, start: int, stop: int, /) -> Iterator[Candidate]:
         """Likewise those that failed."""
 
-    def metrics(self) -> Mapping[str, float]:
-        """Those of the last step."""
+    def history(self) -> list[dict[str, float]]:
+        """For each step, the run's evaluations and its metrics."""
+
+    def first_best(self) -> int:
+        """The id of the first candidate that had the highest fitness."""
 
     def unbilled(self) -> TokenUsage:
         """The tokens of the calls that were recorded since the last step."""

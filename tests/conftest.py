@@ -45,3 +45,9 @@ def cli(capsys):
         return code, *capsys.readouterr()
 
     return call
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Drawing a report takes longer than a short run."""
+    monkeypatch.setattr("elmjax.runs.assembly.write_report", lambda folder: None)

@@ -139,3 +139,24 @@ def saved(folder):
         return len(elmjax.open_run(folder))
     except elmjax.UsageError:
         return 0
+
+
+class Numbers:
+    """A task that runs nothing: a program is a whole number, and the best is the target."""
+
+    program = "20\n"
+
+    def __init__(self, target=40):
+        self.target, self.descriptors = target, {"x": (-100, 140)}
+
+    def build(self, programs):
+        return [
+            Outcome(Status.OK, -abs(int(text) - self.target), {"x": int(text)})
+            if text.strip().removeprefix("-").isdecimal()
+            else Outcome(Status.SYNTAX_ERROR)
+            for text in programs
+        ]
+
+
+def step(program, rng):
+    return str(int(program) + rng.randint(-6, 6))

@@ -18,20 +18,32 @@ import elmjax
 import physics
 from elmjax import train
 from elmjax.cli import flags
-from elmjax.runs.built_in import BUILT_IN
+from elmjax.mutate import own
+from elmjax.mutate.registry import OPERATORS
 from elmjax.runs.method import METHODS
-from elmjax.runs.operators import OPERATORS
 from elmjax.runs.populations import POPULATIONS
 from elmjax.runtime import commands
 from elmjax.sweeps.settings import SweepSettings
 from elmjax.tasks.own.folder import EXAMPLES
+from elmjax.tasks.registry import TASKS
 from physics.engines import ENGINES
 from physics.terrains import BUILDERS
 
 API_PAGES = Path(__file__).parents[1] / "docs/reference/api"
 PRESETS = {"elmer": "methods/elmer_training", "invention": "methods/invention", "methods": "runs"}
 TRAINERS = (train.SftTrainer, train.DpoTrainer, train.PpoTrainer)
-MADE_BY_USERS = (elmjax.Problem, physics.Constants, *TRAINERS)
+MADE_BY_USERS = (
+    elmjax.Artifact,
+    elmjax.MapElites,
+    elmjax.Outcome,
+    elmjax.Proposal,
+    elmjax.Request,
+    elmjax.Search,
+    elmjax.Sodarace,
+    elmjax.Problem,
+    physics.Constants,
+    *TRAINERS,
+)
 
 
 def parameters(function):
@@ -91,8 +103,8 @@ def today():
         if not inspect.isclass(thing) or thing in MADE_BY_USERS:
             yield f"{name}()", parameters(thing)
     for name, entry in commands.COMMANDS.items():
-        own = entry.cli and import_module(entry.cli).Arguments
-        kind = own or flags.flags_of(commands.load(name, commands.JobCommand))
+        arguments = entry.cli and import_module(entry.cli).Arguments
+        kind = arguments or flags.flags_of(commands.load(name, commands.JobCommand))
         yield f"elmjax {name}", settings(kind)
     yield "a sweep's file", settings(SweepSettings)
     yield "statuses", map(str, elmjax.Status)
@@ -103,9 +115,9 @@ def today():
     yield from ((f"terrain {name}", parameters(make)) for name, make in BUILDERS.items())
     yield "methods", list(METHODS)
     yield "populations", list(POPULATIONS)
-    yield "operators", list(OPERATORS)
-    yield "tasks", [*BUILT_IN, *EXAMPLES]
-    yield from ((f"seeds of {name}", list(kind.seeds)) for name, kind in BUILT_IN.items())
+    yield "operators", [*OPERATORS, own.PYTHON, own.CROSSOVER]
+    yield "tasks", [*TASKS, *EXAMPLES]
+    yield from ((f"seeds of {name}", list(kind.seeds)) for name, kind in TASKS.items())
 
 
 def lines():

@@ -1,4 +1,4 @@
-"""The training of EvoTune (Surina et al. 2025). Without it, the search is FunSearch.
+"""EvoTune (Surina et al. 2025): FunSearch, with DPO on the replies to each prompt.
 
 Each phase starts again from the base model, with new adapters, and learns from the pairs of the
 whole run so far.
@@ -6,49 +6,53 @@ whole run so far.
 
 import logging
 from collections.abc import Iterator
-from functools import lru_cache
+from dataclasses import replace
 from itertools import groupby
-from pathlib import Path
 from random import Random
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from elmjax.core import Candidate, Request
-from elmjax.lm.model import Model
-from elmjax.lm.tree import Tokens
+from elmjax.core import Candidate, Request, UsageError
+from elmjax.methods.funsearch import FUNSEARCH
 from elmjax.mutate.language_model import TRUNCATED, Prompt
 from elmjax.mutate.llm_mutator import minimal_request
-from elmjax.mutate.local import LocalModel
-from elmjax.runs import operators
-from elmjax.runs.learning import Learning
-from elmjax.runs.populations import family_of
+from elmjax.mutate.prompt_mutators import prompt_mutator
+from elmjax.mutate.settings import PromptSettings
+from elmjax.runs.learning import Learn, Learning, LearningContext
 from elmjax.runs.settings import Settings
 from elmjax.search.failures import failures_before, recent_failure
-from elmjax.store.database import Database
-from elmjax.train.dpo import DpoTrainer, PreferenceGroup
-from elmjax.train.learner import Diverged, Learner
 from elmjax.train.pairs import preference_pairs
+from elmjax.train.settings import DpoSettings
+
+if TYPE_CHECKING:
+    from elmjax.train.dpo import PreferenceGroup
+    from elmjax.train.learner import Learner
 
 log = logging.getLogger("elmjax")
 
 
 class EvoTune(Learning):
-    def __init__(self, model: Model, settings: Settings, database: Database, folder: Path) -> None:
-        super().__init__(model, settings, database, folder)
-        self._base = model.transformer
-        self._asker = operators.prompting("improve", settings, LocalModel(model))
-        self._failures = lru_cache(1)(self._failures_afresh)
-        if self._taught:
-            self._restore(self._new_learner(self._taught))
+    def __init__(self, context: LearningContext, dpo: DpoSettings, prompt: PromptSettings) -> None:
+        from elmjax.mutate.local import LocalModel
+
+        super().__init__(context)
+        self._base, self._dpo = context.model.transformer, dpo
+        self._improve = prompt_mutator("improve", LocalModel(context.model), prompt, context.brief)
+        self._failures: dict[int, list[Candidate]] = {}  # Of the last generation that was needed.
+        if self._trained_until:
+            self._restore(self._new_learner(self._trained_until))
 
     def __call__(self, done: int) -> None:
         """Of the phases that are due, only the latest."""
-        if (until := done - done % self._settings.retrain_every) <= self._taught:
+        from elmjax.train.dpo import DpoTrainer
+        from elmjax.train.learner import Diverged
+
+        if (until := done - done % self._run.every) <= self._trained_until:
             return
-        learner, seed = self._new_learner(until), self._settings.seed + until
+        learner = self._new_learner(until)
         try:
-            if contests := list(self.contests(until)):
-                list(DpoTrainer.from_learner(learner, contests, self._settings.dpo, seed).run())
+            if groups := list(self.preference_groups(until)):
+                seed = self._run.schedule.seed + until
+                list(DpoTrainer.from_learner(learner, groups, self._dpo, seed).run())
             else:
                 log.warning("No reply so far beats another, so there is nothing to learn yet.")
         except Diverged:  # To stop would leave a run that could never be resumed.
@@ -56,53 +60,73 @@ class EvoTune(Learning):
             learner = self._new_learner(until)
         self._adopt(learner, until)
 
-    def contests(self, until: int) -> Iterator[PreferenceGroup]:
-        """Of the children up to this id, with the pairs whose winner reaches the threshold."""
-        settings, database = self._settings, self._database
-        recent = database.runnable(until - settings.retrain_every + 1, until + 1)
+    def preference_groups(self, until: int) -> Iterator["PreferenceGroup"]:
+        """For each prompt so far, the pairs whose winner reaches this phase's threshold."""
+        import numpy as np
+
+        run = self._run
+        recent = run.database.runnable(*run.ids(until - run.every, until))
         scores = [c.outcome.fitness for c in recent if c.outcome.fitness is not None]
-        threshold = np.percentile(scores, settings.dpo.percentile) if scores else -np.inf
-        asked = (
-            c for c in database.candidates(1, until + 1) if c.operator == "improve" and c.reply
-        )
-        for family, members in groupby(asked, lambda child: family_of(settings, child.id)):
+        threshold = np.percentile(scores, self._dpo.percentile) if scores else -np.inf
+        children = run.database.candidates(*run.ids(0, until))
+        asked = (child for child in children if child.operator == "improve" and child.reply)
+        for (family, _), members in groupby(
+            asked, lambda c: (run.schedule.family(c.id), c.parents)
+        ):
             replies = list(members)
-            pairs = preference_pairs(replies, settings.dpo.pairing, Random(f"pairs {family}"))
-            if pairs := [pair for pair in pairs if pair[0].merit[0] >= threshold]:
-                question = self._question(replies[0])
-                if (contest := self._tokenise(question, pairs)).pairs:
-                    yield contest
+            pairs = preference_pairs(replies, self._dpo.pairing, Random(f"pairs {family}"))
+            pairs = [pair for pair in pairs if pair[0].merit[0] >= threshold]
+            if pairs and (group := self._tokenise(self._prompt_of(replies[0]), pairs)).pairs:
+                yield group
 
-    def _new_learner(self, until: int) -> Learner:
-        return Learner(self._base, self._settings.train, self._settings.seed + until)
+    def _new_learner(self, until: int) -> "Learner":
+        from elmjax.train.learner import Learner
 
-    def _question(self, child: Candidate) -> Prompt:
+        return Learner(self._base, self._run.train, self._run.schedule.seed + until)
+
+    def _prompt_of(self, child: Candidate) -> Prompt:
         """The one that the child answered. It follows from the journal."""
-        parents = tuple(next(self._database.candidates(id, id + 1)) for id in child.parents)
-        failures = self._failures(child.id - (child.id - 1) % (self._settings.batch or 1))
-        request = Request(parents, 0, recent_failure(failures, parents[0]))
-        question = self._asker.make_prompt(
-            request if parents[1:] else minimal_request(request), Random(0)
-        )
-        assert isinstance(question, Prompt)
-        return question
-
-    def _failures_afresh(self, start: int) -> list[Candidate]:
-        return failures_before(self._database, start, self._settings.batch or 1)
+        database, schedule = self._run.database, self._run.schedule
+        if (generation := schedule.generation(child.id)) not in self._failures:
+            self._failures = {generation: failures_before(database, schedule, child.id)}
+        parents = tuple(next(database.candidates(id, id + 1)) for id in child.parents)
+        request = Request(parents, 0, recent_failure(self._failures[generation], parents[0]))
+        request = request if parents[1:] else minimal_request(request)
+        prompt = self._improve.make_prompt(request, Random(0))
+        assert isinstance(prompt, Prompt)
+        return prompt
 
     def _tokenise(
-        self, question: Prompt, pairs: list[tuple[Candidate, Candidate]]
-    ) -> PreferenceGroup:
-        model = self._model
-        prompt = model.encode(question.content)
+        self, prompt: Prompt, pairs: list[tuple[Candidate, Candidate]]
+    ) -> "PreferenceGroup":
+        from elmjax.train.dpo import PreferenceGroup
 
-        def tokens(child: Candidate) -> Tokens:
-            text = child.reply.removeprefix(question.prefill)
-            ended = not (question.is_complete(text) or child.outcome.detail.startswith(TRUNCATED))
+        model = self._run.model
+
+        def tokens(child: Candidate) -> tuple[int, ...]:
+            text = child.reply.removeprefix(prompt.prefill)
+            ended = not (prompt.is_complete(text) or child.outcome.detail.startswith(TRUNCATED))
             return model.tokenizer.encode_completion(text) + model.end_tokens[:ended]
 
-        room = model.transformer.shape.context - len(prompt)
+        room = model.transformer.shape.context - len(shared := model.encode(prompt.content))
         both = [(tokens(winner), tokens(loser)) for winner, loser in pairs]
         return PreferenceGroup(
-            prompt, [p for p in both if all(0 < len(side) <= room for side in p)]
+            shared, [p for p in both if all(0 < len(side) <= room for side in p)]
         )
+
+
+def _check(settings: Settings) -> None:
+    if "improve" not in settings.operators or min(settings.siblings or 1, settings.batch or 1) < 2:
+        raise UsageError(
+            "evotune learns by comparing the replies to one prompt, so the mutator must "
+            "include improve, with 2 siblings or more"
+        )
+    if not settings.retrain_every:
+        raise UsageError("evotune needs retrain_every; funsearch is its search with no training")
+
+
+EVOTUNE = replace(
+    FUNSEARCH,
+    learn=Learn(lambda context, given: EvoTune(context, given.dpo, given.prompt), _check, "dpo"),
+    settings={"retrain_every": 512, "train": {"lora_rank": 16, "learning_rate": 2e-4}},
+)

@@ -1,52 +1,110 @@
-"""The user's own Python function as an operator."""
+"""The user's own operators: functions of one program or two, and mutators of whole batches."""
 
 import inspect
 from collections.abc import Callable, Sequence
 from random import Random
+from typing import Any
 
-from elmjax.core import EditError, Mutator, Proposal, Request, UsageError
+from elmjax.core import EditError, Outcome, Proposal, Request, Status, UsageError
 from elmjax.mutate.edits import bad_edit, propose
 
-# (program, rng) or (program, other, rng) to the child's text.
-Function = Callable[..., str]
-NAMES = "python", "python-crossover"  # With one parent, and with two.
+PYTHON, CROSSOVER = "python", "python-crossover"  # The names of a run's only own operator.
+FORMS = (
+    "an operator takes (program, rng), or to cross two (program, other, rng), "
+    "or for a whole batch (requests)"
+)
 
 
-def name_of(function: Function) -> str:
-    """By its arguments up to `rng`; or if none is named so, by those that it needs."""
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:
-        parameters = {}.values()
-    positional = {p.name: p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD}
-    count = sum(p.default is p.empty for p in positional.values())
-    if "rng" in positional:
-        count = max(count, [*positional].index("rng") + 1)
-    if count not in (2, 3):
-        raise UsageError("an operator takes (program, rng), or to cross two (program, other, rng)")
-    return NAMES[count - 2]
+def is_own(name: str) -> bool:
+    """In the settings, one that has a name of its own stands as `python.NAME`."""
+    return name in (PYTHON, CROSSOVER) or name.startswith(f"{PYTHON}.")
 
 
-def own_mutator(name: str, function: Function | None) -> Mutator:
-    """An `EditError` is a failed child. Any other error is the function's, and ends the run."""
-    if function is None or name_of(function) != name:
-        raise UsageError(
-            f"the operator {name} is a Python function, which no run folder holds; "
-            "give it again, as in elmjax.resume(folder, mutator=function)"
-        )
-    places = (0, -1)[: 1 + NAMES.index(name)]
+class OwnMutator:
+    """A mutator. An `EditError` is a failed child; any other error is the user's, and ends the run.
 
-    def child(request: Request) -> Proposal:
-        programs = [request.parents[place].program for place in places]
+    With no `name`, children are recorded as `python`, or under the name in their proposals.
+    """
+
+    def __init__(self, operator: Callable[..., Any], name: str = "") -> None:
+        self._operator, self._name = operator, name
+        self._programs, self._wants_parents = _read_signature(operator)
+        self.takes_batches = not self._programs
+        self.parents: int = self._programs or getattr(operator, "parents", 1)
+        if not (isinstance(self.parents, int) and self.parents >= 1):
+            raise UsageError(
+                f"a mutator's `parents` is how many it needs, not {self.parents!r:.60}"
+            )
+        unnamed = CROSSOVER if self._programs == 2 else PYTHON
+        self.name, self.key = name or unnamed, f"{PYTHON}.{name}" if name else unnamed
+
+    def __call__(self, requests: Sequence[Request]) -> list[Proposal]:
+        if not self.takes_batches:
+            return list(map(self._call_function, requests))
+        made = self._operator(requests) if requests else []
+        if not isinstance(made, list | tuple) or len(made) != len(requests):
+            raise UsageError(
+                f"the operator {self.name} got a list of {len(requests)} requests, and must return "
+                f"as many programs or proposals, not {made!r:.60}; {FORMS}"
+            )
+        return list(map(self._checked, requests, made))
+
+    def _call_function(self, request: Request) -> Proposal:
+        places = (0, -1)[: self._programs]
+        parents = tuple(request.parents[place] for place in places)
+        more = {"parents": parents} if self._wants_parents else {}
         try:
-            text = function(*programs, Random(request.seed))
+            text = self._operator(*(p.program for p in parents), Random(request.seed), **more)
         except EditError as error:
-            return bad_edit(name, str(error))
+            return bad_edit(self.name, str(error))
+        except StopIteration as error:  # It would pass for the end of the batch.
+            raise RuntimeError(f"the operator {self.name} raised StopIteration") from error
         if not isinstance(text, str):
             raise UsageError(f"the operator must return a program's text, not {text!r:.60}")
-        return propose(name, programs[0], text)._replace(parents=places[: len(request.parents)])
+        proposal = propose(self.name, parents[0].program, text)
+        return proposal._replace(parents=places[: len(request.parents)])
 
-    def mutate(requests: Sequence[Request]) -> list[Proposal]:
-        return list(map(child, requests))
+    def _checked(self, request: Request, given: object) -> Proposal:
+        """A proposal gets the diff, and the checks for frozen code, that a built-in one does."""
+        count = len(request.parents)
+        if isinstance(given, str):
+            places = tuple(range(min(self.parents, count)))
+            return propose(self.name, request.parents[0].program, given)._replace(parents=places)
+        if not (isinstance(given, Proposal) and all(isinstance(t, str) for t in given[:4])):
+            raise UsageError(f"the operator must return a program's text, not {given!r:.60}")
+        if not all(isinstance(place, int) and -count <= place < count for place in given.parents):
+            raise UsageError(
+                f"a proposal's parents are places among the {count} of its request, "
+                f"not {given.parents!r:.60}"
+            )
+        proposal = given._replace(operator=self._name or given.operator)
+        if (failure := proposal.failure) is not None:
+            if not isinstance(failure, Outcome) or failure.status not in {*Status} - {Status.OK}:
+                raise UsageError(f"a proposal's failure must be a failed Outcome: {failure!r:.60}")
+            return proposal._replace(failure=Outcome(Status(failure.status), detail=failure.detail))
+        parent = request.parents[proposal.parents[0]].program if proposal.parents else None
+        if parent is None or parent == proposal.program:  # As gp's new trees and copies are.
+            return proposal._replace(diff="")
+        checked = propose(proposal.operator, parent, proposal.program, proposal.reply)
+        return checked._replace(parents=proposal.parents, usage=proposal.usage)
 
-    return mutate
+
+def _read_signature(operator: Callable[..., Any]) -> tuple[int, bool]:
+    """How many programs it takes, or 0 for a batch of requests; and whether it takes `parents`.
+
+    A function's programs are its arguments before `rng`, or if none is named so, all but the last
+    of those that it needs.
+    """
+    try:
+        parameters = dict(inspect.signature(operator).parameters)
+    except ValueError:
+        raise UsageError(FORMS) from None
+    names = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    needed = [name for name, p in parameters.items() if p.default is p.empty]
+    before = names[: names.index("rng") + 1] if "rng" in names else names
+    wants_parents = "parents" in needed and "parents" not in before
+    count = sum(name in needed for name in names if not (wants_parents and name == "parents"))
+    count = max(count, len(before)) if "rng" in names else count
+    if count not in (1, 2, 3) or (count == 1 and names[0] in ("program", "rng")):
+        raise UsageError(FORMS)
+    return count - 1, wants_parents

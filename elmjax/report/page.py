@@ -7,42 +7,29 @@ from typing import TYPE_CHECKING, Any
 from elmjax.core import Candidate, Population
 from elmjax.report import plots
 from elmjax.report.frame import fill
-from elmjax.search.generations import Generations
 from elmjax.search.islands import Islands
 from elmjax.search.map_elites import MapElites
 from elmjax.store.run import Run, read_database
 
 if TYPE_CHECKING:
-    from elmjax.tasks.sodarace.task import Sodarace
+    from elmjax.tasks.sodarace.task import SodaraceTask
 
 CHAMPIONS_SHOWN, DIFFS_SHOWN, ROWS_SHOWN = 5, 100, 50
 
 
-def refill(population: Population, run: Run) -> Population:
-    """An empty population, brought to where the run stands."""
-    with read_database(run.folder) as database:
-        start, stop, size = 0, len(database), run.settings["batch"]
-        if isinstance(population, Generations):  # Just the last, which needs no model's choices.
-            start = max((stop - 2) // size * size + 1, 0)
-        for candidate in database.admitted(start, stop):
-            population.add(candidate)
-    return population
-
-
-def render(run: Run, population: Population, race: "Sodarace | None") -> str:
-    """`population` is the run's, but empty. With a `race`, the champions are shown in motion."""
-    refill(population, run)
+def render(run: Run, population: Population, race: "SodaraceTask | None") -> str:
+    """With a `race`, the champions are shown in motion."""
     with read_database(run.folder) as database:
         tallies = database.tallies()
-    history, score = run.history, "distance" if race else "fitness"
+    by_distance = race and race.settings.fitness == "distance"
+    history, score = run.history, "distance" if by_distance else "fitness"
     curves = {name: title.format(score) for name, title in plots.CURVES.items()}
     grid = population if type(population) is MapElites else None
     drawn = grid and len(grid.bounds) in (2, 3)
     distinct = {m.program: m for m in sorted(population.members, key=lambda m: -m.id)}
     ranked = sorted(distinct.values(), key=lambda c: (c.merit, -c.id))
-    if isinstance(population, Generations):  # The last one may lack the best, or have its copy.
-        best = run.best
-        ranked = [c for c in ranked if c.program != best.program] + [best]
+    best = run.best  # The last generation may lack it, or have its copy.
+    ranked = [c for c in ranked if c.program != best.program] + [best]
     champions = _choose(grid) if grid else ranked[: -CHAMPIONS_SHOWN - 1 : -1]
     return fill(
         "page.html",
@@ -52,6 +39,7 @@ def render(run: Run, population: Population, race: "Sodarace | None") -> str:
         score=score,
         summary=run.summary,
         grid=grid,
+        niches=math.prod(grid.shape) if grid else len(getattr(population, "centroids", ())),
         islands=population.islands if isinstance(population, Islands) else [],
         members=ranked[: -ROWS_SHOWN - 1 : -1],
         champions=[_portrait(champion, run, race) for champion in champions],
@@ -66,16 +54,15 @@ def render(run: Run, population: Population, race: "Sodarace | None") -> str:
 def _choose(archive: MapElites) -> list[Candidate]:
     """The best champion, then the best of those that lie well apart from it and each other."""
     ranked = sorted(archive.champions.items(), key=lambda item: (item[1].merit, -item[1].id))
-    chosen: dict[tuple[int, ...], Candidate] = {}
+    chosen: dict[tuple[float, ...], Candidate] = {}
     for niche, champion in reversed(ranked):
-        if len(chosen) < CHAMPIONS_SHOWN and all(
-            math.dist(niche, n) >= archive.bins / 3 for n in chosen
-        ):
-            chosen[niche] = champion
+        place = tuple(3 * bin / bins for bin, bins in zip(niche, archive.shape, strict=True))
+        if len(chosen) < CHAMPIONS_SHOWN and all(math.dist(place, other) >= 1 for other in chosen):
+            chosen[place] = champion
     return list(chosen.values())
 
 
-def _portrait(champion: Candidate, run: Run, race: "Sodarace | None") -> dict[str, Any]:
+def _portrait(champion: Candidate, run: Run, race: "SodaraceTask | None") -> dict[str, Any]:
     edits, recording = run.lineage(champion.id)[1:], None
     if race:
         from elmjax.report import replay  # It loads jax.

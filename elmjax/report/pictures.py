@@ -33,11 +33,11 @@ def of_run(name: str, history: list[dict[str, float]], champion: Any) -> bytes:
     return _png(figure)
 
 
-def of_map(bounds: Bounds, bins: int | None, champions: Mapping[Niche, Candidate]) -> bytes:
+def of_map(bounds: Bounds, shape: Niche | None, champions: Mapping[Niche, Candidate]) -> bytes:
     """A grid of two or three descriptors as heat maps; any other map as points."""
     fitnesses, names = [c.merit[0] for c in champions.values()], list(bounds)
     colours = {"cmap": plots.COLOURS, "vmin": min(0, *fitnesses), "vmax": max(fitnesses)}
-    if bins is None or len(names) not in (2, 3):
+    if shape is None or len(names) not in (2, 3):
         figure, (axes,) = _panels(1, (5.0, 3.6))
         values = [[c.outcome.descriptors[name] for c in champions.values()] for name in names]
         up, across = (values[0], values[1]) if names[1:] else (fitnesses, values[0])
@@ -45,7 +45,7 @@ def of_map(bounds: Bounds, bins: int | None, champions: Mapping[Niche, Candidate
         labels = names[:2] if names[1:] else ["fitness", names[0]]
         axes.set(ylabel=_plain(labels[0]), xlabel=_plain(labels[1]))
     else:
-        grid = np.full((bins, bins, bins if names[2:] else 1), np.nan)
+        grid = np.full((*shape, 1)[:3], np.nan)
         for niche, fitness in zip(champions, fitnesses, strict=True):
             grid[(*niche, 0)[:3]] = fitness
         layers = [k for k in range(grid.shape[2]) if np.isfinite(grid[..., k]).any()]
@@ -57,7 +57,7 @@ def of_map(bounds: Bounds, bins: int | None, champions: Mapping[Niche, Candidate
                 grid[..., k], origin="lower", extent=extent, aspect="auto", **colours
             )
             if names[2:]:
-                ends = (f"{low + (high - low) * edge / bins:.4g}" for edge in (k, k + 1))
+                ends = (f"{low + (high - low) * edge / shape[2]:.4g}" for edge in (k, k + 1))
                 axes.set_title(_plain(f"{names[2]} {' to '.join(ends)}"), fontsize=9)
         figure.supylabel(_plain(names[0]), fontsize=10)
         figure.supxlabel(_plain(names[1]), fontsize=10)

@@ -147,15 +147,15 @@ def heat_maps(archive: MapElites) -> list[HeatMap]:
     """The first descriptor runs up and the second across. One map for each bin of any third."""
     name, (low, high) = [*archive.bounds.items()][-1]
     worst, best = fitness_range(archive)
-    step = (high - low) / archive.bins
+    step = (high - low) / archive.shape[-1]
     maps = [
         HeatMap(f"{name} {low + k * step:.4g} to {low + (k + 1) * step:.4g}", [])
-        for k in range(archive.bins)
+        for k in range(archive.shape[-1])
     ]
     maps = maps if len(archive.bounds) == 3 else [HeatMap("", [])]
     for (up, across, *layer), champion in sorted(archive.champions.items()):
         colour = to_hex(COLOURS((champion.merit[0] - worst) / (best - worst or 1)))
-        maps[sum(layer)].cells.append(Cell(across, archive.bins - 1 - up, colour, champion))
+        maps[sum(layer)].cells.append(Cell(across, archive.shape[0] - 1 - up, colour, champion))
     return maps
 
 

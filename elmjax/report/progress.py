@@ -30,18 +30,18 @@ class Tally:
         self._recent = deque([(time.monotonic(), self.done)], maxlen=RATE_WINDOW)
 
     def add(self, step: Step) -> None:
-        self.done, self.metrics = step.entries[-1].candidate.id, step.metrics
+        self.done, self.metrics = step.evaluations, step.metrics
         self.statuses.update(entry.candidate.outcome.status for entry in step.entries)
         self._recent.append((time.monotonic(), self.done))
 
     def lines(self) -> list[str]:
-        pace = f"{self.done:,}/{self.total:,} evaluations"
+        total = f"/{self.total:,}" if self.done <= self.total else ""  # A Search may go past it.
+        pace = f"{self.done:,}{total} evaluations"
         (then, before), (now, _) = self._recent[0], self._recent[-1]
         if self.done > before:
             rate = (self.done - before) / (now - then)
-            pace += (
-                f", {rate:,.1f}/s, {timedelta(seconds=round((self.total - self.done) / rate))} left"
-            )
+            left = timedelta(seconds=round((self.total - self.done) / rate))
+            pace += f", {rate:,.1f}/s" + (f", {left} left" if total else "")
         failures = [
             f"{n:,} {status}" for status, n in self.statuses.most_common() if status != "ok"
         ]

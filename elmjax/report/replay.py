@@ -6,21 +6,23 @@ from typing import Any
 import numpy as np
 
 from elmjax.core import Artifact
-from elmjax.tasks.sodarace.task import Sodarace
-from physics import Terrain
+from elmjax.tasks.sodarace.task import SodaraceTask
+from physics import Terrain, pack
 from physics.drawing import follow, profiles
 
 FRAMES_PER_SECOND, MAX_FRAMES = 30, 600
 UNIT = 0.02  # Positions are sent as whole multiples of this.
 
 
-def record(program: str, task: Sodarace, terrain: Terrain | None = None) -> dict[str, Any] | None:
+def record(
+    program: str, task: SodaraceTask, terrain: Terrain | None = None
+) -> dict[str, Any] | None:
     """The race as plain numbers; None if the program no longer builds."""
     (made,) = task.build([program])
     if not isinstance(made, Artifact):
         return None
     walker, rate = made.data, task.settings.steps_per_second
-    race = task.race([walker], terrain, record=True)
+    race = task.race(pack([walker]), terrain, record=True)
     path = np.asarray(race.trajectory)[0, :, : len(walker.joints)]
     if not np.isfinite(path).all():
         return None

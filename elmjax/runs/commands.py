@@ -9,21 +9,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from elmjax.config import read_config
 from elmjax.core import Outcome, PathLike, Status, UsageError
 from elmjax.lm.settings import MeshSettings
-from elmjax.mutate.own import NAMES
 from elmjax.runs import tasks
-from elmjax.runs.objects import split_own
-from elmjax.runs.operators import operator_weights, uses_model
-from elmjax.runs.settings import Settings
+from elmjax.runs.operators import uses_model
+from elmjax.runs.settings import Settings, read_settings
 from elmjax.runtime.commands import Inputs, JobCommand, Sweepable, deferred
 from elmjax.store import folder as files
 from elmjax.store.run import Run
-from elmjax.tasks.own.settings import FUNCTION_TASK
 from elmjax.tasks.source import read_program
+
+if TYPE_CHECKING:
+    from elmjax.runs.objects import Objects
 
 # What a run has after each batch; and what else its summary may have.
 RUNNING = ("best_fitness", "qd_score", "niches", "clusters", "mean_fitness", "median_fitness")
@@ -33,26 +32,32 @@ FINAL = (
 )
 
 
-def _settings(config: str | None = None, preset: str | None = None, **keywords: Any) -> Settings:
-    from elmjax.runs.defaults import choose
+def _read(
+    config: str | None = None, preset: str | None = None, **keywords: Any
+) -> tuple[Settings, "Objects"]:
+    from elmjax.runs.plan import read_keywords
 
-    return choose(read_config(config), *split_own(keywords)[1], preset=preset)
+    return read_keywords(config, preset, keywords)
 
 
 def _check(**keywords: Any) -> Settings:
     from elmjax.lm.hub import local_folder
     from elmjax.runs import defaults
 
-    given, (own, _) = defaults.resolve(_settings(**keywords)), split_own(keywords)
-    lacks_operator = operator_weights(given).keys() & {*NAMES} and not own.operator
-    if lacks_operator or (given.task == FUNCTION_TASK and not own.problem):
-        raise UsageError("this needs Python objects that no folder holds; repeat the Python call")
-    settings, _ = defaults.complete(given)
+    given, objects = _read(**keywords)
+    resolved = defaults.resolve(given)
+    try:
+        objects.require_for(resolved)
+    except UsageError:
+        raise UsageError(
+            "this needs Python objects that no folder holds; repeat the Python call"
+        ) from None
+    settings, _ = defaults.complete(given, objects.start)
     if settings.data and not Path(settings.data).exists():
         raise UsageError(f"there is no file {settings.data}")
-    if settings.task in ("sodarace", "regression", "trading"):  # They check what they are given.
-        tasks.make_task(replace(settings, mesh=MeshSettings())).close()
-    if uses_model(settings) and not settings.server:
+    if (spec := tasks.spec_of(settings)).races or spec.trees:  # These are quick to make.
+        tasks.make_task(replace(settings, mesh=MeshSettings()), objects.task).close()
+    if uses_model(settings) and not (settings.server or objects.model):
         local_folder(settings.model)
     return settings
 
@@ -73,15 +78,12 @@ def _announce(folder: Path) -> list[str]:
         f"{summary['evaluations']:,} evaluations{filled}. The best fitness is "
         f"{summary['best_fitness']:.5g}; the seed's was {summary['seed_fitness']:.5g}."
     ]
-    if run.settings["task"] == "trading":
-        lines += _of_trading(run, summary)
     for split in ("test", "held-out"):
         if "seed_" + (name := f"{split.replace('-', '_')}_fitness") in summary:
             best, seed = (summary[whose + name] for whose in ("", "seed_"))
             best, seed = ("a failure" if x is None else f"{x:.5g}" for x in (best, seed))
             lines.append(f"On the {split} data they get {best} and {seed}.")
-    if run.settings["task"] == "regression":
-        lines.append(f"The best is: {run.best.program.strip()}")
+    lines += tasks.spec_of(read_settings(run.settings)).describe(run.settings, summary, run.best)
     if "named_id" in summary:
         named = f"candidate {summary['named_id']}, of fitness {summary['named_fitness']:.5g}"
         lines.append(f"Named as the best: {named}.")
@@ -91,21 +93,6 @@ def _announce(folder: Path) -> list[str]:
     if "prompt_tokens" in summary:
         read, written = summary["prompt_tokens"], summary.get("completion_tokens", 0)
         lines.append(f"The model read {read:,} tokens and wrote {written:,}.")
-    return lines
-
-
-def _of_trading(run: Run, summary: dict[str, Any]) -> list[str]:
-    best, bars = run.best, run.settings["data"] or run.settings["trading"]["market"] or "synthetic"
-    holding = best.outcome.descriptors["buy_and_hold"]
-    lines = [f"Those are Sharpe ratios in validation ({bars}); buy-and-hold's is {holding:.3g}."]
-    if "tested_id" in summary:
-        whose = (
-            "The best"
-            if summary["tested_id"] == best.id
-            else "A run is tested once. An earlier best"
-        )
-        own, holding = summary["test_fitness"], summary["test_buy_and_hold"]
-        lines.append(f"{whose} has {own:.3g} in the test period, and buy-and-hold {holding:.3g}.")
     return lines
 
 
@@ -120,8 +107,8 @@ def _evaluate(
 ) -> Path:
     from elmjax.runs.evaluation import evaluate_with
 
-    own, settings = split_own(keywords)[0], _settings(**keywords)
-    return write_summary(evaluate_with(_read_programs(files), settings, own.problem), out)
+    settings, objects = _read(**keywords)
+    return write_summary(evaluate_with(_read_programs(files), settings, objects.task), out)
 
 
 def write_summary(outcomes: Sequence[Outcome], out: Path) -> Path:

@@ -25,7 +25,7 @@ def commits(
     def candidate(id: int) -> Candidate:
         return next(database.candidates(id, id + 1))
 
-    for child in (database.admitted if accepted else database.runnable)(max(start, 1), stop):
+    for child in (database.admitted if accepted else database.runnable)(start, stop):
         if child.diff:  # The gp operator also makes copies, and children with no parent.
             yield make_commit(candidate(child.parents[0]), child, brief)
 

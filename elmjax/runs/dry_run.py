@@ -6,7 +6,8 @@ import jax
 from jax.sharding import Mesh
 
 import physics
-from elmjax.runs import operators
+from elmjax.runs import operators, tasks
+from elmjax.runs.method import method_of
 from elmjax.runs.settings import Settings
 from elmjax.runtime.dry_run import steps
 from elmjax.runtime.dry_run.memory import Need, lower, scratch_of
@@ -22,14 +23,14 @@ JOINTS, LINKS = 32, 96  # Of each walker. Evolved ones are mostly smaller.
 
 def trace_run(settings: Settings, mesh: Mesh) -> Iterator[Need]:
     assert settings.batch and settings.siblings
-    if settings.task == "sodarace":
+    if (spec := tasks.spec_of(settings)).races:
         yield races(settings.sodarace, settings.batch, mesh)
-    elif settings.task == "trading":
+    elif isinstance(getattr(settings, spec.group, None), TradingSettings):
         yield backtests(settings.trading, settings.data)
     if settings.server or not operators.uses_model(settings):
         return
     model = steps.model_of(settings.model, settings.dtype, mesh)
-    if settings.method == "evotune":
+    if method_of(settings).learn.loss == "dpo":
         yield steps.dpo_step("DPO", model, settings.train, settings.dpo)
     elif settings.retrain_every:
         yield steps.sft_step("retraining", model, settings.train)

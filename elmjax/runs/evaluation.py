@@ -1,42 +1,72 @@
 """Evaluating programs outside a run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from elmjax.core import Artifact, Outcome, PathLike, UsageError
+from elmjax.core import Outcome, PathLike, UsageError
 from elmjax.runs import tasks
-from elmjax.runs.defaults import choose
-from elmjax.runs.objects import split_own
+from elmjax.runs.plan import read_keywords
 from elmjax.runs.settings import Settings
-from elmjax.tasks.own.settings import Problem
+from elmjax.search import evaluator
 from elmjax.tasks.source import tidy
+
+if TYPE_CHECKING:
+    from physics import Terrain
+
+
+class _Default(str):
+    """An argument's default, which unlike the same word from the caller does not beat a file."""
+
+
+SODARACE, FLAT = _Default("sodarace"), _Default("flat")
 
 
 def evaluate(
-    programs: Sequence[str],
-    task: PathLike | Problem = "sodarace",
-    terrain: str = "flat",
+    programs: Iterable[str],
+    task: "PathLike | tasks.TaskObject" = SODARACE,
+    terrain: "str | Terrain" = FLAT,
+    *,
+    config: PathLike | None = None,
     **settings: Any,
 ) -> list[Outcome]:
-    """Run each program in the sandbox and score it. A program's failure is an outcome.
+    """Run programs in the sandbox, and score them.
 
-    The keywords are those of `evolve`, such as `split="test"` or `sandbox={"seconds": 5}`.
+    Args:
+        programs: Their texts.
+        task: As for `evolve`.
+        terrain: For Sodarace, the name of a terrain or a `physics.Terrain`.
+        config: A YAML file of settings, such as a run's settings.yaml. The arguments beat it.
+        **settings: Those of `evolve`, such as `split="test"` or `sandbox={"seconds": 5}`.
+
+    Returns:
+        An outcome for each program. A program's failure is an outcome too, and never raises.
+
+    Raises:
+        UsageError: If a setting is wrong.
     """
-    own, layers = split_own({"task": task, **settings})
-    return evaluate_with(programs, choose({"sodarace": {"terrain": terrain}}, *layers), own.problem)
+    if not isinstance(task, _Default):
+        settings["task"] = task
+    if not isinstance(terrain, _Default) and isinstance(
+        race := settings.get("sodarace") or {}, dict
+    ):
+        settings["sodarace"] = {"terrain": terrain} | race
+    chosen, objects = read_keywords(config, settings.pop("preset", None), settings)
+    return evaluate_with(programs, chosen, objects.task)
 
 
 def evaluate_with(
-    programs: Sequence[str], settings: Settings, problem: Problem | None = None
+    programs: Iterable[str], settings: Settings, given: tasks.TaskObject | None = None
 ) -> list[Outcome]:
+    texts = as_texts(programs)
+    if not tasks.spec_of(settings).races and settings.sodarace.terrain != "flat":
+        raise UsageError(f"only sodarace has a terrain, and the task is {settings.task}")
+    with closing(tasks.make_task(settings, given)) as task:
+        return evaluator.evaluate(task, texts)
+
+
+def as_texts(programs: Iterable[str]) -> list[str]:
     texts = [] if isinstance(programs, str) else list(programs)
     if isinstance(programs, str) or not all(isinstance(text, str) for text in texts):
         raise UsageError("evaluate takes a list of programs, each as a string")
-    if settings.task != "sodarace" and settings.sodarace.terrain != "flat":
-        raise UsageError(f"only sodarace has a terrain, and the task is {settings.task}")
-    with closing(tasks.make_task(settings, problem)) as task:
-        built = task.build([tidy(text) for text in texts])
-        artifacts = {made.key: made for made in built if isinstance(made, Artifact)}
-        scores = dict(zip(artifacts, task.score(list(artifacts.values())), strict=True))
-    return [scores[made.key] if isinstance(made, Artifact) else made for made in built]
+    return list(map(tidy, texts))

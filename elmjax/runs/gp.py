@@ -1,90 +1,60 @@
-"""LLM_GP (Hemberg et al. 2024): genetic programming in which a model may be any operator."""
+"""Genetic programming in a run: the generational population, whose choices a model may make."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Sequence
 
-from elmjax.config import Layer
-from elmjax.core import Candidate, Mutator, UsageError
-from elmjax.lm.calls import Ledger
+from elmjax.core import Candidate, UsageError
 from elmjax.mutate import llm_gp
-from elmjax.mutate.gp import GpMutator, TreeLanguage, classic_variation
 from elmjax.mutate.gp_prompts import templates
+from elmjax.mutate.gp_variants import CHOICES, TUTORIAL, VARIATIONS, steps_of
 from elmjax.mutate.json_client import JsonClient
-from elmjax.mutate.language_model import LanguageModel
+from elmjax.mutate.settings import GpSettings
+from elmjax.runs import tasks
 from elmjax.runs.settings import Settings
 from elmjax.search.generations import Generations, elitist, fittest, tournaments
+from elmjax.search.schedule import Schedule
 from elmjax.store.database import Database
 
-VARIATIONS = {"initialisation": "ramped", "crossover": "subtree", "mutation": "subtree"}
-CHOICES = {"selection": "tournament", "replacement": "elitist", "best": "fittest"}
-TUTORIAL = VARIATIONS | CHOICES
-VARIANTS = {
-    "random": TUTORIAL | {"selection": "none"},
-    "tutorial": TUTORIAL,
-    "llm": TUTORIAL | {"initialisation": "model", "selection": "none"},
-    "mu-xo": TUTORIAL | dict.fromkeys(VARIATIONS, "model"),
-    "full": dict.fromkeys(TUTORIAL, "model"),
-}
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+Client = Callable[[], JsonClient]  # A model is loaded only once the starting programs have run.
 
 
-def defaults(given: Settings, wants_model: bool) -> Layer:
-    """A model is slow, so with one the generations are the paper's: 30, of 10 each."""
-    variant = given.gp.variant or ("mu-xo" if wants_model else "tutorial")
-    asked = "model" in operators(replace(given, gp=replace(given.gp, variant=variant))).values()
-    size = {"batch": 10, "evaluations": 300} if asked else {"batch": 500, "evaluations": 15_000}
-    return {
-        "gp": {"variant": variant},
-        "model": MODEL,
-        **(size if (given.mutator or "gp").partition(":")[0] == "gp" else {}),
-    }
+def asks_model(settings: Settings) -> bool:
+    return any(steps_of(settings.gp)[name] == "model" for name in _steps_taken(settings))
 
 
-def operators(settings: Settings) -> dict[str, str]:
-    """The variant's, but for those that the settings name."""
-    usual = VARIANTS[settings.gp.variant or "tutorial"]
-    return {name: getattr(settings.gp, name) or usual[name] for name in usual}
-
-
-def _in_use(settings: Settings, breeds: bool) -> list[str]:
-    """`breeds` says whether the mutator includes gp."""
-    used = ["crossover", "mutation"] * (breeds and operators(settings)["selection"] != "none")
-    if settings.population == "generations":
-        used += [*CHOICES, *["initialisation"] * (breeds and "," not in (settings.mutator or ""))]
-    return used
-
-
-def asks_model(settings: Settings, breeds: bool) -> bool:
-    return any(operators(settings)[name] == "model" for name in _in_use(settings, breeds))
-
-
-def make_breeder(
-    settings: Settings, language: TreeLanguage, writer: LanguageModel | None, ledger: Ledger
-) -> Mutator:
-    model, chosen = JsonClient(writer, ledger, settings.gp), operators(settings)
-    steps = [
-        llm_gp.variation(kind, language, model, settings.gp)
-        if chosen[kind] == "model"
-        else classic_variation(kind, language, settings.gp)
-        for kind in VARIATIONS
-    ]
-    return GpMutator(language, settings.gp, *steps)
+def check(settings: Settings) -> None:
+    templates(settings.gp.prompts)
+    chosen = steps_of(settings.gp)
+    if "gp" in settings.operators and not tasks.spec_of(settings).breeds:
+        suited = " or ".join(tasks.names_where(lambda spec: spec.breeds))
+        raise UsageError(
+            f"the gp operator breeds expressions; choose --task {suited}, or another --mutator"
+        )
+    for name in VARIATIONS:
+        if getattr(settings.gp, name) == "model" and name not in _steps_taken(settings):
+            raise UsageError(
+                f"gp.{name} is model, but this population and mutator never take that step"
+            )
+    if settings.population != "generations":
+        if named := [name for name in CHOICES if chosen[name] != TUTORIAL[name]]:
+            raise UsageError(f"gp.{named[0]} {chosen[named[0]]} needs --population generations")
+    elif chosen["selection"] == "none" and settings.mutator != "gp":
+        raise UsageError("with gp.selection none there are no parents, so the mutator must be gp")
 
 
 def make_generations(
-    settings: Settings, parents: int, writer: LanguageModel | None, ledger: Ledger | None
+    settings: GpSettings, schedule: Schedule, parents: int, fresh: bool, client: Client | None
 ) -> Generations:
     """Where the model's choice is of no use, the classic operator makes it."""
-    assert settings.batch
-    size, gp, chosen = settings.batch, settings.gp, operators(settings)
-    by_tournament, by_rank = tournaments(gp.tournament, settings.seed), elitist(gp.elites, size)
+    size, chosen = schedule.batch, steps_of(settings)
+    by_tournament = tournaments(settings.tournament, schedule.seed)
+    by_rank = elitist(settings.elites, size)
 
-    def ask(kind: str, pool: Sequence[Candidate], count: int, generation: int) -> Any:
-        if chosen[kind] != "model" or ledger is None:
+    def ask(
+        kind: str, pool: Sequence[Candidate], count: int, generation: int
+    ) -> list[Candidate] | None:
+        if chosen[kind] != "model" or client is None:
             return None
-        model, key = JsonClient(writer, ledger, gp), f"{settings.seed} {generation}"
-        return llm_gp.choose(kind, model, pool, count, key)
+        return llm_gp.choose(kind, client(), pool, count, f"{schedule.seed} {generation}")
 
     def select(members: Sequence[Candidate], count: int, generation: int) -> Sequence[Candidate]:
         picked = ask("selection", members, count, generation)
@@ -98,42 +68,28 @@ def make_generations(
         return picked or by_rank(members, children, generation)
 
     selects = select if chosen["selection"] != "none" else None
-    return Generations(size, parents, selects, survive, fresh=settings.mutator == "gp")
+    return Generations(schedule, parents, selects, survive, fresh)
 
 
 def name_best(
-    settings: Settings, database: Database, writer: LanguageModel | None
+    settings: GpSettings, schedule: Schedule, database: Database, client: Client
 ) -> Candidate | None:
     """The model's choice among the last two generations; if it is of no use, their fittest."""
-    if operators(settings)["best"] != "model":
+    if steps_of(settings)["best"] != "model":
         return None
-    population, model = (
-        make_generations(settings, 2, writer, database),
-        JsonClient(writer, database, settings.gp),
-    )
+    population = make_generations(settings, schedule, 2, False, client)
     for candidate in database.admitted(0, len(database)):
         population.add(candidate)
     pool, key = (
-        list({m.id: m for m in population.members}.values()),
-        f"{settings.seed} {len(database)}",
+        [*{m.id: m for m in population.members}.values()],
+        f"{schedule.seed} {len(database)}",
     )
-    return (llm_gp.choose("best", model, pool, 1, key) or fittest(pool, 1))[0]
+    return (llm_gp.choose("best", client(), pool, 1, key) or fittest(pool, 1))[0]
 
 
-def check(settings: Settings, breeds: bool) -> None:
-    templates(settings.gp.prompts)
-    chosen = operators(settings)
-    if breeds and settings.task != "regression":
-        raise UsageError(
-            "the gp operator breeds expressions; choose --task regression, or another --mutator"
-        )
-    for name in VARIATIONS:
-        if getattr(settings.gp, name) == "model" and name not in _in_use(settings, breeds):
-            raise UsageError(
-                f"gp.{name} is model, but this population and mutator never take that step"
-            )
-    if settings.population != "generations":
-        if named := [name for name in CHOICES if chosen[name] != TUTORIAL[name]]:
-            raise UsageError(f"gp.{named[0]} {chosen[named[0]]} needs --population generations")
-    elif chosen["selection"] == "none" and settings.mutator != "gp":
-        raise UsageError("with gp.selection none there are no parents, so the mutator must be gp")
+def _steps_taken(settings: Settings) -> list[str]:
+    breeds, selects = "gp" in settings.operators, steps_of(settings.gp)["selection"] != "none"
+    taken = ["crossover", "mutation"] * (breeds and selects)
+    if settings.population == "generations":
+        taken += [*CHOICES, *["initialisation"] * (breeds and len(settings.operators) == 1)]
+    return taken

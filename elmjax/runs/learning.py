@@ -1,38 +1,71 @@
-"""What the ways of tuning a model inside a run share: its checkpoint, and its export."""
+"""What the ways of training a model inside a run share: its checkpoint, and its export.
+
+The trainers load inside the functions, so that a mistake in the settings is reported at once.
+"""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from elmjax.lm.model import Model
+from elmjax.core import Brief
 from elmjax.runs.settings import Settings
+from elmjax.search.schedule import Schedule
 from elmjax.store import folder as files
-from elmjax.store.checkpoints import Checkpoints
 from elmjax.store.database import Database
-from elmjax.train.learner import Learner
+from elmjax.train.settings import TrainSettings
+
+if TYPE_CHECKING:
+    from elmjax.lm.model import Model
+    from elmjax.train.learner import Learner
+
+
+@dataclass(frozen=True)
+class LearningContext:
+    model: "Model"  # Its weights are replaced as it learns.
+    every: int  # Evaluations between trainings.
+    train: TrainSettings
+    brief: Brief
+    schedule: Schedule
+    database: Database
+    folder: Path
+
+    def ids(self, after: int, until: int) -> tuple[int, int]:
+        """The range of the children that came between these counts of evaluations."""
+        return after + self.schedule.seeds, until + self.schedule.seeds
 
 
 class Learning(ABC):
-    """It changes `model`. The last weights and the journal are all that an exact resume needs."""
+    """The last weights and the journal are all that an exact resume needs."""
 
-    def __init__(self, model: Model, settings: Settings, database: Database, folder: Path) -> None:
-        self._model, self._settings = model, settings
-        self._database, self._folder = database, folder
-        self._checkpoints = Checkpoints(folder / files.CHECKPOINTS)
-        self._taught = self._checkpoints.latest  # The evaluations that the model has learned from.
+    def __init__(self, context: LearningContext) -> None:
+        from elmjax.store.checkpoints import Checkpoints
+
+        self._run, self._checkpoints = context, Checkpoints(context.folder / files.CHECKPOINTS)
+        self._trained_until = self._checkpoints.latest  # A count of evaluations.
 
     @abstractmethod
     def __call__(self, done: int) -> None:
         """Learn what is due before the batch that follows `done` evaluations."""
 
     def finish(self) -> None:
-        if self._taught:
-            with files.staged(self._folder / files.MODEL) as stage:
-                self._model.export(stage)
+        if self._trained_until:
+            with files.staged(self._run.folder / files.MODEL) as stage:
+                self._run.model.export(stage)
 
-    def _restore(self, learner: Learner) -> None:
+    def _restore(self, learner: "Learner") -> None:
         learner.weights = self._checkpoints.load({"weights": learner.weights})["weights"]
-        self._model.transformer = learner.model()
+        self._run.model.transformer = learner.model()
 
-    def _adopt(self, learner: Learner, until: int) -> None:
+    def _adopt(self, learner: "Learner", until: int) -> None:
         self._checkpoints.save(until, {"weights": learner.weights})
-        self._model.transformer, self._taught = learner.model(), until
+        self._run.model.transformer, self._trained_until = learner.model(), until
+
+
+class Learn(NamedTuple):
+    """A method's way of training its model."""
+
+    make: Callable[[LearningContext, Settings], Learning]
+    check: Callable[[Settings], None]  # Refuses resolved settings under which it could not learn.
+    loss: Literal["sft", "dpo"]  # The kind of step that a dry run traces.

@@ -1,27 +1,44 @@
-"""The methods. Each is the one search loop, with its own choice of parts."""
+"""A method is a value: a choice of parts for the one search loop, and of their defaults."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
 
-from elmjax.config import Layer
+from elmjax.config import Layer, require_one_of
+from elmjax.runs.learning import Learn
+from elmjax.runs.retraining import SFT_ON_DIFFS
+from elmjax.runs.settings import Settings
+
+# By import path, since the methods are built on this layer. Each loads when it is first named.
+METHODS = {
+    "elm": "elmjax.methods.elm:ELM",
+    "funsearch": "elmjax.methods.funsearch:FUNSEARCH",
+    "evotune": "elmjax.methods.evotune:EVOTUNE",
+    "llm-gp": "elmjax.methods.llm_gp:LLM_GP",
+    "elmer": "elmjax.methods.elmer:ELMER",
+}
 
 
-class Method(NamedTuple):
-    """Defaults, which lie above the task's and beneath the user's."""
+@dataclass(frozen=True)
+class Method:
+    """All of it is defaults, which lie above the task's and beneath the user's settings."""
 
     population: str
     mutator: str
+    learn: Learn = SFT_ON_DIFFS  # What `retrain_every` does.
     task: str | None = None  # If it has one of its own.
-    settings: Layer | None = None
+    settings: Layer = field(default_factory=dict)
+    # Further defaults, from what the user gave and from whether that names a model or a server.
+    adapt: Callable[[Settings, bool], Layer] = lambda given, has_model: {}
+    batch: int = 64  # Where no model is asked.
+    without_model: str = "--mutator ast"  # The flags with which it needs none.
 
 
-METHODS = {
-    "elm": Method("map-elites", "lm"),
-    "funsearch": Method("islands", "improve"),
-    "evotune": Method(
-        "islands",
-        "improve",
-        settings={"retrain_every": 512, "train": {"lora_rank": 16, "learning_rate": 2e-4}},
-    ),
-    "llm-gp": Method("generations", "gp", "regression"),  # Its sizes are in `llm_gp.defaults`.
-    "elmer": Method("map-elites", "elmer", "trading", {"evaluations": 1000, "batch": 40}),
-}
+def find_method(name: str) -> Method:
+    require_one_of("method", name, METHODS)
+    return resolve_name(METHODS[name])
+
+
+def method_of(settings: Settings) -> Method:
+    assert settings.method, "resolve the settings first"
+    return find_method(settings.method)

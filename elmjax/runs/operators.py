@@ -1,138 +1,80 @@
 """From the `mutator` setting to operators."""
 
-import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import replace
 
-from elmjax.config import require_one_of
-from elmjax.core import Mutator, UsageError
+from elmjax.core import Mutator, Task, UsageError
 from elmjax.lm.calls import Ledger
-from elmjax.mutate import own
-from elmjax.mutate.ast_mutator import mutate_ast
-from elmjax.mutate.diff import diff_mutator
-from elmjax.mutate.elmer import make_elmer
 from elmjax.mutate.language_model import LanguageModel
-from elmjax.mutate.llm_mutator import LlmMutator
-from elmjax.mutate.lm import lm_mutator
 from elmjax.mutate.mixture import mixture
-from elmjax.mutate.native_edits import native_edits
-from elmjax.mutate.prompt_mutators import TWO_PARENTS, prompt_mutator
-from elmjax.runs import gp as llm_gp
-from elmjax.runs import tasks
-from elmjax.runs.method import METHODS
+from elmjax.mutate.own import OwnMutator, is_own
+from elmjax.mutate.registry import OPERATORS, OperatorContext, OperatorSpec
+from elmjax.runs import gp, tasks
 from elmjax.runs.settings import Settings
 from elmjax.runtime.hosts.sharing import shared_mutator
 
-
-class Parts(NamedTuple):
-    """What an operator may be made of."""
-
-    name: str
-    settings: Settings
-    writer: Any  # A `LanguageModel`, if the run uses a model.
-    task: Any
-    ledger: Any
-    function: own.Function | None  # The user's own operator.
+Own = Mapping[str, OwnMutator]  # By their names in the settings.
 
 
-class Operator(NamedTuple):
-    make: Callable[[Parts], Mutator]
-    asks: str = ""  # The group of settings with which it asks a model, if it always does.
-    parents: int = 1
-
-
-def _ast(p: Parts) -> Mutator:
-    return native_edits(p.task) if p.settings.task in tasks.TRACED else mutate_ast
-
-
-def _diff(p: Parts) -> Mutator:
-    return diff_mutator(p.writer, p.settings.diff, tasks.brief(p.settings))
-
-
-def _gp(p: Parts) -> Mutator:
-    return llm_gp.make_breeder(p.settings, p.task.language, p.writer, p.ledger)
-
-
-def _prompting(p: Parts) -> Mutator:
-    return prompting(p.name, p.settings, p.writer)
-
-
-OPERATORS = {
-    "lm": Operator(lambda p: lm_mutator(p.writer, p.settings.lm), "lm"),
-    "ast": Operator(_ast),
-    "diff": Operator(_diff, "diff"),
-    **{
-        name: Operator(_prompting, "prompt", 1 + (name in TWO_PARENTS))
-        for name in ("improve", "rewrite", "crossover", "search-replace")
-    },
-    "gp": Operator(_gp, parents=2),
-    "elmer": Operator(lambda p: make_elmer(p.task, p.writer, p.settings.elmer), "elmer"),
-    **{
-        name: Operator(lambda p: own.own_mutator(p.name, p.function), parents=parents)
-        for parents, name in enumerate(own.NAMES, 1)
-    },
-}
-
-
-def operator_weights(settings: Settings) -> dict[str, float]:
-    """Reads `lm`, `lm,ast` or `lm:1,ast:3`. Operators of weight 0 are left out."""
-    usual = METHODS[settings.method or "elm"].mutator
-    if usual == "lm" and settings.server:  # Most servers chat, and cannot continue a text.
-        usual = "improve"
-    mutator = usual if settings.mutator is None else settings.mutator
-    weights: dict[str, float] = {}
-    for part in mutator.split(","):
-        name, colon, number = (piece.strip() for piece in part.partition(":"))
-        if name not in own.NAMES:  # A user's function is given, and not named.
-            require_one_of("mutator", name, [n for n in OPERATORS if n not in own.NAMES])
-        try:
-            weight = float(number) if colon else 1.0
-        except ValueError:
-            weight = math.nan
-        if not 0 <= weight < 1e300:
-            raise UsageError(f"the weight of the mutator {name} must be 0 or more, not {number!r}")
-        if weight:
-            weights[name] = weights.get(name, 0) + weight
-    if not weights:
-        raise UsageError(f"the mutator {mutator!r} gives no operator any weight")
-    return weights
+def specs_of(settings: Settings, own: Own | None = None) -> dict[str, OperatorSpec]:
+    """Of the run's operators. One of the user's own that is not given cannot be made."""
+    given = own or {}
+    specs = {n: OPERATORS.get(n) or _own_spec(n, given.get(n)) for n in settings.operators}
+    if "ast" in specs and tasks.spec_of(settings).traced:  # Its own edits borrow from a donor.
+        specs["ast"] = replace(specs["ast"], parents=2)
+    return specs
 
 
 def groups_asked(settings: Settings) -> set[str]:
     """The groups of settings with which the run asks a model."""
-    weights = operator_weights(settings)
-    groups = {OPERATORS[name].asks for name in weights} - {""}
-    return groups | {"gp"} if llm_gp.asks_model(settings, "gp" in weights) else groups
+    groups = {spec.group for spec in specs_of(settings).values() if spec.asks_model}
+    return groups | {"gp"} if gp.asks_model(settings) else groups
 
 
 def uses_model(settings: Settings) -> bool:
     return bool(groups_asked(settings))
 
 
-def count_parents(settings: Settings) -> int:
-    names = operator_weights(settings)
-    borrows = "ast" in names and settings.task in tasks.TRACED
-    return max(1 + borrows, *(OPERATORS[name].parents for name in names))
+def count_parents(settings: Settings, own: Own | None = None) -> int:
+    return max(spec.parents for spec in specs_of(settings, own).values())
+
+
+def require_objects(settings: Settings, own: Own) -> None:
+    if missing := [name for name in settings.operators if is_own(name) and name not in own]:
+        raise UsageError(
+            f"the operator {missing[0]} is a Python function, which no run folder holds; "
+            "give it again, as in elmjax.resume(folder, mutator=function)"
+        )
 
 
 def make_mutator(
-    settings: Settings,
-    writer: LanguageModel | None,
-    task: Any = None,
-    ledger: Ledger | None = None,
-    function: own.Function | None = None,
+    settings: Settings, model: LanguageModel | None, task: Task, ledger: Ledger, own: Own
 ) -> Mutator:
-    """The task and the ledger are for the operators that know a task's language.
-
-    `function` is the user's own operator.
-    """
-    weights, parts = operator_weights(settings), (settings, writer, task, ledger, function)
-    mutate = mixture(
-        [(w, OPERATORS[name].make(Parts(name, *parts))) for name, w in weights.items()]
+    require_objects(settings, own)
+    specs, brief, has_edits = (
+        specs_of(settings, own),
+        tasks.brief(settings),
+        tasks.spec_of(settings).traced,
     )
-    # Each host's journal needs all of gp's calls, so of its work just the model's is shared out.
-    return mutate if "gp" in weights else shared_mutator(mutate)
+    parts = []
+    for name, weight in settings.operators.items():
+        group = getattr(settings, specs[name].group, None)
+        context = OperatorContext(name, group, brief, task, has_edits, ledger, model)
+        parts.append((weight, specs[name].make(context)))
+    # Every host needs the whole ledger, so there only the model's work is shared out.
+    if any(spec.records_calls for spec in specs.values()):
+        return mixture(parts)
+    return shared_mutator(mixture(parts))
 
 
-def prompting(name: str, settings: Settings, writer: LanguageModel) -> LlmMutator:
-    return prompt_mutator(name, writer, settings.prompt, tasks.brief(settings))
+def _own_spec(name: str, mutator: OwnMutator | None) -> OperatorSpec:
+    def make(context: OperatorContext) -> Mutator:
+        assert mutator, name
+        return mutator
+
+    return OperatorSpec(
+        make,
+        asks_model=False,
+        parents=mutator.parents if mutator else 1,
+        shows_failure=bool(mutator and mutator.takes_batches),
+    )

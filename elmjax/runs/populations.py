@@ -1,90 +1,85 @@
-"""From the settings to a population, and to the search around it."""
+"""From the `population` setting to a population."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from elmjax.core import Population, Task
-from elmjax.lm.calls import Ledger
-from elmjax.mutate.language_model import LanguageModel
-from elmjax.runs import gp as llm_gp
-from elmjax.runs.operators import count_parents, groups_asked, operator_weights
+from elmjax.runs import gp
 from elmjax.runs.settings import Settings
 from elmjax.search.ga import Ga
 from elmjax.search.generations import Generations, elitist, tournaments
 from elmjax.search.islands import Islands
-from elmjax.search.loop import Search
 from elmjax.search.map_elites import MapElites
-from elmjax.store.database import Database
+from elmjax.search.population import BasePopulation
+from elmjax.search.schedule import Schedule
+from elmjax.store.run import Run, read_database
 
 
-class Parts(NamedTuple):
-    """What a population may be made of."""
+class PopulationContext(NamedTuple):
+    """What a population is made from."""
 
     settings: Settings
-    parents: int  # That it gives for each child.
-    writer: LanguageModel | None
-    ledger: Ledger | None
+    schedule: Schedule
+    parents: int = 1  # That it gives for each child.
+    client: gp.Client | None = None  # For a model's choices, which reading a run never needs.
 
 
-def _grid(p: Parts) -> Population:
-    map = p.settings.map
-    return MapElites(map.bounds, map.bins, p.parents, map.floor)
+def _grid(c: PopulationContext) -> BasePopulation:
+    map = c.settings.map
+    return MapElites(map.bounds, map.bins, floor=map.floor, parents=c.parents)
 
 
-def _cvt(p: Parts) -> Population:
+def _cvt(c: PopulationContext) -> BasePopulation:
     from elmjax.search.cvt import CvtMapElites
 
-    map = p.settings.map
-    return CvtMapElites(map.bounds, map.centroids, p.parents, map.floor)
+    map = c.settings.map
+    return CvtMapElites(map.bounds, map.centroids, c.parents, map.floor)
 
 
-def _strategy(p: Parts, plus: bool) -> Population:
-    mu, size = p.settings.es.mu, p.settings.batch or 1
-    survive = elitist(mu if plus else 0, mu)
-    return Generations(size, p.parents, tournaments(1, p.settings.seed), survive, fresh=False)
+def _generations(c: PopulationContext) -> BasePopulation:
+    """Several starting programs take the place of gp's random first generation."""
+    fresh = c.settings.mutator == "gp" and c.schedule.seeds == 1
+    return gp.make_generations(c.settings.gp, c.schedule, c.parents, fresh, c.client)
 
 
-MAPS = {"map-elites": _grid, "cvt": _cvt}
-POPULATIONS: dict[str, Callable[[Parts], Population]] = {
-    **MAPS,
-    "islands": lambda p: Islands(p.settings.islands, p.parents, partial(family_of, p.settings)),
-    "ga": lambda p: Ga(p.settings.ga, p.parents),
-    "generations": lambda p: llm_gp.make_generations(*p),
+def _strategy(c: PopulationContext, plus: bool) -> BasePopulation:
+    mu = c.settings.es.mu
+    select, survive = tournaments(1, c.schedule.seed), elitist(mu if plus else 0, mu)
+    return Generations(c.schedule, c.parents, select, survive, fresh=False)
+
+
+POPULATIONS: dict[str, Callable[[PopulationContext], BasePopulation]] = {
+    "map-elites": _grid,
+    "cvt": _cvt,
+    "islands": lambda c: Islands(c.settings.islands, c.parents, c.schedule),
+    "ga": lambda c: Ga(c.settings.ga, c.parents),
+    "generations": _generations,
     "es-comma": partial(_strategy, plus=False),
     "es-plus": partial(_strategy, plus=True),
 }
+# The names of the user's own objects, and what stands in for each when a run is read.
+OWN, OWN_MAP = "python", "python-map"
+STAND_INS = {OWN: "ga", OWN_MAP: "map-elites"}
+MAPS = ("map-elites", "cvt", OWN_MAP)
 
 
-def make_search(
-    settings: Settings, task: Task, database: Database, writer: LanguageModel | None = None
-) -> Search:
+def schedule_of(settings: Settings, seeds: int = 1) -> Schedule:
     assert settings.batch and settings.siblings, "resolve the settings first"
-    weights = operator_weights(settings)
-    return Search(
-        task,
-        make_population(settings, database, writer),
-        database,
-        settings.seed,
-        settings.batch,
-        settings.siblings,
-        whole_batches=not settings.server or "gp" in weights,
-        warns=bool(groups_asked(settings) - {"gp", "elmer"}),
-        token_budget=settings.token_budget,
-    )
+    return Schedule(settings.seed, settings.batch, settings.siblings, seeds)
 
 
-def make_population(
-    settings: Settings, ledger: Ledger | None = None, writer: LanguageModel | None = None
-) -> Population:
-    """The ledger and the writer are for a model's choices, which reading a run never needs."""
-    assert settings.population, "resolve the settings first"
-    return POPULATIONS[settings.population](
-        Parts(settings, count_parents(settings), writer, ledger)
-    )
+def make_population(context: PopulationContext) -> BasePopulation:
+    name = context.settings.population or ""
+    return POPULATIONS[STAND_INS.get(name, name)](context)
 
 
-def family_of(settings: Settings, child: int) -> str:
-    """A name that a child shares with its siblings, and with no other of any run."""
-    assert settings.batch and settings.siblings
-    return f"{settings.seed} {child - (child - 1) % settings.batch % settings.siblings}"
+def read_population(run: Run, settings: Settings) -> BasePopulation:
+    """The run's population as it stands. Of generations, just the last, which needs no model."""
+    with read_database(run.folder) as database:
+        schedule, start, stop = schedule_of(settings, database.seeds), 0, len(database)
+        population = make_population(PopulationContext(settings, schedule))
+        if isinstance(population, Generations) and database.evaluations:
+            start = schedule.batch_of(stop - 1).start
+        for candidate in database.admitted(start, stop):
+            population.add(candidate)
+    return population

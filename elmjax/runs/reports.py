@@ -38,9 +38,9 @@ def write_run_report(folder: Path) -> Path:
 
     settings = read_settings(run.settings)
     with ExitStack() as stack:
-        races = settings.task == "sodarace"  # Other tasks have nothing to replay.
-        task = stack.enter_context(closing(tasks.make_task(settings))) if races else None
-        page = render(run, populations.make_population(settings), task)
+        races = tasks.spec_of(settings).races  # Other tasks have nothing to replay.
+        race = stack.enter_context(closing(tasks.make_race(settings))) if races else None
+        page = render(run, populations.read_population(run, settings), race)
     files.write_text(run.folder / files.REPORT, page)
     return run.folder / files.REPORT
 

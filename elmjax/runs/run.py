@@ -8,71 +8,99 @@ import physics
 from elmjax.core import Artifact, Candidate, PathLike, UsageError
 from elmjax.runs import populations, tasks
 from elmjax.runs.settings import Settings, read_settings
+from elmjax.search.map_elites import MapElites, shape_of
 from elmjax.store import run as stored
-from elmjax.store.frames import data_frame
 from elmjax.tasks.source import tidy
 
 if TYPE_CHECKING:
+    import pandas
+
     from physics.drawing import Animation
 
 
 def open_run(folder: PathLike) -> "Run":
-    """Open a run folder for reading. The run may still be going."""
+    """Open a run's folder for reading. The run may still be going.
+
+    Raises:
+        UsageError: If the folder holds no run.
+    """
     return Run(folder)
 
 
 def make_walker(program: str) -> "physics.Walker":
-    """Run a Sodarace program in the sandbox, and return what it builds."""
+    """Run a Sodarace program in the sandbox, and return the walker that it builds.
+
+    Raises:
+        UsageError: If the program fails, with the reason.
+    """
     return _walker(program, Settings())
 
 
 @dataclass(frozen=True)
 class Map:
-    """A run's champions, by niche: a bin for each descriptor, or the number of a centroid."""
+    """A run's map. A notebook shows it as a picture.
+
+    Attributes:
+        bounds: The lowest and the highest value of each axis, by descriptor.
+        bins: Along every axis, or by axis if they were given so. None for the `cvt` population.
+        champions: The best candidate of each occupied niche. A niche is a tuple that holds a bin
+            for each axis, or for `cvt` the number of a centroid.
+    """
 
     bounds: dict[str, tuple[float, float]]
-    bins: int | None  # None for centroids.
+    bins: int | dict[str, int] | None
     champions: dict[tuple[int, ...], Candidate] = field(repr=False)
 
     def _repr_png_(self) -> bytes:
         from elmjax.report.pictures import of_map
 
-        return of_map(self.bounds, self.bins, self.champions)
+        shape = shape_of(self.bounds, self.bins) if self.bins else None
+        return of_map(self.bounds, shape, self.champions)
 
 
 class Run(stored.Run):
-    """A run's candidates, by id: `run[0]` is the seed, and iterating gives them all in order."""
+    """A run, read from its folder. A notebook shows its progress and its champion.
+
+    It is a sequence of candidates: `run[id]` is one, `run[0]` is the first starting program, and
+    slices, `len` and iteration work too.
+
+    Attributes:
+        folder: Its absolute path.
+        settings: Every setting of the run, with its default filled in.
+    """
 
     @property
     def map(self) -> Map:
-        from elmjax.report.page import refill
-
-        if (settings := read_settings(self.settings)).population not in populations.MAPS:
+        """The champions by niche. Raises `UsageError` if the population is no map."""
+        settings = read_settings(self.settings)
+        if not isinstance(archive := populations.read_population(self, settings), MapElites):
             raise UsageError(f"this run has no map: its population is {settings.population}")
-        archive: Any = refill(populations.make_population(settings), self)
-        bins = settings.map.bins if settings.population == "map-elites" else None
-        return Map(settings.map.bounds, bins, archive.champions)
+        bins = archive.bins if type(archive) is MapElites else None
+        return Map(archive.bounds, bins, archive.champions)
 
     def walker(self, id: int | None = None) -> "physics.Walker":
-        """What a candidate builds; by default, the best."""
-        if (task := self.settings["task"]) != "sodarace":
-            raise UsageError(f"a run of {task} has no walkers")
-        candidate = self.best if id is None else self[id]
-        return _walker(candidate.program, read_settings(self.settings))
+        """Return the walker that a candidate builds; by default, the best one's."""
+        if not tasks.spec_of(settings := read_settings(self.settings)).races:
+            raise UsageError(f"a run of {settings.task} has no walkers")
+        return _walker((self.best if id is None else self[id]).program, settings)
 
     def animate(self, id: int | None = None) -> "Animation":
-        """A candidate's race, under the run's rules."""
-        walker, settings = self.walker(id), read_settings(self.settings)
-        race = settings.sodarace
-        with closing(tasks.make_task(settings)) as task:
+        """Return a candidate's race under the run's rules, as `physics.animate` does."""
+        walker, race = self.walker(id), read_settings(self.settings).sodarace
+        with closing(tasks.make_race(read_settings(self.settings))) as task:
             rules: Any = {"constants": race.constants, "steps_per_second": race.steps_per_second}
             return physics.animate(walker, task.terrain, race.seconds, **rules)
 
-    def to_dataframe(self, programs: bool = True) -> Any:
-        """A pandas frame with a row for each candidate, and a column for each descriptor."""
+    def to_dataframe(self, programs: bool = True) -> "pandas.DataFrame":
+        """Return a row for each candidate, with a column for each descriptor.
+
+        Args:
+            programs: Whether to include the programs' texts, which take most of the memory.
+        """
+        import pandas
+
         with stored.read_database(self.folder) as database:
-            rows = list(database.rows(programs))
-        return data_frame(rows, "id")
+            return pandas.DataFrame(database.rows(programs)).set_index("id")
 
     def _repr_png_(self) -> bytes:
         from elmjax.report.pictures import of_run
@@ -87,7 +115,7 @@ class Run(stored.Run):
 def _walker(program: str, settings: Settings) -> "physics.Walker":
     if not isinstance(program, str):
         raise UsageError("give a program's text, such as run.best.program")
-    with closing(tasks.make_task(replace(settings, workers=1))) as task:
+    with closing(tasks.make_race(replace(settings, workers=1))) as task:
         (made,) = task.build([tidy(program)])
     if not isinstance(made, Artifact):
         raise UsageError(f"the program makes no walker ({made.status}): {made.detail}")

@@ -1,40 +1,263 @@
-"""The life of a run: start it, stop it, resume it, write up its results."""
+"""A run, one batch at a time; and `evolve` and `resume`, which drive one to its end."""
 
 import logging
-from collections.abc import Callable
-from contextlib import ExitStack, closing
-from dataclasses import replace
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from types import TracebackType
+from typing import Any, Self
 
-from elmjax import config as configuration
-from elmjax.core import Candidate, PathLike, Unavailable, UsageError
-from elmjax.mutate.language_model import LanguageModel
-from elmjax.runs import defaults, gp, operators, populations, servers, tasks
-from elmjax.runs.held_out import write_held_out
-from elmjax.runs.objects import Own, split_own
-from elmjax.runs.reports import write_report
+from elmjax.config import to_stored
+from elmjax.core import TOKENS, Candidate, Outcome, PathLike, Population, UsageError
+from elmjax.runs.assembly import open_search
+from elmjax.runs.plan import Plan, plan_resume, plan_start
 from elmjax.runs.run import Run, open_run
-from elmjax.runs.settings import Settings, read_settings
-from elmjax.runtime import job, models
 from elmjax.runtime.hosts import exchange
-from elmjax.runtime.hosts.sharing import SharedModel, SharedTask
-from elmjax.runtime.launch import Launch
-from elmjax.search.stopwatch import Stopwatch
+from elmjax.search.loop import Child
+from elmjax.search.outcomes import checked_outcome
 from elmjax.store import folder as files
-from elmjax.store.database import Database
-from elmjax.tasks.own.settings import FUNCTION_TASK
-
-if TYPE_CHECKING:
-    from elmjax.lm.model import Model
-    from elmjax.runs.learning import Learning
 
 log = logging.getLogger("elmjax")
 
-FREE_ON_RESUME = (
-    *("evaluations", "token_budget", "workers", "trading.final_test", "mesh.model"),
-    *(f"remote.{name}" for name in ("concurrency", "retries", "seconds", "key_variable")),
-)
+Parents = Iterable[Candidate | int | Sequence[Candidate | int]]
+# Why a search is done. Those that have no message end the run for good.
+STOPS = {
+    "evaluations": "",
+    "patience": "",
+    "callback": "",
+    "tokens": "The token budget is spent. To go on, resume with a larger --token-budget.",
+    "time": "The time limit is reached. To go on, resume with a larger --time-limit.",
+}
+
+
+class Search:
+    """A run that you drive yourself: ask for children, evaluate them, and tell their outcomes.
+
+    It opens the run's folder and scores the starting programs at once. Each `tell` is saved.
+    Leaving the `with` block, or calling `close`, writes the summary and the report.
+
+    ```python
+    with elmjax.Search(mutator="ast", out="runs/mine") as search:
+        while search.evaluations < 5000:
+            children = search.ask()
+            search.tell(children, search.evaluate(children))
+    run = search.run
+    ```
+
+    Args:
+        config: A YAML file of settings.
+        preset: The name of a preset, which the file beats.
+        progress: Whether to show progress on stderr.
+        **settings: The keywords of `evolve`. With `resume=True`, the run in `out` goes on.
+
+    Raises:
+        UsageError: If a setting is wrong, or if no starting program gets a fitness.
+    """
+
+    def __init__(
+        self,
+        *,
+        config: PathLike | None = None,
+        preset: str | None = None,
+        progress: bool = True,
+        **settings: Any,
+    ) -> None:
+        self._open(plan_start(config, preset, settings), progress, may_pass_total=True)
+
+    def _open(self, plan: Plan, progress: bool, may_pass_total: bool) -> None:
+        from elmjax.report.progress import say, show_progress
+        from elmjax.store.events import Events
+
+        started, self._callback, self._problem = time.monotonic(), plan.objects.callback, ""
+        with ExitStack() as stack:
+            self._parts = parts = stack.enter_context(open_search(plan, may_pass_total))
+            self._loop, self._progress = parts.loop, progress and exchange.writes()
+            summary, total = self.run.summary, parts.settings.evaluations
+            events = Events(parts.job.folder / files.EVENTS, self.evaluations)
+            self._events = stack.enter_context(closing(events))
+            if about := getattr(parts.task, "about", ""):
+                say(about, self._progress)
+            self._show = stack.enter_context(show_progress(summary, total, self._progress))
+            self._started = started - sum(summary["seconds"].values())
+            self._stop = self._find_stop(False)
+            self._stack = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        at: TracebackType | None,
+    ) -> None:
+        self._parts.is_over = self._stop in ("evaluations", "patience")
+        self._problem = "it is closed"
+        self._stack.__exit__(kind, error, at)
+
+    def close(self) -> None:
+        """End the run: write its summary and report, and free its folder and its processes."""
+        self.__exit__(None, None, None)
+
+    @property
+    def evaluations(self) -> int:
+        """The number of children that have been told, failed ones included."""
+        return self._loop.evaluations
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The latest row of the run's history: `evaluations`, `best_fitness` and so on."""
+        return {"evaluations": self.evaluations, **self._loop.metrics}
+
+    @property
+    def population(self) -> Population:
+        """The population. Its `members` are the candidates that it holds now."""
+        return self._parts.population
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every setting of the run, with its default filled in."""
+        return to_stored(self._parts.settings)
+
+    @property
+    def run(self) -> Run:
+        """All that has been told so far. It can be read during the search, and after it."""
+        return open_run(self._parts.job.folder)
+
+    @property
+    def done(self) -> bool:
+        """Whether `evolve` would stop here. You may go on all the same.
+
+        That is so once `evaluations`, `patience`, `time_limit` or `token_budget` is reached, or if
+        the `callback` has just returned something true.
+        """
+        return bool(self._stop)
+
+    def ask(self, parents: Parents | None = None) -> list[Child]:
+        """Propose the next children. Until they are told, asking again gives the same ones.
+
+        Args:
+            parents: If unset, the population chooses parents for a batch, which ends early where
+                it would pass the setting `evaluations`. Otherwise there is one child for each
+                item, which is a candidate of this run, its id, or a tuple of them for a crossover.
+
+        Returns:
+            The children, in the order in which they must be told.
+
+        Raises:
+            UsageError: If a parent is no candidate of this run, or has no fitness.
+        """
+        self._require_open()
+        loop, parts = self._loop, self._parts
+        chosen = None if parents is None else self._read_parents(parents)
+        if parts.learning:
+            with loop.stopwatch("train"):
+                parts.learning(self.evaluations - self.evaluations % loop.schedule.batch)
+        if chosen is not None:
+            return loop.ask_for(parts.mutator, chosen)
+        left = parts.settings.evaluations - self.evaluations
+        return loop.ask(parts.mutator, left if left > 0 else None)
+
+    def evaluate(self, children: Sequence[Child]) -> list[Outcome]:
+        """Run the children on the task, and return an outcome for each. Nothing is saved yet."""
+        self._require_open()
+        return self._loop.evaluate(_as_children(children))
+
+    def tell(self, children: Sequence[Child], outcomes: Sequence[Outcome]) -> None:
+        """Offer the children to the population, save them, and call the `callback`.
+
+        Args:
+            children: Those that `ask` gave, or the first few of them. None can be skipped; to
+                discard one, give it a failed outcome.
+            outcomes: One for each child: from `evaluate`, or your own. A child that has a
+                `failure` keeps it, and a fitness that is not finite becomes `invalid`.
+
+        Raises:
+            UsageError: If these are not the next children, or the outcomes do not match them.
+        """
+        self._require_open()
+        children, outcomes, first = _as_children(children), list(outcomes), self._loop.next_id
+        if not children or [c.id for c in children] != [*range(first, first + len(children))]:
+            raise UsageError(
+                f"tell takes the children of the last ask, once and in order, from the id {first}; "
+                "to discard one, give it a failed Outcome"
+            )
+        if len(outcomes) != len(children):
+            raise UsageError(f"tell got {len(children)} children, but {len(outcomes)} outcomes")
+        outcomes = [
+            outcome
+            if self._loop.has_evaluated(child, outcome)
+            else checked_outcome(outcome, "tell")
+            for child, outcome in zip(children, outcomes, strict=True)
+        ]
+        with self._all_or_nothing():
+            step = self._loop.tell(children, outcomes)
+        self._events.write(step)
+        self._show(step)
+        self._parts.job.pause()
+        self._stop = self._find_stop(False, agree=False)
+        self._stop = self._find_stop(bool(self._callback and self._callback(self)))
+
+    def _finish(self) -> Run:
+        from elmjax.report.progress import say
+
+        with self:
+            while not self.done:
+                children = self.ask()
+                self.tell(children, self.evaluate(children))
+            if message := STOPS[self._stop]:
+                log.warning(message)
+            elif self._stop == "patience":
+                since = f"{self._loop.since_best:,} evaluations"
+                say(f"The best fitness has not risen for {since}, so the run ends.", self._progress)
+        return self.run
+
+    def _find_stop(self, called_off: bool, agree: bool = True) -> str:
+        """Only time and the callback can differ among hosts, which then take the first stop."""
+        settings, loop = self._parts.settings, self._loop
+        tokens, waited = sum(loop.metrics.get(name, 0) for name in TOKENS), loop.since_best
+        limits = {
+            "evaluations": (self.evaluations, settings.evaluations),
+            "patience": (0 if loop.is_inside_batch else waited, settings.patience),
+            "tokens": (tokens, settings.token_budget),
+            "time": (time.monotonic() - self._started, settings.time_limit),
+        }
+        reached = (name for name, (n, most) in limits.items() if most is not None and n >= most)
+        stop = next(reached, "callback" if called_off else "")
+        if agree and (self._callback or settings.time_limit):
+            return next(filter(None, exchange.gather("whether to stop", stop)), "")
+        return stop
+
+    def _read_parents(self, given: Parents) -> list[tuple[Candidate, ...]]:
+        if not isinstance(given, Iterable) or not (items := list(given)):
+            raise UsageError("parents must be a list, with a candidate for each child")
+        groups = [item if isinstance(item, list | tuple) and item else [item] for item in items]
+        return [tuple(map(self._read_parent, group)) for group in groups]
+
+    def _read_parent(self, given: Any) -> Candidate:
+        id = getattr(given, "id", given)
+        known = hasattr(id, "__index__") and 0 <= id < self._loop.next_id
+        parent = next(self._parts.database.candidates(int(id), int(id) + 1)) if known else None
+        if not parent or getattr(given, "program", parent.program) != parent.program:
+            raise UsageError(f"a parent must be a candidate of this run, or its id: {given!r:.60}")
+        if parent.outcome.fitness is None:
+            raise UsageError(f"candidate {id} failed ({parent.outcome.status}), so it is no parent")
+        return parent
+
+    def _require_open(self) -> None:
+        if self._problem:
+            raise UsageError(
+                f"this search cannot go on: {self._problem}. "
+                "Open it again with elmjax.Search(..., resume=True)"
+            )
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """After an error here, the population may hold children that the folder lacks."""
+        self._problem = "a tell was interrupted"
+        yield
+        self._problem = ""
 
 
 def evolve(
@@ -42,29 +265,34 @@ def evolve(
     config: PathLike | None = None,
     preset: str | None = None,
     progress: bool = True,
+    callback: Callable[[Search], object] | None = None,
     **settings: Any,
 ) -> Run:
     """Start a run in a new folder, and return it when it has ended.
 
-    The keywords are the settings, with groups as dicts. They beat the YAML file `config`, which
-    beats the preset: `evolve(mutator="ast", evaluations=10_000, map={"bins": 8})`.
+    ```python
+    run = elmjax.evolve(mutator="ast", evaluations=10_000, map={"bins": 8}, out="runs/first")
+    ```
+
+    Args:
+        config: A YAML file of settings. The keywords beat it.
+        preset: The name of a preset, which the file beats.
+        progress: Whether to show progress on stderr.
+        callback: Called with the `Search` after each batch. A true result ends the run.
+        **settings: The settings, with groups as dicts. Five of them also take objects.
+            `task` takes a `Problem`, a `Sodarace` or a `Task`. `mutator` takes a function, a
+            `Mutator`, or a dict that mixes several with weights or names. `population` takes a
+            `Population`. `model` takes a loaded `Model`. `start` takes a program's text, a `Run`
+            or its folder, or a list of programs.
+
+    Returns:
+        The run. An interrupted one saves its results, and then lets the interrupt through.
+
+    Raises:
+        UsageError: If a setting is wrong, or if no starting program gets a fitness.
+        Unavailable: If a server, a mirror or the disk failed. The run can be resumed.
     """
-    own, layers = split_own(settings)
-    given = defaults.choose(configuration.read_config(config), *layers, preset=preset)
-    folder = job.choose_folder(given, Path(given.task).name)
-
-    def create():
-        chosen, program = defaults.complete(given)
-        if chosen.retrain_every:
-            chosen = models.with_batches(chosen, models.count_copies(chosen.mesh))
-        return files.Manifest(configuration.to_plain(chosen), program, files.current_versions()), {}
-
-    def reopen(manifest):
-        chosen, _ = defaults.complete(given)
-        batch = chosen.train.batch or manifest.settings["train"]["batch"]
-        return _same_run(manifest, replace(chosen, train=replace(chosen.train, batch=batch)))
-
-    return _advance(folder, given, dict(create=create, reopen=reopen), own, progress)
+    return _run_to_end(plan_start(config, preset, settings | {"callback": callback}), progress)
 
 
 def resume(
@@ -75,169 +303,36 @@ def resume(
     progress: bool = True,
     **settings: Any,
 ) -> Run:
-    """Go on with a run, to its own total of evaluations or to a new one.
+    """Go on with a run, which comes out as it would have without the stop.
 
-    `FREE_ON_RESUME` may differ from the run's, and the model, server, task folder and data may
-    have moved. Any other change is refused. A `Problem` or an operator of your own is needed again.
+    Args:
+        folder: The run's folder.
+        evaluations: A new total; if unset, the run's own.
+        config: A YAML file of settings. The keywords beat it.
+        progress: Whether to show progress on stderr.
+        **settings: The limits (`token_budget`, `patience`, `time_limit`), `workers`, `mesh` and the
+            connection to a server may change, and the model, task folder and data may have moved.
+            A task, operator or population that was a Python object must be given again.
+            `callback` is as in `evolve`.
+
+    Returns:
+        The run, when it has ended.
+
+    Raises:
+        UsageError: If any other setting differs from the run's.
     """
-    place = Path(folder).expanduser()
-    if "out" in settings:
-        raise UsageError("a run resumes in its own folder; to have it elsewhere, move the folder")
-    own, (*_, keywords) = split_own(settings)
     total = {} if evaluations is None else {"evaluations": evaluations}
-    layers = configuration.read_config(config), keywords, total
-
-    def enter(manifest):
-        edited = place / files.SETTINGS
-        stored = manifest.settings, configuration.read_config(edited if edited.exists() else None)
-        return _same_run(manifest, defaults.resolve(read_settings(*stored, *layers)))
-
-    return _advance(
-        place, replace(read_settings(*layers), resume=True), dict(reopen=enter), own, progress
-    )
+    return _run_to_end(plan_resume(Path(folder).expanduser(), config, settings | total), progress)
 
 
-def _advance(
-    folder: Path,
-    launch: Launch,
-    enter: Callable[[ExitStack], tuple[files.Manifest, Settings]],
-    own: Own,
-    progress: bool,
-) -> Run:
-    how = f"elmjax.resume({str(folder)!r}, {own.keywords})" if own.keywords else ""
-    with (
-        job.open_job(folder, launch, files.Manifest, how=how, **enter) as opened,
-        closing(Database(opened.folder / files.DATABASE)) as database,
-    ):
-        folder, manifest = opened.folder, opened.manifest
-        settings = read_settings(manifest.settings)
-        try:
-            with closing(tasks.make_task(settings, own.problem)) as task:
-                shown = progress and exchange.writes()
-                named = _search(folder, manifest, settings, database, task, own, shown)
-            write_held_out(open_run(folder), settings, named)
-        except (KeyboardInterrupt, SystemExit, Unavailable, job.Halted):
-            opened.note_saved(f"{max(len(database) - 1, 0)} of {settings.evaluations} evaluations")
-            if len(database):
-                _write_results(folder)
-            raise
-        _write_results(folder)
-        write_report(folder)
-    return open_run(folder)
+def _run_to_end(plan: Plan, progress: bool) -> Run:
+    search = Search.__new__(Search)
+    search._open(plan, progress, may_pass_total=False)
+    return search._finish()
 
 
-def _search(
-    folder: Path,
-    manifest: files.Manifest,
-    settings: Settings,
-    database: Database,
-    task: Any,
-    own: Own,
-    progress: bool,
-) -> Candidate | None:
-    """Gives the candidate that the model names as the best, if it is asked."""
-    from elmjax.report.progress import say, show_progress
-    from elmjax.store.events import Events
-
-    if (done := max(len(database) - 1, 0)) > settings.evaluations:
-        raise UsageError(
-            f"the run already has {done} evaluations; --evaluations is its new total, "
-            f"so {settings.evaluations} is too few"
-        )
-    if manifest.task_checksum not in (None, task_checksum := getattr(task, "checksum", None)):
-        raise UsageError("cannot resume with another task: its evaluator or its data has changed")
-    exchange.require_same("task or data", task_checksum)
-    if not (resumed := len(database)):
-        if (folder / files.SETTINGS).exists():  # It is written after the seed's row.
-            raise UsageError(
-                f"{folder / files.DATABASE} is empty or was deleted, though the run had begun; "
-                f"restore it, or start anew: elmjax evolve --config {folder / files.SETTINGS}"
-            )
-        populations.make_search(settings, SharedTask(task), database).plant(manifest.program)
-    seed = next(database.candidates(0, 1)).outcome
-    if resumed and settings.task == FUNCTION_TASK:  # It has no checksum, and may be noisy.
-        (now,) = task.build([manifest.program])
-        if now.fitness != seed.fitness:
-            doubt = "The starting program scored %s, and now %s. Is it the same function?"
-            log.warning(doubt, seed.fitness, now.fitness)
-    if unknown := sorted(settings.map.bounds.keys() - seed.descriptors.keys()):
-        log.warning("map.bounds names %s, which the task does not give.", ", ".join(unknown))
-    with (stopwatch := Stopwatch())("load"):
-        model = models.make_model(settings)
-    if model and manifest.model_checksum not in (None, model.checksum):
-        raise UsageError(
-            f"cannot resume with another model: {settings.model} is not the one "
-            "that the run began with"
-        )
-    exchange.require_same("model", model and model.checksum)
-    manifest = replace(
-        manifest,
-        settings=configuration.to_stored(settings),
-        model_checksum=model.checksum if model else None,
-        task_checksum=task_checksum,
-    )
-    with ExitStack() as stack:
-        writer = _writer(settings, model, stack)
-        search = populations.make_search(settings, SharedTask(task), database, writer)
-        search.stopwatch = stopwatch
-        mutate = operators.make_mutator(settings, writer, task, database, own.operator)
-        learning = _learning(settings, model, database, folder)
-        files.write_text(folder / files.SETTINGS, configuration.to_yaml(manifest.settings))
-        files.write_json(folder / files.MANIFEST, manifest)
-        events = stack.enter_context(closing(Events(folder / files.EVENTS, done)))
-        if about := getattr(task, "about", ""):
-            say(about, progress)
-        summary = open_run(folder).summary
-        show = stack.enter_context(show_progress(summary, settings.evaluations, progress))
-        for step in search.run(mutate, settings.evaluations, learning):
-            events.write(step)
-            show(step)
-            job.pause()
-            job.tell_watcher(step.entries[-1].candidate.id / settings.evaluations, step.metrics)
-        named = gp.name_best(settings, database, writer)
-    if len(database) <= settings.evaluations:
-        log.warning("The token budget is spent. To go on, resume with a larger --token-budget.")
-    if learning:
-        learning.finish()
-    return named
-
-
-def _writer(settings: Settings, model: "Model | None", stack: ExitStack) -> LanguageModel | None:
-    if settings.server:
-        return SharedModel(stack.enter_context(closing(servers.connect(settings))))
-    if not model:
-        return None
-    from elmjax.mutate.local import LocalModel
-
-    return SharedModel(LocalModel(model))
-
-
-def _learning(
-    settings: Settings, model: "Model | None", database: Database, folder: Path
-) -> "Learning | None":
-    if not (model and settings.retrain_every):
-        return None
-    from elmjax.methods.evotune import EvoTune
-    from elmjax.runs.retraining import Retraining
-
-    kind = EvoTune if settings.method == "evotune" else Retraining
-    return kind(model, settings, database, folder)
-
-
-def _write_results(folder: Path) -> None:
-    run = open_run(folder)
-    files.write_text(folder / files.BEST, run.best.program)
-    files.write_json(folder / files.SUMMARY, run.summary)
-
-
-def _same_run(manifest: files.Manifest, settings: Settings) -> tuple[files.Manifest, Settings]:
-    # What has a checksum is known by that, wherever it now lies.
-    free = [*FREE_ON_RESUME]
-    free += ["model"] if manifest.model_checksum else []
-    free += ["server"] if manifest.settings.get("server") and settings.server else []
-    free += ["data"] if manifest.task_checksum else []
-    free += ["task"] if manifest.task_checksum and settings.task not in tasks.BUILT_IN else []
-    before = configuration.completed(manifest.settings, Settings)
-    configuration.require_unchanged(before, configuration.to_stored(settings), free)
-    files.warn_of_versions(manifest.versions)
-    return replace(manifest, settings=configuration.to_plain(settings))
+def _as_children(given: Iterable[Child]) -> list[Child]:
+    children = list(given) if isinstance(given, Iterable) else [given]
+    if isinstance(given, Child) or not all(isinstance(child, Child) for child in children):
+        raise UsageError("give a list of the children that ask returned")
+    return children

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
 from elmjax.core import UsageError
-from elmjax.runs.operators import operator_weights, uses_model
+from elmjax.runs.operators import specs_of, uses_model
 from elmjax.runs.settings import Settings
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def check(settings: Settings) -> None:
     _members(settings)
     if not uses_model(settings):
         raise UsageError("these operators ask no model; leave out --server, or choose others")
-    if settings.method == "evotune" or settings.retrain_every:
+    if settings.retrain_every:
         raise UsageError(
             f"{NO_TRAINING}. Search with it frozen (--method funsearch, and no --retrain-every), "
             "or leave out --server to load --model here"
@@ -38,7 +38,9 @@ def check(settings: Settings) -> None:
     if not _chats(settings):
         if settings.prompt.style == "chat":
             raise UsageError("prompt.style chat needs the chat endpoint: --remote.api chat")
-    elif settings.prompt.style == "base" or operator_weights(settings).keys() & {"lm", "diff"}:
+    elif settings.prompt.style == "base" or any(
+        s.continues_text for s in specs_of(settings).values()
+    ):
         raise UsageError(
             "lm, diff and prompt.style base continue a text, so they need --remote.api completions"
         )

@@ -1,11 +1,15 @@
 """The settings of a run. One definition serves Python, YAML and the flags."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from elmjax.config import Layer, merge_into
+from elmjax.config import Layer, merge_into, require_one_of
+from elmjax.core import UsageError
+from elmjax.mutate.own import is_own
+from elmjax.mutate.registry import OPERATORS
 from elmjax.mutate.settings import (
     DiffSettings,
     ElmerSettings,
@@ -45,7 +49,8 @@ class Subject(Launch):
     split: Literal["search", "perturbed", "test", "held-out"] = "search"
     """The part of the task's data that is used."""
     start: str | None = None
-    """The first program: a file, or a seed such as square, radial, cppn-fixed or cppn-mutable."""
+    """The first program: a file, or a seed such as square, radial, cppn-fixed or cppn-mutable.
+    Or a run's folder, whose population is then scored anew."""
     seed: int = 0
     """All randomness derives from it."""
     workers: Annotated[int, Meta(ge=1, le=1024)] | None = None
@@ -72,6 +77,10 @@ class Evolution:
     """Children to propose, failed ones included."""
     token_budget: Annotated[int, Meta(ge=0)] | None = None
     """End the run after the batch that brings the tokens read and written to this."""
+    patience: Annotated[int, Meta(ge=1)] | None = None
+    """End the run once its best fitness has not risen for so many evaluations."""
+    time_limit: Annotated[float, Meta(gt=0, le=1e12)] | None = None
+    """End the run after the batch that brings its seconds, over all its launches, to this."""
     retrain_every: Annotated[int, Meta(ge=0)] = 0
     """Tune the model after each so many evaluations; 0 for never. For evotune, 512 if unset."""
     batch: Annotated[int, Meta(ge=1, le=65_536)] | None = None
@@ -102,6 +111,28 @@ class Settings(Evolution, Subject):
     flatpack: FlatPackSettings = field(default_factory=FlatPackSettings)
     regression: RegressionSettings = field(default_factory=RegressionSettings)
     trading: TradingSettings = field(default_factory=TradingSettings)
+
+    @property
+    def operators(self) -> dict[str, float]:
+        """The weights in `mutator`, as in `lm,ast` or `lm:1,ast:3`; but for those of weight 0."""
+        weights: dict[str, float] = {}
+        for part in (self.mutator or "").split(","):
+            name, colon, number = (piece.strip() for piece in part.partition(":"))
+            if not is_own(name):
+                require_one_of("mutator", name, OPERATORS)
+            try:
+                weight = float(number) if colon else 1.0
+            except ValueError:
+                weight = math.nan
+            if not 0 <= weight < 1e300:
+                raise UsageError(
+                    f"the weight of the mutator {name} must be 0 or more, not {number!r}"
+                )
+            if weight:
+                weights[name] = weights.get(name, 0) + weight
+        if not weights:
+            raise UsageError(f"the mutator {self.mutator!r} gives no operator any weight")
+        return weights
 
 
 def read_settings(*layers: Layer) -> Settings:

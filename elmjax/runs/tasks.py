@@ -1,34 +1,54 @@
 """From the `task` setting to the task, whether it is built in or the user's own."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from elmjax.config import Layer, read_yaml
-from elmjax.core import Brief, UsageError
-from elmjax.mutate import markers
+from elmjax.config import Layer
+from elmjax.core import Brief, Task, UsageError
 from elmjax.mutate.functions import first_editable_function
-from elmjax.runs.built_in import BUILT_IN
 from elmjax.runs.settings import Settings
+from elmjax.search.own_task import CheckedTask
 from elmjax.tasks.own import folder as own_folder
 from elmjax.tasks.own.settings import FUNCTION_TASK, Problem
-from elmjax.tasks.source import read_program, tidy
+from elmjax.tasks.own.spec import own_spec, settings_in
+from elmjax.tasks.registry import TASKS
+from elmjax.tasks.sodarace import spec as sodarace
+from elmjax.tasks.sodarace.score import Sodarace
+from elmjax.tasks.spec import ClosableTask, TaskContext, TaskSpec
 
-READ_DATA = [name for name, kind in BUILT_IN.items() if kind.reads_data]
-TRACED = [name for name, kind in BUILT_IN.items() if kind.traced]
-OWN_LIMITS = {
-    "seconds": 60,
-    "steps": 0,
-    "memory_mb": 4096,
-    "output_mb": 64,
-    "processes": 64,
-    "tools": True,
-}
+if TYPE_CHECKING:
+    from elmjax.tasks.sodarace.task import SodaraceTask
+
+TaskObject = Problem | Sodarace | Task
+
+
+def spec_of(settings: Settings) -> TaskSpec[Any]:
+    if not (spec := TASKS.get(settings.task)):
+        return own_spec(_folder(settings), settings.own, bool(settings.map.bounds))
+    return replace(spec, bounds={}) if is_python(settings) else spec
+
+
+def is_python(settings: Settings) -> bool:
+    """Whether the user's Python object scores it, which no folder holds."""
+    spec = TASKS.get(settings.task)
+    races = spec is not None and spec.races
+    return settings.task == FUNCTION_TASK or (races and settings.sodarace.fitness == "python")
+
+
+def brief(settings: Settings) -> Brief:
+    told = spec_of(settings).brief
+    return told._replace(goal=settings.own.goal.strip()) if is_python(settings) else told
+
+
+def names_where(holds: Callable[[TaskSpec[Any]], object]) -> list[str]:
+    return [name for name, spec in TASKS.items() if holds(spec)]
 
 
 def locate(settings: Settings) -> Settings:
-    """Check the task's name, and make every path absolute."""
-    task, names = settings.task, [*BUILT_IN, *own_folder.EXAMPLES]
+    """Check the task's name and what it is given, and make every path absolute."""
+    task, names = settings.task, [*TASKS, *own_folder.EXAMPLES]
     if task not in (*names, FUNCTION_TASK):
         if not (task and Path(task).expanduser().is_dir()):
             raise UsageError(
@@ -36,80 +56,32 @@ def locate(settings: Settings) -> Settings:
                 f"that holds {own_folder.START} and evaluator.py"
             )
         task = _absolute(task)
-    if settings.data and task not in READ_DATA:
-        raise UsageError(f"the task {task} reads no --data; these do: {', '.join(READ_DATA)}")
-    if settings.target and task != "regression":
-        raise UsageError("--target names a column to predict, for --task regression")
-    if settings.split != "search" and task == "trading":
-        raise UsageError("trading has no other --split: only a run's winner is tested, at its end")
-    having = [name for name, kind in BUILT_IN.items() if settings.split in kind.splits]
-    if settings.split != "search" and task not in having:
-        raise UsageError(
-            f"{task} has no {settings.split} split; these tasks have one: {', '.join(having)}"
-        )
-    read, write = (
-        tuple(map(_absolute, p)) for p in (settings.sandbox.read, settings.sandbox.write)
-    )
-    sandbox = replace(settings.sandbox, read=read, write=write)
-    return replace(
-        settings, task=task, sandbox=sandbox, data=settings.data and _absolute(settings.data)
-    )
-
-
-def _absolute(path: str) -> str:
-    return str(Path(path).expanduser().resolve())
-
-
-def _folder(settings: Settings) -> Path | None:
-    if settings.task in (*BUILT_IN, FUNCTION_TASK):
-        return None
-    return own_folder.EXAMPLES.get(settings.task, Path(settings.task))
+    spec, split = spec_of(settings), settings.split
+    if settings.data and not spec.reads_data:
+        reading = ", ".join(names_where(lambda spec: spec.reads_data))
+        raise UsageError(f"the task {task} reads no --data; these do: {reading}")
+    if settings.target and not spec.has_target:
+        predicting = " or ".join(names_where(lambda spec: spec.has_target))
+        raise UsageError(f"--target names a column to predict, for --task {predicting}")
+    if split != "search" and spec.final_test:
+        raise UsageError(f"{task} has no other --split: only a run's winner is tested, at its end")
+    if split not in ("search", *spec.splits):
+        having = ", ".join(names_where(lambda spec: split in spec.splits))
+        raise UsageError(f"{task} has no {split} split; these tasks have one: {having}")
+    limits = settings.sandbox
+    read, write = (tuple(map(_absolute, paths)) for paths in (limits.read, limits.write))
+    data = settings.data and _absolute(settings.data)
+    return replace(settings, task=task, sandbox=replace(limits, read=read, write=write), data=data)
 
 
 def defaults(settings: Settings) -> list[Layer]:
-    if kind := BUILT_IN.get(settings.task):
-        return [kind.defaults or {}]
-    layers: list[Layer] = [{"sandbox": OWN_LIMITS}]
-    if (folder := _folder(settings)) and (path := folder / own_folder.CONFIG).is_file():
-        layers.append(own_folder.settings_in(read_yaml(path), path))
-    return layers
-
-
-def usual_method(settings: Settings) -> str:
-    if kind := BUILT_IN.get(settings.task):
-        return kind.method
-    return "elm" if settings.map.bounds else "funsearch"
-
-
-def brief(settings: Settings) -> Brief:
-    if kind := BUILT_IN.get(settings.task):
-        return kind.brief
-    own = settings.own
-    return Brief("program.py", own.function or "", own.goal.strip(), {"Improved the score.": 1.0})
-
-
-def find_start(settings: Settings) -> tuple[str, str]:
-    """From a seed's name, a path or a program's text: a lasting name for it, and the program."""
-    kind, folder = BUILT_IN.get(settings.task), _folder(settings)
-    seeds = kind.seeds if kind else {"initial": folder / own_folder.START} if folder else {}
-    start = next(iter(seeds), "") if settings.start is None else settings.start
-    if "\n" in start:
-        program = start
-    elif seed := seeds.get(start.lower().replace("_", "-")):
-        program = seed if isinstance(seed, str) else read_program(seed)
-    elif (path := Path(start).expanduser().absolute()).exists():
-        start, program = str(path), read_program(path)
-    else:
-        raise UsageError(f"--start {start!r} is neither a file nor a seed ({', '.join(seeds)})")
-    markers.require_paired(program := tidy(program))
-    if kind and kind.trees and markers.blocks(program):
-        raise UsageError(f"{settings.task} edits whole trees; take out the EVOLVE-BLOCK markers")
-    return start, program
+    folder = _folder(settings)
+    return [spec_of(settings).defaults, settings_in(folder) if folder else {}]
 
 
 def fit_to(settings: Settings, program: str, needs_map: bool) -> Settings:
     """Fill in what a user's own task leaves to its starting program."""
-    if settings.task in BUILT_IN:
+    if settings.task in TASKS:
         return settings
     function = settings.own.function or first_editable_function(program)
     if settings.own.function and f"def {function}(" not in program:
@@ -119,24 +91,47 @@ def fit_to(settings: Settings, program: str, needs_map: bool) -> Settings:
     return replace(settings, own=replace(settings.own, function=function), map=map)
 
 
-def make_task(settings: Settings, problem: Problem | None = None) -> Any:
-    """A `Task`, to be closed after use. It has a `checksum` if a file of the user's defines it."""
-    if kind := BUILT_IN.get(settings.task):
-        return kind.make(settings)
-    from elmjax.tasks.own import function
-    from elmjax.tasks.own.task import OwnTask
+def context_of(settings: Settings, given: TaskObject | None = None) -> TaskContext[Any]:
+    context = TaskContext(
+        getattr(settings, spec_of(settings).group, None),
+        settings.sandbox,
+        settings.workers,
+        settings.mesh,
+        settings.data,
+        settings.target,
+        settings.split,
+        tuple(settings.map.bounds),
+    )
+    if isinstance(given, Problem):
+        return replace(context, function=given.evaluate, program=given.program)
+    return replace(context, function=given.score) if isinstance(given, Sodarace) else context
 
-    limits = settings.sandbox
-    if folder := _folder(settings):
-        evaluator, limits = (
-            own_folder.describe(folder),
-            replace(limits, read=(*limits.read, str(folder))),
-        )
-    elif problem:
-        evaluator = function.describe(problem)
-    else:
+
+def require_object(settings: Settings, given: TaskObject | None) -> None:
+    if is_python(settings) and given is None:
         raise UsageError(
             "this task is a Python function, which no run folder holds; "
             "give it again, as in elmjax.resume(folder, task=problem)"
         )
-    return OwnTask(evaluator, settings.own, settings.map.bounds, limits, settings.workers)
+
+
+def make_task(settings: Settings, given: TaskObject | None = None) -> ClosableTask:
+    require_object(settings, given)
+    if given is None or isinstance(given, Problem | Sodarace):
+        return spec_of(settings).make(context_of(settings, given))
+    return CheckedTask(given)
+
+
+def make_race(settings: Settings, given: Sodarace | None = None) -> "SodaraceTask":
+    """The run's race. It is scored by distance, unless a score is given."""
+    return sodarace.make(context_of(settings, given))
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().resolve())
+
+
+def _folder(settings: Settings) -> Path | None:
+    if settings.task in (*TASKS, FUNCTION_TASK):
+        return None
+    return own_folder.EXAMPLES.get(settings.task, Path(settings.task))

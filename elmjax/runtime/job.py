@@ -32,11 +32,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("elmjax")
 
 Data = Mapping[str, Iterable[Any]]  # The rows of the files with which a new folder starts.
-Watcher = Callable[[float, Mapping[str, float]], None]  # The share that is done, and the figures.
-
-
-class Halted(Exception):
-    """A watcher has ended a run early."""
 
 
 @dataclass
@@ -65,7 +60,6 @@ class _Root:
 
 
 _root: ContextVar[_Root | None] = ContextVar("root", default=None)
-_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 
 
 @dataclass
@@ -178,21 +172,6 @@ def pause() -> None:
     """`Job.pause`, for code that runs deep inside a job."""
     if (root := _root.get()) and root.folder:
         root.pause(hurry=False)
-
-
-def tell_watcher(done: float, figures: Mapping[str, float]) -> None:
-    if watcher := _watcher.get():
-        watcher(done, figures)
-
-
-@contextmanager
-def watched(watcher: Watcher | None) -> Iterator[None]:
-    """It is called after each batch of a run, and may end it by raising `Halted`."""
-    outside = _watcher.set(watcher)
-    try:
-        yield
-    finally:
-        _watcher.reset(outside)
 
 
 def _enter_shared(

@@ -7,10 +7,8 @@ from dataclasses import is_dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from elmjax.core import PathLike, Unavailable, UsageError
+from elmjax.core import PathLike
 from elmjax.lm.settings import MeshSettings
-from elmjax.runs.operators import uses_model
-from elmjax.runs.settings import Settings
 from elmjax.runtime.hosts import copies, exchange
 from elmjax.store import folder as files
 from elmjax.train.settings import ScratchSettings, TrainSettings
@@ -74,19 +72,3 @@ def with_batches(settings: Group, copies: int) -> Group:
         return replace(settings, batch=settings.batch or copies)
     groups = {name: group for name, group in vars(settings).items() if is_dataclass(group)}
     return replace(settings, **{name: with_batches(g, copies) for name, g in groups.items()})
-
-
-def make_model(settings: Settings) -> "Model | None":
-    """None if the run uses no model, or a server's."""
-    if settings.server or not uses_model(settings):
-        return None
-    count_copies(settings.mesh)  # A mistake in the mesh is none of the model's.
-    try:
-        return open_model(settings.model, settings.dtype, settings.mesh)
-    except Unavailable:
-        raise
-    except UsageError as error:
-        flag = "--gp.variant tutorial" if settings.method == "llm-gp" else "--mutator ast"
-        raise UsageError(
-            f"{error}\nGive --model another name or folder, or evolve without one: {flag}"
-        ) from None

@@ -15,7 +15,7 @@ class CvtMapElites(MapElites):
     """A niche is what lies nearest to one centroid, with each descriptor scaled to its bounds."""
 
     def __init__(self, bounds: Bounds, centroids: int, parents: int, floor: float) -> None:
-        super().__init__(bounds, centroids, parents, floor)
+        super().__init__(bounds, floor=floor, parents=parents)
         self.centroids = _spread(centroids, len(bounds))
         self._tree = KDTree(self.centroids)
 

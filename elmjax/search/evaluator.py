@@ -1,46 +1,68 @@
-"""Turns proposals into outcomes, doing no piece of work twice."""
+"""The one path from programs to outcomes. No artifact is scored twice."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
 
-from elmjax.core import Artifact, Journal, Outcome, Proposal, Task, Verdict
+from elmjax.core import Artifact, Outcome, Task
 from elmjax.search.stopwatch import Stopwatch
 
+Recall = Callable[[Collection[bytes]], dict[bytes, Outcome]]  # The outcomes of keys seen before.
 
-def judge(
-    proposals: Sequence[Proposal], task: Task, journal: Journal, stopwatch: Stopwatch
-) -> list[Verdict]:
-    """A program seen before is not built again, and an artifact seen before not scored again.
 
-    Either still competes with the outcome that it inherits, and may win by being shorter.
+class Evaluation(NamedTuple):
+    outcome: Outcome
+    keys: tuple[bytes, ...] = ()  # The program's and the artifact's, where they are new.
+    duplicate: bool = False  # The outcome is an earlier candidate's.
+
+
+def evaluate(task: Task, programs: Sequence[str]) -> list[Outcome]:
+    """Outside a run. Every program is built, even a repeated one."""
+    return [e.outcome for e in _build_and_score(task, programs, lambda keys: {}, Stopwatch())]
+
+
+def evaluate_cached(
+    task: Task, programs: Sequence[str], recall: Recall, stopwatch: Stopwatch
+) -> list[Evaluation]:
+    """A program that was seen before is not built again.
+
+    It still competes with the outcome that it inherits, as does one that makes a known artifact.
     """
-    texts = [_key(proposal.program) for proposal in proposals]
-    wanted = {key: p.program for key, p in zip(texts, proposals, strict=True) if not p.failure}
+    keys = [_key(program) for program in programs]
     with stopwatch("store"):
-        outcomes = journal.recall(wanted)
-    with stopwatch("build"):
-        unseen = [key for key in wanted if key not in outcomes]
-        built = dict(zip(unseen, task.build([wanted[key] for key in unseen]), strict=True))
-    artifacts = {made.key: made for made in built.values() if isinstance(made, Artifact)}
-    with stopwatch("store"):
-        outcomes |= journal.recall(artifacts)
-    with stopwatch("score"):
-        unscored = [key for key in artifacts if key not in outcomes]
-        outcomes |= zip(unscored, task.score([artifacts[key] for key in unscored]), strict=True)
+        known = recall(set(keys))
+    new = {key: program for key, program in zip(keys, programs, strict=True) if key not in known}
+    first = dict(zip(new, _build_and_score(task, [*new.values()], recall, stopwatch), strict=True))
+    evaluations = []
+    for key in keys:
+        if evaluation := first.pop(key, None):
+            known[key] = evaluation.outcome
+            evaluations.append(evaluation._replace(keys=(key, *evaluation.keys)))
+        else:
+            evaluations.append(Evaluation(known[key], duplicate=True))
+    return evaluations
 
-    fresh = {*unseen, *unscored}
-    verdicts = []
-    for proposal, text in zip(proposals, texts, strict=True):
-        if proposal.failure:
-            verdicts.append(Verdict(proposal.failure))
-            continue
-        made = built.get(text) or outcomes[text]
-        keys = (text,) if isinstance(made, Outcome) else (text, made.key)
-        outcome = made if isinstance(made, Outcome) else outcomes[made.key]
-        new_keys = tuple(key for key in keys if key in fresh)
-        fresh.difference_update(new_keys)
-        verdicts.append(Verdict(outcome, new_keys, duplicate=new_keys != keys))
-    return verdicts
+
+def _build_and_score(
+    task: Task, programs: Sequence[str], recall: Recall, stopwatch: Stopwatch
+) -> list[Evaluation]:
+    with stopwatch("build"):
+        built = task.build(programs)
+    artifacts = {made.key: made for made in built if isinstance(made, Artifact)}
+    with stopwatch("store"):
+        outcomes = recall(artifacts)
+    with stopwatch("score"):
+        if new := {key: made for key, made in artifacts.items() if key not in outcomes}:
+            outcomes |= zip(new, task.score([*new.values()]), strict=True)
+    evaluations = []
+    for made in built:
+        if isinstance(made, Outcome):
+            evaluations.append(Evaluation(made))
+        elif new.pop(made.key, None):
+            evaluations.append(Evaluation(outcomes[made.key], (made.key,)))
+        else:
+            evaluations.append(Evaluation(outcomes[made.key], duplicate=True))
+    return evaluations
 
 
 def _key(program: str) -> bytes:

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from elmjax.core import Candidate, Journal, Status
+from elmjax.search.schedule import Schedule
 
 
-def failures_before(journal: Journal, start: int, batch: int) -> list[Candidate]:
-    """Those of the batch before the one that begins at the id `start`."""
-    return list(journal.failed(max(start - batch, 1), start))
+def failures_before(journal: Journal, schedule: Schedule, child: int) -> list[Candidate]:
+    """Those of the batch before this child's."""
+    start = schedule.batch_of(child).start
+    return list(journal.failed(max(start - schedule.batch, schedule.seeds), start))
 
 
 def recent_failure(failures: Sequence[Candidate], parent: Candidate) -> Candidate | None:

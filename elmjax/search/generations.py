@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from random import Random
 from statistics import median_low
 
-from elmjax.core import Candidate, Outcome
-from elmjax.search.screening import finite
+from elmjax.core import Candidate
+from elmjax.search.population import BasePopulation
+from elmjax.search.schedule import Schedule
 
 # From the members, how many parents are wanted, and the generation's number.
 Select = Callable[[Sequence[Candidate], int, int], Sequence[Candidate]]
@@ -34,42 +35,37 @@ def fittest(candidates: Sequence[Candidate], count: int) -> list[Candidate]:
     return sorted(candidates, key=lambda c: (c.merit, -c.id), reverse=True)[:count]
 
 
-class Generations:
-    """Generation 0 is the seed. `select` of None gives no child a parent.
+class Generations(BasePopulation):
+    """Generation 0 is the starting programs. `select` of None gives no child a parent.
 
     A generation takes the place of the last only once a later child is met, since a replay does
     not see the failed child with which one may end. One in which every child failed is skipped.
     """
 
     def __init__(
-        self, size: int, parents: int, select: Select | None, replace: Replace, fresh: bool
+        self, schedule: Schedule, parents: int, select: Select | None, replace: Replace, fresh: bool
     ) -> None:
         """If `fresh`, generation 1 has no parents."""
-        self._size, self._parents, self._fresh = size, parents, fresh
+        self._schedule, self._parents, self._fresh = schedule, parents, fresh
         self._select, self._replace = select, replace
         self._members: Sequence[Candidate] = []
         self._children: list[Candidate] = []
         self._chosen: Sequence[Candidate] = []
-        self._generation, self._best = 0, -float("inf")
+        self._generation = 0
 
     def sample(self, rng: Random, child: int) -> tuple[Candidate, ...]:
         self._reach(child)
         if not self._select or (self._fresh and self._generation == 1):
             return ()
+        size, place = self._schedule.batch, child - self._schedule.seeds
         if not self._chosen:
-            self._chosen = self._select(self._members, self._size, self._generation)
-        return tuple(self._chosen[(child - 1 + n) % self._size] for n in range(self._parents))
-
-    def screen(self, outcome: Outcome) -> Outcome:
-        return finite(outcome)
+            self._chosen = self._select(self._members, size, self._generation)
+        return tuple(self._chosen[(place + n) % size] for n in range(self._parents))
 
     def add(self, candidate: Candidate) -> bool:
-        """Every child that has a fitness is admitted to its generation."""
-        if candidate.outcome.fitness is None:
-            return False
+        """Every child is admitted to its generation."""
         self._reach(candidate.id)
         self._children.append(candidate)
-        self._best = max(self._best, candidate.merit[0])
         return True
 
     @property
@@ -79,10 +75,10 @@ class Generations:
 
     def metrics(self) -> dict[str, float]:
         latest = [candidate.merit[0] for candidate in self._children or self._members]
-        return {"best_fitness": self._best, "median_fitness": median_low(latest)}
+        return {"median_fitness": median_low(latest)}
 
     def _reach(self, id: int) -> None:
-        if (generation := -(-id // self._size)) > self._generation:
+        if (generation := self._schedule.generation(id)) > self._generation:
             if self._children:
                 elders, born = self._members, self._children
                 self._members = self._replace(elders, born, self._generation) if elders else born

@@ -2,13 +2,13 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
 from random import Random
 
 import numpy as np
 
-from elmjax.core import Candidate, Outcome
-from elmjax.search.screening import finite
+from elmjax.core import SEED, Candidate
+from elmjax.search.population import BasePopulation
+from elmjax.search.schedule import Schedule
 from elmjax.search.settings import IslandSettings
 
 SOFT_CLUSTER = 64  # If any but its shortest can be drawn, a cluster keeps so many of its newest.
@@ -65,34 +65,26 @@ class Island:
         return rng.choices(cluster, [math.exp(-length / longest) for length in lengths])[0]
 
 
-class Islands:
-    """The seed is on every island. Any other program is on the one that its parents came from.
+class Islands(BasePopulation):
+    """A starting program is on every island, and a child on the one that its parents came from.
 
-    `family` maps a child's id to a key that it shares with its siblings. Their island is drawn
-    from that key, so a resumed run needs no record of it.
+    That island is drawn from the name of the child's family, so a resumed run needs no record.
     """
 
-    def __init__(
-        self, settings: IslandSettings, parents: int, family: Callable[[int], str]
-    ) -> None:
-        self._settings, self._parents, self._family = settings, parents, family
+    def __init__(self, settings: IslandSettings, parents: int, schedule: Schedule) -> None:
+        self._settings, self._parents, self._schedule = settings, parents, schedule
         self.islands = [Island(settings) for _ in range(settings.count)]
 
     def home(self, child: int) -> Island:
-        return Random(f"island {self._family(child)}").choice(self.islands)
+        return Random(f"island {self._schedule.family(child)}").choice(self.islands)
 
     def sample(self, rng: Random, child: int) -> tuple[Candidate, ...]:
         first, last = self._settings.top_share
-        share = first + (last - first) * min((child - 1) / self._settings.horizon, 1)
-        return tuple(self.home(child).sample(rng, share, self._parents))
-
-    def screen(self, outcome: Outcome) -> Outcome:
-        return finite(outcome)
+        progress = min((child - self._schedule.seeds) / self._settings.horizon, 1)
+        return tuple(self.home(child).sample(rng, first + (last - first) * progress, self._parents))
 
     def add(self, candidate: Candidate) -> bool:
-        if finite(candidate.outcome).fitness is None:
-            return False
-        homes = [self.home(candidate.id)] if candidate.id else self.islands
+        homes = self.islands if candidate.operator == SEED else [self.home(candidate.id)]
         return sum(island.add(candidate) for island in homes) > 0
 
     @property
@@ -100,7 +92,4 @@ class Islands:
         return [cluster[0] for island in self.islands for cluster in island.clusters]
 
     def metrics(self) -> dict[str, float]:
-        return {
-            "best_fitness": max(island.scores[-1] for island in self.islands),
-            "clusters": sum(len(island.scores) for island in self.islands),
-        }
+        return {"clusters": sum(len(island.scores) for island in self.islands)}

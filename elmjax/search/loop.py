@@ -5,128 +5,239 @@ comes from the seed and its id, and children are committed in order. So a run ca
 even inside a batch, and go on as if it had not.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from random import Random
 
 from elmjax.core import (
+    SEED,
     TOKENS,
     Candidate,
     Entry,
     Journal,
     Mutator,
-    Population,
+    Outcome,
     Proposal,
     Request,
     Status,
     Step,
     Task,
+    TokenUsage,
     UsageError,
-    Verdict,
 )
-from elmjax.search.evaluator import judge
+from elmjax.search.evaluator import Evaluation, evaluate_cached
 from elmjax.search.failures import failures_before, recent_failure
+from elmjax.search.outcomes import finite
+from elmjax.search.population import BasePopulation
+from elmjax.search.schedule import Schedule
 from elmjax.search.stopwatch import Stopwatch
 
+CHOSEN = "chosen_parents"  # The metric that counts the children whose parents the caller chose.
 REMEDIES = {
     Status.OUT_OF_RANGE: "; widen --map.bounds",
     Status.TIMEOUT: "; if it needs longer, raise --sandbox.steps or --sandbox.seconds",
 }
 
 
-@dataclass
-class Search:
-    task: Task
-    population: Population  # Empty at first.
-    journal: Journal
-    seed: int
-    batch: int  # Children proposed from one state of the population.
-    siblings: int  # Consecutive children that share their parents.
-    whole_batches: bool = True  # Propose children past the total too, where only part is due.
-    warns: bool = True  # Requests carry a recent failure.
-    token_budget: int | None = None  # No batch begins once so many have been spent.
-    stopwatch: Stopwatch = field(default_factory=Stopwatch)
+@dataclass(frozen=True)
+class Child:
+    """A program that `Search.ask` has proposed, and that is not yet part of the run.
 
-    def plant(self, program: str) -> None:
-        """Record the starting program as candidate 0. Raises UsageError if it fails."""
-        proposal = Proposal("seed", program, parents=())
-        (verdict,) = judge([proposal], self.task, self.journal, self.stopwatch)
-        outcome = self.population.screen(verdict.outcome)
-        if outcome.fitness is None:
-            remedy = REMEDIES.get(outcome.status, "")
-            raise UsageError(
-                f"the starting program fails ({outcome.status}): {outcome.detail}{remedy}"
-            )
-        self._commit([self._enter(0, (), proposal, verdict)])
+    Attributes:
+        id: The id that it will have as a `Candidate`.
+        parents: The ids of the candidates that it was made from.
+        operator: The name of the operator that made it.
+        program: Its text. It is untrusted: do not run it outside a sandbox.
+        reply: What the model wrote, if a model was asked.
+        diff: A unified diff from its first parent.
+        failure: If the operator made no new program, the outcome that says why; else None.
+    """
 
-    def run(
-        self, mutate: Mutator, evaluations: int, learn: Callable[[int], None] | None = None
-    ) -> Iterator[Step]:
-        """Go on from what the journal holds, up to `evaluations` children, batch by batch.
+    id: int
+    parents: tuple[int, ...]
+    operator: str
+    program: str
+    reply: str = ""
+    diff: str = ""
+    failure: Outcome | None = None
+    usage: TokenUsage = field(default=TokenUsage(), repr=False)
+    chosen: bool = field(default=False, repr=False)  # The caller chose its parents.
 
-        `learn` may change the mutator. It is called before each batch, with the evaluations so far.
+
+class Loop:
+    """Call `add_seeds` for a new run, or `restore` for one that has begun."""
+
+    def __init__(
+        self,
+        task: Task,
+        population: BasePopulation,
+        journal: Journal,
+        schedule: Schedule,
+        *,
+        whole_batches: bool = True,
+        shows_failures: bool = True,
+    ) -> None:
+        """With `whole_batches`, all of a batch is proposed even where only a part is due, since a
+        local model's rounding depends on what shares its batch."""
+        self._task, self._population, self._journal = task, population, journal
+        self.schedule, self._whole, self._shows = schedule, whole_batches, shows_failures
+        self.stopwatch = Stopwatch()
+        self.metrics: dict[str, float] = {}
+        self.next_id = self._best_id = 0
+        # Of the batch that is under way, by id.
+        self._requests: dict[int, Request] = {}
+        self._proposals: dict[int, Proposal] = {}
+        self._evaluated: dict[tuple[int, str], Evaluation] = {}
+
+    @property
+    def evaluations(self) -> int:
+        return self.next_id - self.schedule.seeds
+
+    @property
+    def since_best(self) -> int:
+        """The evaluations since the best fitness last rose."""
+        return min(self.next_id - 1 - self._best_id, self.evaluations)
+
+    @property
+    def is_inside_batch(self) -> bool:
+        return bool(self._requests)
+
+    def add_seeds(self, programs: Sequence[str]) -> Step:
+        """Record the starting programs. Raises UsageError if the population admits none."""
+        seeds = [Child(id, (), SEED, program) for id, program in enumerate(programs)]
+        entries = self._admit(seeds, self.evaluate(seeds))
+        if any(entry.admitted for entry in entries):
+            return self._commit(entries, seeds)
+        outcome, several = entries[0].candidate.outcome, len(seeds) > 1
+        if any(entry.candidate.outcome.fitness is not None for entry in entries):
+            raise UsageError("the population admitted no starting program, so it has no parents")
+        subject = "every starting program fails, as the first does" if several else ""
+        raise UsageError(
+            f"{subject or 'the starting program fails'} ({outcome.status}): "
+            f"{outcome.detail}{REMEDIES.get(outcome.status, '')}"
+        )
+
+    def restore(self) -> None:
+        """Fill the population from the journal.
+
+        Inside a batch, its parents are drawn again from the population as it then was.
         """
-        done = len(self.journal) - 1
-        start = done - done % self.batch + 1
+        history, seeds = self._journal.history(), self.schedule.seeds
+        self.metrics = {name: x for name, x in history[-1].items() if name != "evaluations"}
+        self.next_id, self._best_id = len(self._journal), self._journal.first_best()
+        chosen = (b["evaluations"] for a, b in pairwise(history) if a.get(CHOSEN) != b.get(CHOSEN))
+        start = max(self.schedule.batch_of(self.next_id).start, seeds + int(max(chosen, default=0)))
         self._replay(0, start)
-        while done < evaluations and not self._is_spent():
-            ids = range(start, start + self.batch)
-            due = slice(done + 1 - start, evaluations + 1 - start)
-            if learn:
-                with self.stopwatch("train"):
-                    learn(start - 1)
-            with self.stopwatch("mutate"):
-                # A local model's rounding depends on what shares its batch.
-                requests = self._choose_parents(ids)
-                proposals = mutate(requests)[due] if self.whole_batches else mutate(requests[due])
-            self._replay(start, done + 1)
-            verdicts = judge(proposals, self.task, self.journal, self.stopwatch)
-            children = zip(ids[due], requests[due], proposals, verdicts, strict=True)
-            entries = [self._enter(i, r.parents, p, v) for i, r, p, v in children]
-            yield self._commit(entries, proposals)
-            done, start = ids[due][-1], ids.stop
+        if start < self.next_id:
+            self._draw_requests(start)
+            self._replay(start, self.next_id)
 
-    def _choose_parents(self, ids: range) -> list[Request]:
-        requests = []
-        failures = failures_before(self.journal, ids.start, self.batch) if self.warns else []
-        for id in ids:
-            rng = Random(f"{self.seed} {id}")
-            if (id - ids.start) % self.siblings == 0:
-                parents = self.population.sample(rng, id)
-                warning = recent_failure(failures, parents[0]) if parents else None
-            requests.append(Request(parents, rng.getrandbits(64), warning))
-        return requests
+    def ask(self, mutate: Mutator, most: int | None = None) -> list[Child]:
+        """The rest of the batch, or the first so many of that."""
+        with self.stopwatch("mutate"):
+            if not self._requests:
+                self._draw_requests(self.next_id)
+            due = [id for id in self._requests if id >= self.next_id][:most]
+            wanted = self._requests if self._whole else due
+            if ids := [id for id in wanted if id not in self._proposals]:
+                proposals = mutate([self._requests[id] for id in ids])
+                self._proposals |= zip(ids, proposals, strict=True)
+        return [_child(id, self._requests[id], self._proposals[id]) for id in due]
 
-    def _is_spent(self) -> bool:
-        if self.token_budget is None:
-            return False
-        return sum(self.journal.metrics().get(name, 0) for name in TOKENS) >= self.token_budget
+    def ask_for(self, mutate: Mutator, parents: Sequence[tuple[Candidate, ...]]) -> list[Child]:
+        """One child for each of these sets of parents."""
+        with self.stopwatch("mutate"):
+            failures, ids = self._failures(), range(self.next_id, self.next_id + len(parents))
+            requests = [
+                Request(own, self._rng(id).getrandbits(64), recent_failure(failures, own[0]))
+                for id, own in zip(ids, parents, strict=True)
+            ]
+            made = zip(ids, requests, mutate(requests), strict=True)
+            return [_child(id, request, proposal, chosen=True) for id, request, proposal in made]
+
+    def evaluate(self, children: Sequence[Child]) -> list[Outcome]:
+        whole = [(child.id, child.program) for child in children if not child.failure]
+        programs = [program for _, program in whole]
+        found = evaluate_cached(self._task, programs, self._journal.recall, self.stopwatch)
+        self._evaluated |= zip(whole, found, strict=True)
+        return [c.failure or self._evaluated[c.id, c.program].outcome for c in children]
+
+    def has_evaluated(self, child: Child, outcome: Outcome) -> bool:
+        """Whether this is the outcome that the task gave the child, and not the caller's own."""
+        evaluation = self._evaluated.get((child.id, child.program))
+        return outcome is (evaluation.outcome if evaluation else child.failure) is not None
+
+    def tell(self, children: Sequence[Child], outcomes: Sequence[Outcome]) -> Step:
+        step = self._commit(self._admit(children, outcomes), children)
+        if self.next_id not in self._requests or any(child.chosen for child in children):
+            self._requests, self._proposals = {}, {}
+        return step
+
+    def _rng(self, id: int) -> Random:
+        return Random(f"{self.schedule.seed} {id}")
+
+    def _failures(self) -> list[Candidate]:
+        return failures_before(self._journal, self.schedule, self.next_id) if self._shows else []
+
+    def _draw_requests(self, start: int) -> None:
+        failures, requests = self._failures(), {}
+        for id in range(start, self.schedule.batch_of(start).stop):
+            rng = self._rng(id)
+            if id in (start, self.schedule.first_sibling(id)):
+                parents = tuple(self._population.sample(rng, id))
+                failure = recent_failure(failures, parents[0]) if parents else None
+            requests[id] = Request(parents, rng.getrandbits(64), failure)
+        self._requests = requests
 
     def _replay(self, start: int, stop: int) -> None:
-        for candidate in self.journal.admitted(start, stop):
-            self.population.add(candidate)
+        for candidate in self._journal.admitted(start, stop):
+            self._population.add(candidate)
 
-    def _enter(
-        self, id: int, parents: Sequence[Candidate], proposal: Proposal, verdict: Verdict
-    ) -> Entry:
-        candidate = Candidate(
-            id=id,
-            parents=tuple(parents[index].id for index in proposal.parents),
-            operator=proposal.operator,
-            program=proposal.program,
-            outcome=self.population.screen(verdict.outcome),
-            reply=proposal.reply,
-            diff=proposal.diff,
-        )
-        return Entry(candidate, self.population.add(candidate), verdict.duplicate, verdict.keys)
+    def _admit(self, children: Sequence[Child], outcomes: Sequence[Outcome]) -> list[Entry]:
+        entries = []
+        for child, outcome in zip(children, outcomes, strict=True):
+            # An outcome of the caller's own must not be recalled later as the task's.
+            evaluation = self._evaluated.get((child.id, child.program))
+            if not evaluation or evaluation.outcome != outcome:
+                evaluation = Evaluation(child.failure or outcome)
+            if (outcome := finite(evaluation.outcome)).fitness is not None:
+                outcome = self._population.screen(outcome)
+            candidate = Candidate(
+                child.id,
+                child.parents,
+                child.operator,
+                child.program,
+                outcome,
+                child.reply,
+                child.diff,
+            )
+            admitted = outcome.fitness is not None and self._population.add(candidate)
+            entries.append(Entry(candidate, admitted, evaluation.duplicate, evaluation.keys))
+        return entries
 
-    def _commit(self, entries: list[Entry], proposals: Sequence[Proposal] = ()) -> Step:
-        metrics, before = dict(self.population.metrics()), self.journal.metrics()
-        bills = [self.journal.unbilled(), *(proposal.usage for proposal in proposals)]
-        for index, name in enumerate(TOKENS):
-            if total := before.get(name, 0) + sum(spent[index] for spent in bills):
+    def _commit(self, entries: list[Entry], children: Sequence[Child]) -> Step:
+        best = self.metrics.get("best_fitness", -math.inf)
+        for candidate, *_ in entries:
+            if (fitness := candidate.outcome.fitness) is not None and fitness > best:
+                best, self._best_id = fitness, candidate.id
+        metrics = {"best_fitness": best, **self._population.metrics()} | {"best_fitness": best}
+        usages = [self._journal.unbilled(), *(child.usage for child in children)]
+        counts = dict(zip(TOKENS, map(sum, zip(*usages, strict=True)), strict=True))
+        for name, count in (counts | {CHOSEN: sum(c.chosen for c in children)}).items():
+            if total := self.metrics.get(name, 0) + count:
                 metrics[name] = total
-        step = Step(entries, metrics, self.stopwatch.lap())
+        end = self.next_id + len(entries)
+        step = Step(entries, end - self.schedule.seeds, metrics, self.stopwatch.lap())
         with self.stopwatch("store"):
-            self.journal.commit(step)
+            self._journal.commit(step)
+        self.metrics, self.next_id = metrics, end
+        self._evaluated = {key: e for key, e in self._evaluated.items() if key[0] >= end}
         return step
+
+
+def _child(id: int, request: Request, proposal: Proposal, chosen: bool = False) -> Child:
+    operator, program, reply, diff, failure, places, usage = proposal
+    parents = tuple(request.parents[place].id for place in places)
+    return Child(id, parents, operator, program, reply, diff, failure, usage, chosen)

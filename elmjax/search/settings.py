@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+BINS = 12
+Bins = Annotated[int, Meta(ge=1, le=64)]
 Share = Annotated[float, Meta(gt=0, le=1)]
 
 
@@ -12,8 +14,8 @@ Share = Annotated[float, Meta(gt=0, le=1)]
 class MapSettings:
     """The MAP-Elites grid."""
 
-    bins: Annotated[int, Meta(ge=1, le=64)] = 12
-    """Equal bins along each descriptor."""
+    bins: Bins | dict[str, Bins] = BINS
+    """Equal bins along each descriptor; or by descriptor, as in `height 6 mass 20`."""
     bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
     """Ranges of descriptors, as in `height 0 50 mass 0 600`. Others keep the task's."""
     centroids: Annotated[int, Meta(ge=1, le=20_000)] = 256

@@ -68,6 +68,15 @@ class Database:
     def __len__(self) -> int:
         return self._query("SELECT coalesce(max(id) + 1, 0) FROM candidates")[0][0]
 
+    @property
+    def seeds(self) -> int:
+        """The number of starting programs. The first step holds them, and nothing else."""
+        return self._query("SELECT coalesce(min(evaluations) + 1, 0) FROM steps")[0][0]
+
+    @property
+    def evaluations(self) -> int:
+        return len(self) - self.seeds
+
     def commit(self, step: Step) -> None:
         rows, texts, seen = [], [], []
         for child, admitted, duplicate, keys in step.entries:
@@ -86,7 +95,7 @@ class Database:
         with self._explained(), self._connection as connection:
             connection.executemany("INSERT INTO candidates VALUES (?,?,?,?,?,?,?,?,?)", rows)
             connection.executemany("INSERT INTO texts VALUES (?,?,?,?)", texts)
-            connection.executemany("INSERT INTO seen VALUES (?,?)", seen)
+            connection.executemany("INSERT OR IGNORE INTO seen VALUES (?,?)", seen)
             connection.execute("INSERT INTO steps VALUES (?,?,?)", progress)
 
     def recall(self, keys: Collection[bytes]) -> dict[bytes, Outcome]:
@@ -157,27 +166,35 @@ class Database:
     def failed(self, start: int, stop: int) -> Iterator[Candidate]:
         return self.candidates(start, stop, where="fitness IS NULL")
 
-    def metrics(self) -> dict[str, float]:
-        rows = self._query("SELECT metrics FROM steps ORDER BY evaluations DESC LIMIT 1")
-        return json.loads(rows[0][0]) if rows else {}
+    def best(self, stop: int = 2**62) -> Candidate:
+        """The fittest below this id; of those an admitted one, the shortest, and then the first."""
+        fittest = "id < ?1 AND fitness = (SELECT max(fitness) FROM candidates WHERE id < ?1)"
+        sql = f"{CANDIDATE} WHERE {fittest} ORDER BY admitted DESC, length(program), id LIMIT 1"
+        return _candidate(self._query(sql, stop)[0])
 
-    def best(self) -> Candidate:
-        """The fittest; of those the shortest; of those the first."""
-        fittest = "fitness = (SELECT max(fitness) FROM candidates)"
-        sql = f"{CANDIDATE} WHERE admitted AND {fittest} ORDER BY length(program), id LIMIT 1"
-        return _candidate(self._query(sql)[0])
+    def first_best(self) -> int:
+        return self._query("SELECT id FROM candidates ORDER BY fitness DESC, id LIMIT 1")[0][0]
 
     def tallies(self) -> list[tuple[str, str, int, int, int]]:
-        """(operator, status, children, admitted, duplicates). The seed is no child."""
+        """(operator, status, children, admitted, duplicates). A starting program is no child."""
         return self._query(
             "SELECT operator, status, count(*), sum(admitted), sum(duplicate) FROM candidates "
-            "WHERE id > 0 GROUP BY operator, status"
+            "WHERE id >= ? GROUP BY operator, status",
+            self.seeds,
         )
 
-    def steps(self) -> list[tuple[int, dict[str, float], dict[str, float]]]:
-        """(evaluations, metrics, seconds by phase) for each batch."""
-        rows = self._query("SELECT evaluations, metrics, seconds FROM steps ORDER BY evaluations")
-        return [(done, json.loads(metrics), json.loads(seconds)) for done, metrics, seconds in rows]
+    def history(self) -> list[dict[str, float]]:
+        """The column `evaluations` holds a step's last id, which also counts further seeds."""
+        rows = self._query("SELECT evaluations, metrics FROM steps ORDER BY evaluations")
+        return [{"evaluations": last - rows[0][0], **json.loads(metrics)} for last, metrics in rows]
+
+    def seconds(self) -> dict[str, float]:
+        """Of the whole run, by phase."""
+        totals: dict[str, float] = {}
+        for (phases,) in self._query("SELECT seconds FROM steps ORDER BY evaluations"):
+            for phase, seconds in json.loads(phases).items():
+                totals[phase] = totals.get(phase, 0.0) + seconds
+        return totals
 
     def mark(self) -> Mark:
         return len(self), self._query("SELECT coalesce(max(rowid), 0) FROM calls")[0][0]

@@ -29,7 +29,7 @@ class Events:
             "batch/admitted": sum(entry.admitted for entry in step.entries) / len(children),
             **{f"seconds/{phase}": spent for phase, spent in step.seconds.items()},
         }
-        self.add(scalars, children[-1].id)
+        self.add(scalars, step.evaluations)
 
     def add(self, scalars: Mapping[str, float], at: int) -> None:
         for name, value in scalars.items():

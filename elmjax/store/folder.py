@@ -46,6 +46,7 @@ class Manifest:
     model_checksum: str | None = None
     format_version: int = FORMAT_VERSION
     task_checksum: str | None = None  # Of its evaluator or its instances.
+    further_programs: tuple[str, ...] = ()  # The starting programs after the first.
 
 
 @dataclass(frozen=True)
@@ -210,7 +211,7 @@ def new_folder(stem: str) -> Path:
 
 @contextlib.contextmanager
 def create(
-    folder: Path, manifest: Manifest | Training, data: Mapping[str, Iterable[Any]] | None = None
+    folder: Path, manifest: Kind, data: Mapping[str, Iterable[Any]] | None = None
 ) -> Iterator[None]:
     """Make a new folder and hold it. Nothing that was there before is touched.
 

@@ -1,7 +1,7 @@
 """Reading a run, finished or not."""
 
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -63,7 +63,7 @@ class Run:
             return database.best()
 
     def lineage(self, id: int) -> list[Candidate]:
-        """From the seed to this candidate, by first parents."""
+        """Return the candidate's ancestors by first parents, from a starting program to itself."""
         line = [self[id]]
         with read_database(self.folder) as database:
             while parents := line[-1].parents:
@@ -74,22 +74,19 @@ class Run:
     def history(self) -> list[dict[str, float]]:
         """After each batch: `evaluations`, `best_fitness`, and the other metrics of the summary."""
         with read_database(self.folder) as database:
-            return [{"evaluations": done, **metrics} for done, metrics, _ in database.steps()]
+            return database.history()
 
     @property
     def summary(self) -> dict[str, Any]:
-        """What summary.json holds, as of now."""
+        """The counts and the latest metrics of the run, as in its summary.json."""
         with read_database(self.folder) as database:
-            steps, tallies = database.steps(), database.tallies()
+            history, tallies, seconds = database.history(), database.tallies(), database.seconds()
             calls, unbilled = database.call_tallies(), database.unbilled()
         statuses: Counter[str] = Counter()
-        seconds: dict[str, float] = defaultdict(float)
         for _, status, children, _, _ in tallies:
             statuses[status] += children
-        for _, _, phases in steps:
-            for phase, spent in phases.items():
-                seconds[phase] += spent
-        evaluations, metrics, _ = steps[-1]
+        metrics = dict(history[-1])
+        evaluations = int(metrics.pop("evaluations"))
         metrics |= {n: metrics.get(n, 0) + t for n, t in zip(TOKENS, unbilled, strict=True) if t}
         return {
             "evaluations": evaluations,
@@ -97,7 +94,7 @@ class Run:
             "valid_share": (evaluations - statuses[Status.BAD_EDIT]) / max(evaluations, 1),
             "runnable_share": sum(statuses[s] for s in RUNNABLE) / max(evaluations, 1),
             "duplicates": sum(duplicates for *_, duplicates in tallies),
-            "seed_fitness": steps[0][1]["best_fitness"],
+            "seed_fitness": history[0]["best_fitness"],
             **metrics,
             **({"calls": calls} if calls else {}),
             **self._held_out(evaluations),

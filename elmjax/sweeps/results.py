@@ -10,7 +10,6 @@ from optuna.trial import FrozenTrial
 from elmjax.config import flatten, merge_into
 from elmjax.core import PathLike, UsageError
 from elmjax.store import folder as files
-from elmjax.store.frames import data_frame
 from elmjax.sweeps.settings import SweepSettings
 from elmjax.sweeps.space import Range, read_space, values_of
 from elmjax.sweeps.study import read_trials, trial_folder
@@ -100,7 +99,9 @@ class Sweep:
             | {"error": t.error}
             for t in self.trials
         ]
-        return data_frame(rows, "trial")
+        import pandas
+
+        return pandas.DataFrame(rows, columns=None if rows else ["trial"]).set_index("trial")
 
     def write_report(self) -> Path:
         from elmjax.report import comparison, plots

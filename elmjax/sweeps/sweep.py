@@ -14,7 +14,7 @@ from elmjax import config as configuration
 from elmjax.config import Layer, flatten
 from elmjax.core import PathLike, Unavailable, UsageError, printable
 from elmjax.report.progress import say
-from elmjax.runs.objects import split_own
+from elmjax.runs.objects import split_objects
 from elmjax.runtime.commands import Resumable, Sweepable, load
 from elmjax.runtime.hosts.cluster import place
 from elmjax.runtime.job import Job, open_job
@@ -52,10 +52,8 @@ def sweep(config: PathLike | None = None, *, progress: bool = True, **settings: 
         Unavailable: If trials stay open because something outside failed, such as a server.
     """
     shared = settings.get("settings")
-    own, (_, named) = split_own(shared if isinstance(shared, Mapping) else {})
-    objects = {
-        n: shared[n] for n, part in zip(("task", "mutator"), own, strict=True) if part and shared
-    }
+    own, (_, named) = split_objects(shared if isinstance(shared, Mapping) else {})
+    objects = {name: shared[name] for name in own.given if shared}
     layers = configuration.read_config(config), settings | ({"settings": named} if objects else {})
     given = checked(configuration.merge_into(SweepSettings(), *layers), objects)
     if given.jobs > 1 and (objects or given.mirror):

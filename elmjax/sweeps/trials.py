@@ -5,22 +5,24 @@ import errno
 import gc
 import math
 import zlib
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 import optuna
 from optuna.trial import TrialState
 
 from elmjax.config import Layer, flatten
 from elmjax.core import Status, Unavailable, UsageError
-from elmjax.runtime import job
 from elmjax.runtime.commands import Sweepable, load
 from elmjax.store import folder as files
 from elmjax.sweeps.settings import SweepSettings
 from elmjax.sweeps.space import nested, values_of
 from elmjax.sweeps.study import TENTHS, Study, trial_folder
+
+if TYPE_CHECKING:
+    from elmjax.runs.search import Search
 
 MAX_DEATHS = 3  # In a row, with nothing saved between. The trial is then taken for the cause.
 
@@ -47,7 +49,7 @@ class TrialRunner:
         trial.set_user_attr("saved", saved)
         try:
             value = self._mean()
-        except job.Halted:
+        except optuna.TrialPruned:
             return self.study.close(trial, TrialState.PRUNED)
         except (KeyboardInterrupt, SystemExit, Unavailable, UnknownMetric):
             trial.set_user_attr("deaths", deaths)
@@ -75,18 +77,23 @@ class TrialRunner:
         keywords |= command.inputs.keyword(settings.inputs) if command.inputs else {}
         for seed in seeds[len(values) :]:
             out = trial_folder(self.folder, trial.number) / f"seed-{seed}"
-            with job.watched(self._watch if command.running_metrics and not values else None):
-                command.start(
-                    out=out, seed=seed, resume=True, progress=False, **keywords | dict(self.objects)
-                )
+            watch = {"callback": self._watch} if command.running_metrics and not values else {}
+            command.start(
+                out=out,
+                seed=seed,
+                resume=True,
+                progress=False,
+                **keywords | watch | dict(self.objects),
+            )
             values.append(self._read(out))
             trial.set_user_attr("values", values)
             self._report(TENTHS * len(values), fmean(values), last=len(values) == len(seeds))
         return fmean(values)
 
-    def _watch(self, done: float, figures: Mapping[str, float]) -> None:
+    def _watch(self, search: "Search") -> None:
         """Pruning compares the first seed at each tenth of its run, and then the means."""
-        if (value := figures.get(self.settings.metric or "")) is not None and done < 1:
+        done = search.evaluations / search.settings["evaluations"]
+        if (value := search.metrics.get(self.settings.metric or "")) is not None and done < 1:
             for tenth in range(1, math.floor(TENTHS * done + 1e-9) + 1):
                 self._report(tenth, value)
 
@@ -96,7 +103,7 @@ class TrialRunner:
         self.trial.set_user_attr("step", step)
         self.trial.report(value, step)
         if not last and self.trial.should_prune():
-            raise job.Halted
+            raise optuna.TrialPruned
 
     def _read(self, out: Path) -> float:
         metric, summary = self.settings.metric or "", files.read_result(out, files.SUMMARY)

@@ -49,7 +49,7 @@ def main():
             elmjax.train_diff("run", **TRAINING, out="training")
         elmjax.sweep(**SWEEP, trials=1, out="sweep")
         # As a lost machine leaves it: its rows in parts.
-        with suppress(KeyboardInterrupt), patch("elmjax.runs.search.write_held_out") as ending:
+        with suppress(KeyboardInterrupt), patch("elmjax.runs.assembly.write_held_out") as ending:
             ending.side_effect = KeyboardInterrupt
             elmjax.evolve(**SWEEP["settings"], batch=4, out="lost", mirror="mirror")
         made_again = shutil.ignore_patterns(".*", "tensorboard", "report.html", "model")

@@ -16,6 +16,7 @@ from elmjax.core import Candidate, Outcome, Status
 from elmjax.methods.elmer_training import examples, metrics
 from elmjax.methods.elmer_training.training import choose
 from elmjax.search.generations import Generations, elitist, tournaments
+from elmjax.search.schedule import Schedule
 from elmjax.tasks.trading.descriptions import describe
 from elmjax.tasks.trading.parser import parse
 from elmjax.tasks.trading.settings import SEEDS
@@ -110,7 +111,9 @@ def test_calibration_leaves_out_children_that_do_not_run():
 
 @pytest.mark.parametrize(("elites", "kept"), [(0, {2, 3}), (2, {0, 3})])
 def test_only_the_plus_strategy_keeps_a_better_parent(elites, kept):
-    population = Generations(3, 1, tournaments(1, 0), elitist(elites, 2), fresh=False)
+    population = Generations(
+        Schedule(0, 3, 1), 1, tournaments(1, 0), elitist(elites, 2), fresh=False
+    )
     for id, fitness in enumerate([9, 1, 2, 3]):
         population.add(Candidate(id, (), "", str(id), Outcome(Status.OK, fitness)))
     assert population.sample(Random(0), 4)[0].id in kept

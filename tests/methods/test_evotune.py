@@ -15,7 +15,9 @@ from elmjax.core import Candidate, Outcome, Status, TokenUsage
 from elmjax.methods.evotune import EvoTune
 from elmjax.mutate.language_model import Completion
 from elmjax.mutate.local import LocalModel
-from elmjax.runs import defaults
+from elmjax.runs import defaults, tasks
+from elmjax.runs.learning import LearningContext
+from elmjax.runs.populations import schedule_of
 from elmjax.runs.settings import read_settings
 from elmjax.store.database import Database
 from elmjax.train.dpo import DpoTrainer, PreferenceGroup
@@ -117,8 +119,10 @@ def test_evotune_trains_on_the_prompts_that_it_asked_and_resumes_exactly(tmp_pat
     with closing(Database(whole.folder / "run.sqlite")) as database:
 
         def contests(percentile):
-            changed = read_settings(whole.settings, {"dpo": {"percentile": percentile}})
-            return list(EvoTune(model, changed, database, tmp_path).contests(48))
+            given = read_settings(whole.settings, {"dpo": {"percentile": percentile}})
+            run = given.retrain_every, given.train, tasks.brief(given), schedule_of(given)
+            context = LearningContext(model, *run, database, tmp_path)
+            return list(EvoTune(context, given.dpo, given.prompt).preference_groups(48))
 
         most, fewer = contests(0), contests(90)
     assert {c.prompt for c in most} <= set(map(model.encode, asked))

@@ -14,8 +14,6 @@ from elmjax.mutate.language_model import Prompt
 from elmjax.mutate.local import LocalModel
 from elmjax.mutate.plans import EditPlan
 from elmjax.mutate.settings import DiffSettings
-from elmjax.runs import operators
-from elmjax.runs.settings import read_settings
 from elmjax.tasks.sodarace.settings import BRIEF
 
 HELPER = "def g(a, b):\n    return a\n\n\n"
@@ -45,9 +43,7 @@ def reply_with(tiny, monkeypatch):
             return outputs
 
         monkeypatch.setattr(local, "sample", scripted)
-        mutate = operators.make_mutator(
-            read_settings({"mutator": operator, **settings}), LocalModel(model)
-        )
+        mutate = elmjax.make_mutator(operator, model=model, **settings)
         children = mutate(asked or requests(PARENT, 1))
         return (children, shown) if len(children) > 1 else (children[0], shown[0])
 
@@ -199,17 +195,15 @@ def test_a_chat_model_gets_an_instruction(reply_with, chat_folder, operator, rep
 
 
 def test_a_start_past_the_context_is_an_error_and_a_later_parent_a_failure(tiny):
-    mutate = operators.make_mutator(read_settings({"mutator": "rewrite"}), LocalModel(tiny))
+    mutate = elmjax.make_mutator("rewrite", model=tiny)
     (request,) = requests(PARENT, 1, "#" + "é" * 900 + "\n" + PARENT)
     long = request.parents[1]
     assert "context of 1024" in mutate([request._replace(parents=(long,))])[0].failure.detail
-    cross = operators.make_mutator(read_settings({"mutator": "crossover"}), LocalModel(tiny))
+    cross = elmjax.make_mutator("crossover", model=tiny)
     assert cross([request])[0].parents == (0,)  # It is asked again, without the long one.
     for name in ("rewrite", "diff", "search-replace"):
         with pytest.raises(elmjax.UsageError, match="context of 1024"):
-            operators.make_mutator(read_settings({"mutator": name}), LocalModel(tiny))(
-                requests(long.program, 4)
-            )
+            elmjax.make_mutator(name, model=tiny)(requests(long.program, 4))
 
 
 def test_every_operator_runs_on_a_real_model_and_records_its_parents(tmp_path):

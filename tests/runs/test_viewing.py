@@ -40,7 +40,7 @@ def test_a_run_its_map_and_its_walkers_are_pictures(finished):
         elmjax.make_walker(program("1 / 0"))
 
 
-def test_a_run_as_a_data_frame(finished, monkeypatch):
+def test_a_run_as_a_data_frame(finished):
     frame = finished.to_dataframe()
     assert (
         frame.index.tolist() == list(range(201)) and frame["fitness"].idxmax() == finished.best.id
@@ -51,9 +51,6 @@ def test_a_run_as_a_data_frame(finished, monkeypatch):
     assert (row.parents, row.program) == (finished.best.parents, finished.best.program)
     assert row.mass == finished.best.outcome.descriptors["mass"]
     assert "program" not in finished.to_dataframe(programs=False)
-    monkeypatch.setitem(sys.modules, "pandas", None)
-    with pytest.raises(elmjax.UsageError, match=r"\[notebooks]"):
-        finished.to_dataframe()
 
 
 def step(program, rng):

@@ -9,11 +9,12 @@ import pytest
 
 import elmjax
 from elmjax.core import Candidate, Outcome, Status
-from elmjax.runs.populations import POPULATIONS, make_population
+from elmjax.runs.populations import POPULATIONS, read_population
 from elmjax.runs.settings import read_settings
 from elmjax.search.cvt import CvtMapElites
 from elmjax.search.ga import Ga
 from elmjax.search.islands import Islands
+from elmjax.search.schedule import Schedule
 from elmjax.search.settings import GaSettings, IslandSettings
 
 
@@ -22,7 +23,7 @@ def candidate(id, fitness, program=None):
 
 
 def island(scores, parents=1, **settings):
-    population = Islands(IslandSettings(count=1, **settings), parents, str)
+    population = Islands(IslandSettings(count=1, **settings), parents, Schedule(0, 1, 1))
     assert all(population.add(candidate(id, score)) for id, score in enumerate(scores))
     return population
 
@@ -66,8 +67,8 @@ def test_a_full_island_drops_its_worst():
 
 def test_the_ga_keeps_the_best_distinct_programs_and_holds_tournaments():
     ga = Ga(GaSettings(size=3, tournament=2), 1)
-    offers = [(1, "a"), (2, "b"), (2, "b"), (3, "c"), (0, "d"), (4, "e"), (math.nan, "f")]
-    assert [ga.add(candidate(i, *offer)) for i, offer in enumerate(offers)] == [1, 1, 0, 1, 0, 1, 0]
+    offers = [(1, "a"), (2, "b"), (2, "b"), (3, "c"), (0, "d"), (4, "e")]
+    assert [ga.add(candidate(i, *offer)) for i, offer in enumerate(offers)] == [1, 1, 0, 1, 0, 1]
     assert draws(ga) == pytest.approx({(1,): 1 / 9, (3,): 3 / 9, (5,): 5 / 9}, abs=0.03)
 
 
@@ -106,7 +107,7 @@ def test_any_population_improves_any_task_and_resumes_exactly(tmp_path, task, po
     assert whole.summary["best_fitness"] > whole.summary["seed_fitness"]
     assert whole.summary.get("qd_score", 1) > 0
     if population == "islands":
-        islands = make_population(read_settings(whole.settings), None)
+        islands = read_population(whole, read_settings(whole.settings))
         homes = {child.id: id(islands.home(child.id)) for child in whole[1:]}
         lines = [(child.id, child.parents[0]) for child in whole[1:] if child.parents[0]]
         assert lines and all(homes[child] == homes[parent] for child, parent in lines)

@@ -9,8 +9,9 @@ import pytest
 
 from elmjax.core import Artifact, Candidate, Outcome, Proposal, Status
 from elmjax.mutate.edits import propose
-from elmjax.search.loop import Search
+from elmjax.search.loop import Loop
 from elmjax.search.map_elites import MapElites
+from elmjax.search.schedule import Schedule
 from elmjax.store.database import Database
 
 
@@ -87,13 +88,16 @@ def evolve(path, totals, task=None, mutate=step_numbers, siblings=2):
     task = task or Numbers()
     with closing(Database(path)) as database:
 
-        def search():
-            return Search(task, MapElites({"x": (0, 40)}, 10), database, 0, 10, siblings)
+        def new_loop():
+            return Loop(task, MapElites({"x": (0, 40)}, 10), database, Schedule(0, 10, siblings))
 
-        search().plant("20\n")
+        new_loop().add_seeds(["20\n"])
         for total in totals:
-            steps = list(search().run(mutate, total))
-        return list(database.candidates(0, len(database))), database.tallies(), steps[-1].metrics
+            (loop := new_loop()).restore()
+            while loop.evaluations < total:
+                children = loop.ask(mutate, total - loop.evaluations)
+                loop.tell(children, loop.evaluate(children))
+        return list(database.candidates(0, len(database))), database.tallies(), loop.metrics
 
 
 @pytest.mark.parametrize("stops", [[30], [1], [7, 8, 19, 20, 20, 55]])

@@ -8,6 +8,7 @@ import signal
 import subprocess
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -18,7 +19,6 @@ import elmjax
 from elmjax.core import Unavailable
 from elmjax.report import comparison
 from elmjax.runs import commands
-from elmjax.runtime import job
 from elmjax.store import folder as files
 
 SMALL = {"mutator": "ast", "evaluations": 32, "batch": 16, "sodarace": {"seconds": 2}}
@@ -29,13 +29,15 @@ def hill(monkeypatch):
     """In place of evolve: fitness climbs to 10 - (gravity - 30)^2 / 10 + seed. Gives its calls."""
     calls = []
 
-    def run(out, seed, sodarace, **keywords):
+    def run(out, seed, sodarace, callback=None, **keywords):
         calls.append((gravity := sodarace["gravity"], seed))
         if gravity == 13:
             raise ZeroDivisionError("<b>unlucky</b>")
         top = 10 - (gravity - 30) ** 2 / 10 + seed - 20 * (gravity == 30 and seed == -13)
         for tenth in range(1, 11):
-            job.tell_watcher(tenth / 10, {"best_fitness": top - 10 + tenth})
+            metrics, total = {"best_fitness": top - 10 + tenth}, {"evaluations": 10}
+            if callback:
+                callback(SimpleNamespace(evaluations=tenth, metrics=metrics, settings=total))
         out.mkdir(exist_ok=True)
         files.write_json(out / files.SUMMARY, {"best_fitness": top})
 

@@ -105,9 +105,7 @@ def test_tree_operators_keep_to_the_depth_and_crossover_conserves_nodes():
         made.append(subtrees.mutate_subtree(a, primitives, 4, rng))
         assert all(primitives.depth(tree) == max(levels(tree)) for tree in made)
         depths.update(map(primitives.depth, made))
-        assert levels(
-            subtrees.replace_nodes(a, primitives, 1, rng)
-        ) == levels(a)
+        assert levels(subtrees.replace_nodes(a, primitives, 1, rng)) == levels(a)
     assert depths == {0, 1, 2, 3, 4}
 
 

@@ -15,9 +15,9 @@ from elmjax.methods.elmer_training import corpus, examples
 from elmjax.methods.elmer_training.settings import ElmerTraining
 from elmjax.mutate.elmer_prompts import STRENGTHS
 from elmjax.report.progress import say
-from elmjax.runs import built_in
 from elmjax.runtime import models, training
 from elmjax.store import folder as files
+from elmjax.tasks.trading.spec import trading_task
 from elmjax.train.displacement import Bins
 from elmjax.train.settings import DpoSettings
 
@@ -79,7 +79,7 @@ def choose(
 def advance(job: training.TrainingJob, settings: ElmerTraining, progress: bool) -> training.Summary:
     from elmjax.methods.elmer_training import metrics, trainers
 
-    task = built_in.trading_task(settings.trading, settings.data)
+    task = trading_task(settings.trading, settings.data)
     job.require_same("task", task.checksum, "the file of bars")
     folder, started, rng = job.folder, time.perf_counter(), Random(f"lessons {settings.seed}")
     open_model = partial(models.open_model, dtype=settings.dtype, mesh=settings.mesh)

@@ -27,7 +27,7 @@ class WalkerEvaluator:
         self, manifest: Training, workers: int | None, mesh: MeshSettings | None = None
     ) -> None:
         settings = read_settings(manifest.run_settings or {})
-        self.task = tasks.make_task(replace(settings, workers=workers, mesh=mesh or MeshSettings()))
+        self.task = tasks.make_race(replace(settings, workers=workers, mesh=mesh or MeshSettings()))
         self._map = settings.map
 
     def empty_map(self) -> MapElites:

@@ -16,7 +16,8 @@ from elmjax.methods.invention.diff_model import train_diff
 from elmjax.methods.invention.report import write_report
 from elmjax.methods.invention.settings import PipelineSettings, Stage1Settings
 from elmjax.report.progress import say
-from elmjax.runs import defaults, operators, search, tasks
+from elmjax.runs import defaults, search
+from elmjax.runs.start import find_start
 from elmjax.runtime import training
 from elmjax.runtime.commands import deferred
 from elmjax.store import folder as files
@@ -71,9 +72,9 @@ def _resolve(stage: Stage1Settings, layers: Sequence[configuration.Layer]) -> St
         raise UsageError("stage1.starts must name at least one seed program")
     own = ((layer.get("stage1") or {}).get("evolve") or {} for layer in layers)
     evolve = defaults.resolve(given := defaults.choose({"task": "sodarace"}, *own))
-    if stage.tune and "diff" not in operators.operator_weights(evolve):
+    if stage.tune and "diff" not in evolve.operators:
         raise UsageError("stage1.tune teaches the model diffs, so the mutator must include diff")
-    starts = tuple(tasks.find_start(replace(evolve, start=start))[0] for start in stage.starts)
+    starts = tuple(find_start(replace(evolve, start=start))[0] for start in stage.starts)
     kept: dict[str, Any] = {name: getattr(given, name) for name in vars(stage.evolve)}
     kept["model"] = evolve.model
     return replace(stage, starts=starts, evolve=replace(stage.evolve, **kept))

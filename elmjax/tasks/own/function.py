@@ -15,7 +15,6 @@ import cloudpickle
 from elmjax.core import UsageError
 from elmjax.sandbox.pool import python_paths
 from elmjax.tasks.own import imports
-from elmjax.tasks.own.settings import Problem
 
 CACHED = type(functools.cache(len))
 
@@ -40,12 +39,12 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(obj)
 
 
-def describe(problem: Problem) -> dict[str, Any]:
+def describe(function: Callable[..., object], program: str) -> dict[str, Any]:
     """The pickled function, as JSON data for the harness. The pickle is never stored."""
     pickler = _Pickler(packed := io.BytesIO())
     try:
         with _own_modules_by_value():
-            pickler.dump(problem.evaluate)
+            pickler.dump(function)
     except Exception as error:  # A __reduce__ may raise anything.
         raise UsageError(
             f"cannot copy the evaluate function into the sandbox: {error}. "
@@ -53,7 +52,7 @@ def describe(problem: Problem) -> dict[str, Any]:
         ) from None
     return {
         "function": base64.b64encode(packed.getvalue()).decode(),
-        "imports": imports.safe([*pickler.modules, *imports.imported_by(problem.program)]),
+        "imports": imports.safe([*pickler.modules, *imports.imported_by(program)]),
     }
 
 

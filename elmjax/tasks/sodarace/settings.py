@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -42,6 +42,8 @@ class SodaraceSettings:
     """Of the custom terrain: (x, y) points from left to right."""
     ceiling: tuple[tuple[float, float], ...] = ()
     """Of the custom terrain, likewise."""
+    fitness: Literal["distance", "python"] = "distance"
+    """The second is recorded for a run that is scored by elmjax.Sodarace(score)."""
     starts: Annotated[int, Meta(ge=1, le=64)] = 1
     """Races from slightly different starts; fitness is their mean, so luck counts for less."""
     seconds: Annotated[float, Meta(gt=0, le=600)] = 20.0

@@ -5,29 +5,35 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 import physics
 from elmjax.core import Artifact, Outcome, Status, UsageError, printable
 from elmjax.sandbox.limits import Limits
 from elmjax.sandbox.pool import Returned, Sandbox
+from elmjax.tasks.sodarace.score import FITNESS, Score, apply_score
 from elmjax.tasks.sodarace.settings import SodaraceSettings
 from elmjax.tasks.sodarace.terrains import read_terrain
 from physics.constants import least_steps_per_second
 from physics.walkers import WalkerArrays, read_walker
 
 
-class Sodarace:
-    """Fitness is the distance travelled; the descriptors are height, width and mass as drawn."""
+class SodaraceTask:
+    """Fitness is the distance travelled, and the descriptors are height, width and mass as drawn.
+
+    A `score` may replace any of them, and add descriptors.
+    """
 
     def __init__(
         self,
         settings: SodaraceSettings,
         limits: Limits,
         workers: int | None,
-        devices: Sequence[Any] | None = None,
+        devices: Sequence[jax.Device] | None = None,
+        score: Score | None = None,
     ) -> None:
-        self.settings, self._devices = settings, devices
+        self.settings, self._devices, self._score = settings, devices, score
         # Evolution would find the bodies that an unstable step makes rattle along for free.
         if settings.steps_per_second <= (least := least_steps_per_second(settings.constants)):
             raise UsageError(
@@ -44,19 +50,18 @@ class Sodarace:
     def score(
         self, artifacts: Sequence[Artifact], terrain: physics.Terrain | None = None
     ) -> list[Outcome]:
-        walkers = [artifact.data for artifact in artifacts]
-        race = self.race(walkers, terrain)
-        return list(map(_outcome, walkers, race.distance.tolist(), race.fits.tolist()))
+        if not (walkers := [artifact.data for artifact in artifacts]):
+            return []
+        race = self.race(batch := physics.pack(walkers), terrain)
+        columns = apply_score(self._score, batch, race) if self._score else {}
+        scores = [{name: column[i] for name, column in columns.items()} for i in range(len(batch))]
+        return list(map(_outcome, walkers, race.distance.tolist(), race.fits.tolist(), scores))
 
     def race(
-        self,
-        walkers: Sequence[Any],
-        terrain: physics.Terrain | None = None,
-        *,
-        record: bool = False,
+        self, batch: physics.Batch, terrain: physics.Terrain | None = None, *, record: bool = False
     ) -> physics.Race:
         return physics.simulate(
-            physics.pack(walkers),
+            batch,
             terrain or self.terrain,
             self.settings.seconds,
             steps_per_second=self.settings.steps_per_second,
@@ -77,12 +82,17 @@ def describe(walker: WalkerArrays) -> dict[str, float]:
     return {"height": height, "width": width, "mass": mass}
 
 
-def _outcome(walker: WalkerArrays, distance: float, fits: bool) -> Outcome:
+def _outcome(
+    walker: WalkerArrays, distance: float, fits: bool, scores: dict[str, float]
+) -> Outcome:
     if not fits:
         return Outcome(Status.INVALID, detail="it would start inside the terrain's ceiling")
     if not math.isfinite(distance):
         return Outcome(Status.INVALID, detail="the race diverged; raise steps_per_second")
-    return Outcome(Status.OK, distance, describe(walker))
+    for name, value in scores.items():
+        if not math.isfinite(value):
+            return Outcome(Status.INVALID, detail=f"the score's {name} is {value}")
+    return Outcome(Status.OK, scores.pop(FITNESS, distance), describe(walker) | scores)
 
 
 def _check(data: Any) -> Artifact | Outcome:

@@ -1,5 +1,6 @@
-"""Terrains by name, as in `tunnel` or `tunnel:headroom=8,opening=30`."""
+"""Terrains as the settings hold them: by name, as in `tunnel:headroom=8`, or as `custom:{JSON}`."""
 
+import json
 from typing import Any
 
 import physics
@@ -7,15 +8,9 @@ from elmjax.core import UsageError
 
 
 def read_terrain(text: str, /, **more: Any) -> physics.Terrain:
-    name, _, rest = text.partition(":")
     try:
-        pairs = [part.split("=") for part in rest.split(",") if rest]
-        dimensions = {key.strip(): float(value) for key, value in pairs}
-    except ValueError:
-        raise UsageError(
-            f"cannot read the terrain {text!r}; write it as tunnel:headroom=8"
-        ) from None
-    try:
-        return physics.terrain(name.strip(), **dimensions | more)
+        if text.startswith("custom:{"):
+            return physics.terrain("custom", **json.loads(text.removeprefix("custom:")) | more)
+        return physics.terrain(text, **more)
     except ValueError as error:
         raise UsageError(str(error)) from None

@@ -1,0 +1,34 @@
+"""LLM_GP (Hemberg et al. 2024): genetic programming in which a model may be any operator.
+
+The setting `gp.variant` says which of the six operators are a model's.
+"""
+
+from dataclasses import replace
+
+from elmjax.config import Layer
+from elmjax.mutate.gp_variants import steps_of
+from elmjax.runs.method import Method
+from elmjax.runs.settings import Settings
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# A model is slow, so with one the generations are the paper's: 30, of 10 each.
+WITH_A_MODEL, CLASSIC = {"batch": 10, "evaluations": 300}, {"batch": 500, "evaluations": 15_000}
+
+
+def _variant(given: Settings, has_model: bool) -> Layer:
+    """A model is asked only if the user names this method, or a model."""
+    variant = given.gp.variant or ("mu-xo" if given.method or has_model else "tutorial")
+    asked = "model" in steps_of(replace(given.gp, variant=variant)).values()
+    breeds = (given.mutator or "gp").partition(":")[0] == "gp"
+    sizes = (WITH_A_MODEL if asked else CLASSIC) if breeds else {}
+    return {"gp": {"variant": variant}, **sizes}
+
+
+LLM_GP = Method(
+    population="generations",
+    mutator="gp",
+    task="regression",
+    settings={"model": MODEL},
+    adapt=_variant,
+    without_model="--gp.variant tutorial",
+)

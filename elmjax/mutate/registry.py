@@ -1,0 +1,91 @@
+"""The operators that have names, and what a run must know of each before it makes it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, cast
+
+from elmjax.core import Brief, Mutator, Task
+from elmjax.lm.calls import Ledger
+from elmjax.mutate.ast_mutator import mutate_ast
+from elmjax.mutate.diff import diff_mutator
+from elmjax.mutate.elmer import ElmerTask, make_elmer
+from elmjax.mutate.gp_variants import GpTask, gp_mutator
+from elmjax.mutate.language_model import LanguageModel
+from elmjax.mutate.lm import lm_mutator
+from elmjax.mutate.native_edits import EditableTask, native_edits
+from elmjax.mutate.prompt_mutators import prompt_mutator
+
+
+@dataclass(frozen=True)
+class OperatorContext:
+    """What an operator is made from."""
+
+    name: str
+    settings: Any  # Its own group.
+    brief: Brief
+    task: Task
+    has_edits: bool  # The task has random edits of its own.
+    ledger: Ledger
+    loaded: LanguageModel | None
+
+    @property
+    def model(self) -> LanguageModel:
+        assert self.loaded, "the operator's spec must say that it asks a model"
+        return self.loaded
+
+
+@dataclass(frozen=True)
+class OperatorSpec:
+    make: Callable[[OperatorContext], Mutator]
+    group: str = ""  # The name of its own settings, if it has any.
+    asks_model: bool = True
+    parents: int = 1
+    shows_failure: bool = True  # Its requests carry a recent failure.
+    continues_text: bool = False  # A server's chat endpoint cannot serve it.
+    records_calls: bool = False  # In the ledger, of which every host needs the whole.
+    siblings: int | None = None  # If it needs just so many.
+    local_siblings: int = 16  # Children that share one pass of a large local model over a parent.
+    short_replies: bool = False  # A local model then writes a large batch at a time.
+    batch: int | None = None  # With longer replies, if it does not follow from the model's size.
+
+
+def _ast(c: OperatorContext) -> Mutator:
+    return native_edits(cast(EditableTask, c.task)) if c.has_edits else mutate_ast
+
+
+def _prompt(c: OperatorContext) -> Mutator:
+    return prompt_mutator(c.name, c.model, c.settings, c.brief)
+
+
+OPERATORS = {
+    "lm": OperatorSpec(
+        lambda c: lm_mutator(c.model, c.settings),
+        "lm",
+        continues_text=True,
+        local_siblings=64,
+        short_replies=True,
+    ),
+    "ast": OperatorSpec(_ast, asks_model=False, shows_failure=False, local_siblings=64),
+    "diff": OperatorSpec(
+        lambda c: diff_mutator(c.model, c.settings, c.brief), "diff", continues_text=True
+    ),
+    "improve": OperatorSpec(_prompt, "prompt", parents=2, local_siblings=8, batch=64),
+    "rewrite": OperatorSpec(_prompt, "prompt"),
+    "crossover": OperatorSpec(_prompt, "prompt", parents=2),
+    "search-replace": OperatorSpec(_prompt, "prompt"),
+    "gp": OperatorSpec(
+        lambda c: gp_mutator(cast(GpTask, c.task).language, c.loaded, c.ledger, c.settings),
+        "gp",
+        asks_model=False,  # Its settings decide.
+        parents=2,
+        shows_failure=False,
+        records_calls=True,
+        siblings=2,
+    ),
+    "elmer": OperatorSpec(
+        lambda c: make_elmer(cast(ElmerTask, c.task), c.model, c.settings),
+        "elmer",
+        shows_failure=False,
+        siblings=1,
+    ),
+}

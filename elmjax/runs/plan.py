@@ -1,0 +1,100 @@
+"""How a run's folder is to be made or taken over, from the arguments of `evolve` or `resume`."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from elmjax import config
+from elmjax.config import Layer
+from elmjax.core import PathLike, UsageError
+from elmjax.runs import defaults, operators
+from elmjax.runs.method import method_of
+from elmjax.runs.objects import Objects, split_objects
+from elmjax.runs.settings import DEFAULT_MODEL, Settings, read_settings
+from elmjax.runtime import job, models
+from elmjax.runtime.launch import Launch
+from elmjax.store import folder as files
+from elmjax.tasks.registry import TASKS
+
+log = logging.getLogger("elmjax")
+
+FREE_ON_RESUME = (
+    *("evaluations", "token_budget", "patience", "time_limit"),
+    *("workers", "trading.final_test", "mesh.model"),
+    *(f"remote.{name}" for name in ("concurrency", "retries", "seconds", "key_variable")),
+)
+
+
+class Plan(NamedTuple):
+    folder: Path
+    launch: Launch
+    objects: Objects
+    reopen: Callable[[files.Manifest], files.Manifest]
+    create: Callable[[], tuple[files.Manifest, job.Data]] | None = None
+
+
+def read_keywords(
+    config_file: PathLike | None, preset: str | None, keywords: Layer
+) -> tuple[Settings, Objects]:
+    """The settings with the task's and the method's defaults, and the objects among them."""
+    file, objects, layers = _split(config_file, keywords)
+    return defaults.choose(file, *layers, preset=preset), objects
+
+
+def plan_start(config_file: PathLike | None, preset: str | None, keywords: Layer) -> Plan:
+    given, objects = read_keywords(config_file, preset, keywords)
+
+    def create() -> tuple[files.Manifest, job.Data]:
+        chosen, (first, *further) = defaults.complete(given, objects.start)
+        usual = method_of(chosen).settings.get("model", DEFAULT_MODEL)
+        if not operators.uses_model(chosen) and chosen.model not in (DEFAULT_MODEL, usual):
+            log.warning("None of these operators asks a model, so %s is not used.", chosen.model)
+        if chosen.retrain_every:
+            chosen = models.with_batches(chosen, models.count_copies(chosen.mesh))
+        plain, versions = config.to_plain(chosen), files.current_versions()
+        return files.Manifest(plain, first, versions, further_programs=tuple(further)), {}
+
+    def reopen(manifest: files.Manifest) -> files.Manifest:
+        chosen, _ = defaults.complete(given, objects.start)
+        batch = chosen.train.batch or manifest.settings["train"]["batch"]
+        return _same_run(manifest, replace(chosen, train=replace(chosen.train, batch=batch)))
+
+    return Plan(job.choose_folder(given, Path(given.task).name), given, objects, reopen, create)
+
+
+def plan_resume(folder: Path, config_file: PathLike | None, keywords: Layer) -> Plan:
+    if "out" in keywords:
+        raise UsageError("a run resumes in its own folder; to have it elsewhere, move the folder")
+    file, objects, (stated, named) = _split(config_file, keywords)
+    kind = {name: stated[name] for name in stated.keys() & {"sodarace", "mesh"}}
+
+    def reopen(manifest: files.Manifest) -> files.Manifest:
+        edited = config.read_config(path if (path := folder / files.SETTINGS).exists() else None)
+        settings = read_settings(manifest.settings, edited, file, kind, named)
+        if "start" in named and not objects.start:
+            settings = replace(settings, start=defaults.complete(settings)[0].start)
+        return _same_run(manifest, defaults.resolve(settings))
+
+    return Plan(folder, replace(read_settings(file, named), resume=True), objects, reopen)
+
+
+def _split(config_file: PathLike | None, keywords: Layer) -> tuple[Layer, Objects, list[Layer]]:
+    """A file may list starting programs too."""
+    file = dict(config.read_config(config_file))
+    listed = {"start": file.pop("start")} if isinstance(file.get("start"), list) else {}
+    return file, *split_objects({**listed, **keywords})
+
+
+def _same_run(manifest: files.Manifest, settings: Settings) -> files.Manifest:
+    # What has a checksum is known by that, wherever it now lies.
+    free = [*FREE_ON_RESUME]
+    free += ["model"] if manifest.model_checksum else []
+    free += ["server"] if manifest.settings.get("server") and settings.server else []
+    free += ["data"] if manifest.task_checksum else []
+    free += ["task"] if manifest.task_checksum and settings.task not in TASKS else []
+    before = config.completed(manifest.settings, Settings)
+    config.require_unchanged(before, config.to_stored(settings), free)
+    files.warn_of_versions(manifest.versions)
+    return replace(manifest, settings=config.to_plain(settings))

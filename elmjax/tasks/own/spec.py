@@ -1,0 +1,53 @@
+"""A user's own task, as a run sees it."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from elmjax.config import Layer, read_yaml
+from elmjax.core import Brief
+from elmjax.tasks.own import folder as folders
+from elmjax.tasks.own.settings import OwnSettings
+from elmjax.tasks.spec import ClosableTask, TaskContext, TaskSpec
+
+LIMITS = {
+    "seconds": 60,
+    "steps": 0,
+    "memory_mb": 4096,
+    "output_mb": 64,
+    "processes": 64,
+    "tools": True,
+}
+
+
+def own_spec(folder: Path | None, settings: OwnSettings, has_map: bool) -> TaskSpec[OwnSettings]:
+    """With no folder, the evaluator is a function."""
+
+    def make(context: TaskContext[OwnSettings]) -> ClosableTask:
+        from elmjax.tasks.own import function
+        from elmjax.tasks.own.task import OwnTask
+
+        limits = context.limits
+        if folder:
+            evaluator = folders.describe(folder)
+            limits = replace(limits, read=(*limits.read, str(folder)))
+        else:
+            assert context.function
+            evaluator = function.describe(context.function, context.program)
+        return OwnTask(evaluator, context.settings, context.axes, limits, context.workers)
+
+    messages = {"Improved the score.": 1.0}
+    return TaskSpec(
+        Brief("program.py", settings.function or "", settings.goal.strip(), messages),
+        {"initial": folder / folders.START} if folder else {},
+        {},
+        make,
+        "own",
+        method="elm" if has_map else "funsearch",
+        defaults={"sandbox": LIMITS},
+    )
+
+
+def settings_in(folder: Path) -> Layer:
+    """Those that the folder's own config file gives."""
+    path = folder / folders.CONFIG
+    return folders.settings_in(read_yaml(path), path) if path.is_file() else {}

@@ -1,0 +1,59 @@
+"""What a run must know of a task before it makes it. Each task's package has such a `SPEC`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+from elmjax.config import Layer
+from elmjax.core import Brief, Candidate, Task
+from elmjax.lm.settings import MeshSettings
+from elmjax.sandbox.limits import Limits
+
+Group = TypeVar("Group")
+
+
+class ClosableTask(Task, Protocol):
+    """It may also have a `checksum` of its data, and a line `about` them."""
+
+    def close(self) -> None:
+        """End its sandbox's processes, if it has any."""
+
+
+@dataclass(frozen=True)
+class TaskContext(Generic[Group]):
+    """What a task is made from."""
+
+    settings: Group  # Its own group.
+    limits: Limits
+    workers: int | None
+    mesh: MeshSettings
+    data: str | None
+    target: str | None
+    split: str
+    axes: tuple[str, ...] = ()  # The descriptors that span the map.
+    function: Callable[..., object] | None = None  # The user's, if the task is scored by one.
+    program: str = ""  # The starting program that came with that function.
+
+
+@dataclass(frozen=True)
+class TaskSpec(Generic[Group]):
+    brief: Brief
+    seeds: Mapping[str, Path | str]  # Each one's file or text. The first is the default.
+    bounds: Mapping[str, tuple[float, float]]  # Of the map. If empty, the user names the axes.
+    make: Callable[[TaskContext[Group]], ClosableTask]
+    group: str = ""  # The name of its own settings, if it has any.
+    method: str = "elm"  # The usual one.
+    defaults: Layer = field(default_factory=dict)  # They lie beneath the user's settings.
+    splits: tuple[str, ...] = ()  # The parts of its data that the search never sees.
+    reads_data: bool = False
+    has_target: bool = False
+    races: bool = False  # Its programs make walkers, which a report shows in motion.
+    trees: bool = False  # Its programs are parsed whole and never run, so no part can be frozen.
+    breeds: bool = False  # It has a `language`, for the `gp` operator.
+    traced: bool = False  # It has edits and descriptions of its own, for `ast` and `elmer`.
+    siblings_on_a_server: int = 1  # Replies to one prompt.
+    # Scores the winner, once in a run's life. It is also given the checksum of the run's data.
+    final_test: Callable[[TaskContext[Group], str, str | None], dict[str, float]] | None = None
+    # The closing lines for the terminal, from the run's settings, summary and best candidate.
+    describe: Callable[[Layer, Mapping[str, Any], Candidate], list[str]] = lambda *_: []
