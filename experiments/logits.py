@@ -12,12 +12,6 @@ import tyro
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import elmjax
-from elmjax.tasks.sodarace.settings import SEEDS
-from elmjax.train.learner import Learner
-from elmjax.train.packing import Example
-from elmjax.train.scratch import write_new_model
-from elmjax.train.settings import ScratchSettings, TrainSettings
-from elmjax.train.sft import SftTrainer
 from experiments.common import save
 
 REAL = (
@@ -26,7 +20,15 @@ REAL = (
     "distilbert/distilgpt2",
 )
 TINY = Path(__file__).parents[1] / "tests" / "data"
-TEXTS = [path.read_text() for path in SEEDS.values()]
+
+
+def seed_programs():
+    """The four starting programs of Sodarace."""
+    programs = []
+    for name in ("square", "radial", "cppn-fixed", "cppn-mutable"):
+        with elmjax.make_task("sodarace", start=name) as task:
+            programs.append(task.program)
+    return programs
 
 
 def difference(ours, name, rows):
@@ -50,34 +52,31 @@ def difference(ours, name, rows):
     }
 
 
-def of_real(name):
+def of_real(name, texts):
     return difference(
-        elmjax.load_model(name), name, AutoTokenizer.from_pretrained(name)(TEXTS).input_ids
+        elmjax.load_model(name), name, AutoTokenizer.from_pretrained(name)(texts).input_ids
     )
 
 
-def of_export(folder, rank):
+def of_export(model, rank):
     """How far a few steps move the logits, and how far transformers' then are from them."""
-    model, row = elmjax.load_model(folder), list(range(1, 60))
-    before = model.logits([row])
-    settings = TrainSettings(lora_rank=rank, epochs=5, learning_rate=0.01, pack_tokens=64)
-    learner = Learner(model.transformer, settings, 0)
-    list(SftTrainer.from_learner(learner, [Example(tuple(row), 1)], 0).run())
-    model.transformer = learner.model()
+    row = list(range(1, 60))
+    settings = {"lora_rank": rank, "epochs": 5, "learning_rate": 0.01, "pack_tokens": 64}
+    tuned = elmjax.train.SftTrainer(model, [{"input_ids": row}], **settings).train()
     with tempfile.TemporaryDirectory() as export:
-        model.export(Path(export))
-        moved = np.abs(model.logits([row]) - before).max()
-        return {"moved": moved, **difference(model, export, [row])}
+        moved = np.abs(tuned.logits([row]) - model.logits([row])).max()
+        return {"moved": moved, **difference(tuned, tuned.save(export), [row])}
 
 
 def main(models: tuple[str, ...] = REAL):
+    texts = seed_programs()
     exports = {
-        name: of_export(TINY / name, 4) for name in ("tiny", "qwen2", "qwen3", "gpt2", "codegen")
+        name: of_export(elmjax.load_model(TINY / name), 4)
+        for name in ("tiny", "qwen2", "qwen3", "gpt2", "codegen")
     }
     with tempfile.TemporaryDirectory() as folder:
-        write_new_model(Path(folder), TEXTS, ScratchSettings(), 0)
-        exports["from scratch"] = of_export(folder, 0)
-    real = {name: of_real(name) for name in models}
+        exports["from scratch"] = of_export(elmjax.train.create_model(folder, texts), 0)
+    real = {name: of_real(name, texts) for name in models}
     save("logits", {"largest_difference": real, "exports": exports})
 
 

@@ -13,7 +13,6 @@ import cProfile
 import pstats
 import tempfile
 import time
-from contextlib import closing
 from functools import partial
 from typing import Literal
 
@@ -25,18 +24,11 @@ from scipy.stats import chi2
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import elmjax
-from elmjax.core import Artifact
-from elmjax.lm import sampler
-from elmjax.lm.next_token import Sampling
-from elmjax.lm.transformer import Transformer, Vocabulary
-from elmjax.runs import tasks
-from elmjax.runs.settings import DEFAULT_MODEL, read_settings
-from elmjax.tasks.sodarace.settings import SEEDS
 from experiments import stage1
 from experiments.common import RUNS, remembered, save, spread
+from experiments.logits import seed_programs
 
-SQUARE = SEEDS["square"].read_text()
-HELPERS, HEAD, _ = SQUARE.partition("def make_walker():")
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 REWRITES, REWRITE_TOKENS = 32, 224  # Square's own function has 170 tokens.
 
 
@@ -48,17 +40,16 @@ def timed(call, *arguments, **keywords):
 def equal_work(theirs, rounds):
     """One prompt of 256 tokens; 64 samples of exactly 32 tokens, from the whole distribution."""
     model, compiled = elmjax.load_model(DEFAULT_MODEL), []
-    text = "".join(path.read_text() for path in SEEDS.values())
+    text = "".join(seed_programs())
 
     def ours(prompt, seed):
-        rows = [sampler.Row(prompt, 64 * seed + n, 32, lambda new: False) for n in range(64)]
-        return sampler.sample(model.transformer, rows, Sampling())
+        return model.generate([prompt] * 64, 32, seed=seed, ignore_eos=True)
 
     def generate(prompt, count):
         options = {"do_sample": True, "top_k": 0, "min_new_tokens": 32, "max_new_tokens": 32}
         return theirs.generate(torch.tensor([prompt]), num_return_sequences=count, **options)
 
-    prompts = [model.tokenizer.encode(text)[n : n + 256] for n in range(rounds + 1)]
+    prompts = [model.encode(text)[n : n + 256] for n in range(rounds + 1)]
     ours(prompts[0], 0), generate(prompts[0], 1)
     jax.monitoring.register_event_duration_secs_listener(
         lambda event, *_, **__: compiled.append(event) if "compile" in event else None
@@ -75,11 +66,12 @@ def equal_work(theirs, rounds):
     }
 
 
-def rewrites(theirs, tokenizer, seed):
+def rewrites(theirs, tokenizer, square, seed):
     """The prompt and sampling of the `rewrite` operator. The batch stops when every row has."""
     torch.manual_seed(seed)
-    prompt = f"# An old version of walker.py\n{SQUARE}\n\n"
-    prompt += f"# A new version. Changed make_walker function.\n{HEAD}"
+    helpers, head, _ = square.partition("def make_walker():")
+    prompt = f"# An old version of walker.py\n{square}\n\n"
+    prompt += f"# A new version. Changed make_walker function.\n{head}"
     inputs = tokenizer(prompt, return_tensors="pt")
     outputs = theirs.generate(
         **inputs,
@@ -97,22 +89,23 @@ def rewrites(theirs, tokenizer, seed):
     bodies = tokenizer.batch_decode(
         outputs[:, inputs.input_ids.shape[1] :], skip_special_tokens=True
     )
-    return [HELPERS + HEAD + body.partition("\ndef")[0] + "\n" for body in bodies]
+    return [helpers + head + body.partition("\ndef")[0] + "\n" for body in bodies]
 
 
 def new_walkers(programs):
     """Distinct legal bodies other than the seed's. Both sides are counted by this function."""
-    with closing(tasks.make_task(read_settings())) as task:
-        seed, *built = task.build([SQUARE, *programs])
-    return len({made.key for made in built if isinstance(made, Artifact)} - {seed.key})
+    with elmjax.make_task("sodarace") as task:
+        seed, *built = task.build([task.program, *programs])
+    return len({made.key for made in built if isinstance(made, elmjax.Artifact)} - {seed.key})
 
 
 def walkers(theirs, rounds):
     """Our time is the whole command, start-up and report included; theirs is `generate` alone."""
     tokenizer, rows = AutoTokenizer.from_pretrained(DEFAULT_MODEL), []
+    square = seed_programs()[0]
 
     def baseline(seed):
-        rewritten, seconds = timed(rewrites, theirs, tokenizer, seed)
+        rewritten, seconds = timed(rewrites, theirs, tokenizer, square, seed)
         return {"tries": REWRITES, "new": new_walkers(rewritten), "seconds": seconds}
 
     for seed in range(rounds):
@@ -131,33 +124,30 @@ def walkers(theirs, rounds):
     return {"rounds": rows, "per_second": new / seconds, "times": times[0], "interval": times[1:]}
 
 
-def profile():
-    """Seconds by part, in 1,536 evaluations. Calls wait for their results, to pay for them."""
-    for owner, name in ((Transformer, "__call__"), (Vocabulary, "logits")):
-        setattr(owner, name, _waiting(getattr(owner, name), f"wait_for_{owner.__name__}"))
+def profile(evaluations=1536):
+    """Seconds by part. Dispatch is synchronous, so that each call pays for its own work."""
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     with tempfile.TemporaryDirectory() as folder, cProfile.Profile() as profiler:
-        run, seconds = timed(elmjax.evolve, evaluations=1536, out=folder)
+        run, seconds = timed(elmjax.evolve, evaluations=evaluations, out=folder)
         phases = run.summary["seconds"]
-    spent = {
-        name: row.cumtime
-        for name, row in pstats.Stats(profiler).get_stats_profile().func_profiles.items()
-    }
+
+    def inside(file, function):
+        """The seconds in a function and what it calls. Of two with one name, the outer counts."""
+        rows = pstats.Stats(profiler).stats.items()
+        return max(
+            row[3] for (path, _, name), row in rows if path.endswith(file) and name == function
+        )
+
+    prefill, decode = inside("prefill.py", "prefill"), inside("sampler.py", "_decode")
+    vocabulary = inside("transformer.py", "logits")
     return {
-        "prefill": spent["prefill"],
-        "vocabulary": spent["wait_for_Vocabulary"],
-        "decoding_blocks_and_draws": spent["_decode"] - spent["wait_for_Vocabulary"],
-        "plans_prompts_and_edits": phases.pop("mutate") - spent["prefill"] - spent["_decode"],
+        "prefill": prefill,
+        "vocabulary": vocabulary,
+        "decoding_blocks_and_draws": decode - vocabulary,
+        "plans_prompts_and_edits": phases.pop("mutate") - prefill - decode,
         **phases,
         "total": seconds,
     }
-
-
-def _waiting(method, name):
-    def wait(*arguments, **keywords):
-        return jax.block_until_ready(method(*arguments, **keywords))
-
-    wait.__code__ = wait.__code__.replace(co_name=name)
-    return wait
 
 
 def main(part: Literal["sampler", "walkers", "profile"], rounds: int = 3):

@@ -7,6 +7,7 @@ one host and on two, each of one core, and the time of a batch on the writing ho
 """
 
 import json
+import logging
 import os
 import shutil
 import socket
@@ -41,37 +42,32 @@ def search(mutator, seed, address, count, index):
     elmjax.join_hosts(address, count, index)
     from jax.experimental.multihost_utils import sync_global_devices
 
-    from elmjax.runtime import job
-    from elmjax.runtime.hosts import exchange, sharing
     from experiments.common import RUNS
 
-    seconds, ends, inside = Counter(), [], []
+    seconds, ends = Counter(), []
 
-    def timed(work, items):
-        started = time.perf_counter()
-        inside.append(work)
-        results = work(items)
-        inside.pop()
-        seconds[
-            name if (name := getattr(work, "__name__", "")) in ("build", "score") else "mutate"
-        ] += (done := time.perf_counter()) - started
-        sync_global_devices("shared work")
-        seconds["waiting"] += time.perf_counter() - done
-        return results
+    class Timer(logging.Handler):
+        """A host logs its own part of a phase as it ends. A barrier there measures the wait."""
 
-    def share(work, items):
-        return work(items) if inside else exchange.share(partial(timed, work), items)
+        def emit(self, record):
+            seconds[record.phase] += record.seconds
+            done = time.perf_counter()
+            sync_global_devices("shared work")
+            seconds["waiting"] += time.perf_counter() - done
 
-    def after_batch(*_):
-        if not ends:
-            seconds.clear()
-        ends.append(time.perf_counter())
-
-    sharing.share, folder = share, RUNS / f"scaling-{index}"
+    log, folder = logging.getLogger("elmjax.hosts"), RUNS / f"scaling-{index}"
+    log.addHandler(Timer())
+    log.setLevel(logging.DEBUG)
+    log.propagate = False
     shutil.rmtree(folder, ignore_errors=True)
-    with job.watched(after_batch):
-        settings = {"mutator": mutator, "evaluations": SEARCHES[mutator][0], "seed": seed}
-        elmjax.evolve(**settings, out=folder, progress=False)
+    settings = {"mutator": mutator, "evaluations": SEARCHES[mutator][0], "seed": seed}
+    with elmjax.Search(**settings, out=folder) as run:
+        while run.evaluations < settings["evaluations"]:
+            children = run.ask()
+            run.tell(children, run.evaluate(children))
+            if not ends:
+                seconds.clear()
+            ends.append(time.perf_counter())
     seconds["serial"] = ends[-1] - ends[0] - seconds.total()
     return {name: 1000 * spent / (len(ends) - 1) for name, spent in seconds.items()}
 

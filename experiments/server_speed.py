@@ -27,8 +27,7 @@ import numpy as np
 import tyro
 
 import elmjax
-from experiments.common import save, spread, timed_command
-from physics.machine import cores
+from experiments.common import cores, save, spread, timed_command
 
 PROGRAM = "# EVOLVE-BLOCK-START\ndef guess():\n    return {}\n# EVOLVE-BLOCK-END\n"
 EVALUATOR = """
