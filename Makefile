@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: run test test-slow test-hub test-wheel smoke lint
+.PHONY: run test test-slow test-hub test-wheel smoke lint docs
 
 run: $(VENV)/installed
 	$(BIN)/elmjax evolve $(ARGS)
@@ -33,6 +33,10 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Builds the manual into site/. A broken link, anchor or reference fails it.
+docs: $(VENV)/installed
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/mkdocs build
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

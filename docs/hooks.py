@@ -1,0 +1,71 @@
+"""MkDocs hooks, which `make docs` runs. Any warning fails the build."""
+
+import dataclasses
+import json
+import os
+import re
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Literal, get_args, get_origin, get_type_hints
+
+import griffe
+from mkdocs.plugins import get_plugin_logger
+from mkdocs.structure.pages import Page
+
+log = get_plugin_logger("hooks")
+DOCS = Path(__file__).parent
+
+
+def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
+    folder = (DOCS / page.file.src_uri).parent
+
+    def link(match: re.Match[str]) -> str:
+        """MkDocs knows only the files under docs/, so a link to any other is checked here."""
+        text, target = match.groups()
+        path = Path(os.path.normpath(folder / target.partition("#")[0]))
+        if path.is_relative_to(DOCS):
+            return match[0]
+        if not path.exists():
+            log.warning("%s links to %s, which does not exist", page.file.src_uri, target)
+        return f'<a href="{target}">{text}</a>'
+
+    def tables(match: re.Match[str]) -> str:
+        return "\n".join(settings_tables(resolve_name(match[1])()))
+
+    markdown = re.sub(r"(?<!!)\[([^]]+)\]\((\.\./[^)]+)\)", link, markdown)
+    return re.sub(r"<!-- settings of (\S+) -->", tables, markdown)
+
+
+def settings_tables(defaults: object, group: str = "") -> Iterator[str]:
+    """A table of a settings dataclass, and then one for each group inside it."""
+    hints = get_type_hints(type(defaults))
+    values = {field.name: getattr(defaults, field.name) for field in dataclasses.fields(defaults)}
+    groups = {name: value for name, value in values.items() if dataclasses.is_dataclass(value)}
+    yield "\n| Setting | Default | Meaning |\n|---|---|---|"
+    for name, value in values.items():
+        if name in groups:
+            continue
+        if not (meaning := docstring_of(type(defaults), name)):
+            log.warning("the setting %s%s of %s has no docstring", group, name, type(defaults))
+        if get_origin(hints[name]) is Literal:
+            meaning += f" One of {', '.join(f'`{c}`' for c in get_args(hints[name]))}."
+        default = "unset" if value is None else f"`{json.dumps(value).strip(chr(34))}`"
+        yield f"| `{group}{name}` | {default} | {meaning} |"
+    for name, value in groups.items():
+        about = docstring_of(type(defaults), name) or docstring_of(type(value))
+        yield f"\n## `{group}{name}`\n\n{about}"
+        yield from settings_tables(value, f"{group}{name}.")
+
+
+def docstring_of(kind: type, field: str = "") -> str:
+    """That of the class, or the string below one of its fields, as one line."""
+    base = next(b for b in kind.__mro__ if not field or field in vars(b).get("__annotations__", {}))
+    found = source()[f"{base.__module__.partition('.')[2]}.{base.__name__}.{field}".rstrip(".")]
+    return " ".join(found.docstring.value.split()) if found.docstring else ""
+
+
+@cache
+def source() -> griffe.Module:
+    return griffe.load("elmjax", search_paths=[DOCS.parent])
