@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from random import Random
+from typing import TYPE_CHECKING, Any, Self
 
 from elmjax.core import Artifact, Outcome, PathLike, Population, Proposal, Request, UsageError
 from elmjax.mutate.gp_variants import CHOICES, steps_of
@@ -15,6 +16,11 @@ from elmjax.runs.plan import read_keywords
 from elmjax.runs.settings import Settings
 from elmjax.search import evaluator
 from elmjax.store.database import Database
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from elmjax.tasks.trading.task import Trading
 
 
 class _Closing:
@@ -58,12 +64,55 @@ class BuiltInTask(_Closing):
         return evaluator.evaluate(self._task, as_texts(programs))
 
     def build(self, programs: Sequence[str]) -> Sequence[Artifact | Outcome]:
-        """Run each program, and return what it made or its outcome."""
+        """Run each program, and return what it made or its outcome.
+
+        For Sodarace, the `data` of an artifact is a walker in a form that `physics.pack` takes.
+        """
         return self._task.build(as_texts(programs))
 
     def score(self, artifacts: Sequence[Artifact]) -> Sequence[Outcome]:
         """Return an outcome for each artifact that `build` gave."""
         return self._task.score(artifacts)
+
+    @property
+    def rows(self) -> "tuple[np.ndarray, np.ndarray]":
+        """For regression, the data of the task's `split`, so that another system can fit the same.
+
+        It is a copy of the inputs, `[rows, variables]`, and of the target, `[rows]`.
+        """
+        from elmjax.tasks.regression.task import Regression
+
+        if not isinstance(self._task, Regression):
+            raise UsageError("only the regression task has rows")
+        return self._task.inputs.copy(), self._task.target.copy()
+
+    def random_program(self, rng: Random) -> str:
+        """For trading, draw a random strategy, as ELMER's training does."""
+        return self._trading("random_program").random_program(rng)
+
+    def edit(self, program: str, donor: str, rng: Random) -> str:
+        """For trading, make one of the `ast` operator's edits, which may borrow from the donor.
+
+        Raises:
+            ValueError: If either text is not a strategy.
+        """
+        return self._trading("edit").edit(program, donor, rng)[1]
+
+    def traces(self, programs: Sequence[str]) -> "list[np.ndarray | None]":
+        """For trading, what each strategy does in the training period; None if it is not legal.
+
+        A trace is `[bars]`, with a number that stands for the four signals at each bar. ELMER's
+        displacement between two strategies is the share of bars on which their traces differ.
+        """
+        observed = self._trading("traces").observe(as_texts(programs))
+        return [behaviour.trace if behaviour else None for behaviour in observed]
+
+    def _trading(self, member: str) -> "Trading":
+        from elmjax.tasks.trading.task import Trading
+
+        if not isinstance(self._task, Trading):
+            raise UsageError(f"only the trading task has {member}")
+        return self._task
 
 
 class BuiltInMutator(_Closing):

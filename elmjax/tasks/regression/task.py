@@ -20,12 +20,12 @@ class Regression:
         content = repr(data.variables).encode() + data.inputs.tobytes() + data.target.tobytes()
         # A named problem's values may round otherwise on another machine.
         self.checksum = hashlib.sha256(content).hexdigest()[:16] if data.predicted else None
-        variables, inputs, self._target, _, predicted = take_split(data, settings, split)
-        rows = f"{len(inputs):,} of {len(data.inputs):,} rows"
+        variables, self.inputs, self.target, _, predicted = take_split(data, settings, split)
+        rows = f"{len(self.inputs):,} of {len(data.inputs):,} rows"
         self.about = predicted and printable(
             f"Predicting {predicted} from {', '.join(variables)}, on {rows}."
         )
-        self._values = dict(zip(variables, np.ascontiguousarray(inputs.T), strict=True))
+        self._values = dict(zip(variables, np.ascontiguousarray(self.inputs.T), strict=True))
         self.language = language
         for name in {*language.primitives.terminals} - {*variables}:  # numpy is slower on a float.
             self._values[name] = np.array(float(name))
@@ -43,7 +43,7 @@ class Regression:
     def _score(self, program: str) -> Outcome:
         try:
             tree = self.language.parse(program)
-            error = squared_error(tree, self._values, self._target)
+            error = squared_error(tree, self._values, self.target)
         except (NotAllowed, FloatingPointError) as failure:
             return Outcome(Status.INVALID, detail=printable(str(failure)))
         except ValueError as failure:
