@@ -147,7 +147,7 @@ def _plain(value: Any) -> Any:
     """Paths and terrains as text, and a sweep's numpy numbers as Python's."""
     if isinstance(value, os.PathLike):
         return str(Path(value).absolute())
-    if hasattr(value, "floor") and hasattr(value, "to_dict"):  # A terrain, in the form of a name.
+    if hasattr(value, "period") and hasattr(value, "to_dict"):  # A terrain, in the form of a name.
         return f"custom:{json.dumps(value.to_dict(), separators=(',', ':'))}"
     if isinstance(value, list | tuple | range):
         return list(map(_plain, value))

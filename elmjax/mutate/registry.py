@@ -40,6 +40,7 @@ class OperatorSpec:
     group: str = ""  # The name of its own settings, if it has any.
     asks_model: bool = True
     parents: int = 1
+    needs_parents: bool = True  # If not, it can also write a program from nothing.
     shows_failure: bool = True  # Its requests carry a recent failure.
     continues_text: bool = False  # A server's chat endpoint cannot serve it.
     records_calls: bool = False  # In the ledger, of which every host needs the whole.
@@ -78,6 +79,7 @@ OPERATORS = {
         "gp",
         asks_model=False,  # Its settings decide.
         parents=2,
+        needs_parents=False,
         shows_failure=False,
         records_calls=True,
         siblings=2,

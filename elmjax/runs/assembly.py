@@ -106,15 +106,15 @@ def _assemble(
     def client() -> JsonClient:
         return JsonClient(asked, database, settings.gp)
 
+    specs = operators.specs_of(settings, objects.mutator).values()
     parents = operators.count_parents(settings, objects.mutator)
     population: BasePopulation = (
         populations.make_population(
             populations.PopulationContext(settings, schedule, parents, client)
         )
         if objects.population is None
-        else OwnPopulation(objects.population, parents, "gp" in settings.operators)
+        else OwnPopulation(objects.population, parents, any(s.needs_parents for s in specs))
     )
-    specs = operators.specs_of(settings, objects.mutator).values()
     loop = Loop(
         SharedTask(task),
         population,

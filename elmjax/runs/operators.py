@@ -76,5 +76,6 @@ def _own_spec(name: str, mutator: OwnMutator | None) -> OperatorSpec:
         make,
         asks_model=False,
         parents=mutator.parents if mutator else 1,
+        needs_parents=not (mutator and mutator.takes_batches),
         shows_failure=bool(mutator and mutator.takes_batches),
     )

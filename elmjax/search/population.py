@@ -31,20 +31,19 @@ class BasePopulation(ABC):
 class OwnPopulation(BasePopulation):
     """Checks what the user's population returns, and draws again if an operator needs more."""
 
-    def __init__(self, population: Population, parents: int, may_be_empty: bool) -> None:
-        """With `may_be_empty`, a child need have no parents, as one of gp's first generation."""
+    def __init__(self, population: Population, parents: int, needs_parents: bool) -> None:
         if len(population.members):
             raise UsageError(
                 "the population already has members, and a search fills it from the start; give a "
                 "new one, and to carry these over, start=population.members"
             )
-        self._population, self._parents, self._may_be_empty = population, parents, may_be_empty
+        self._population, self._parents, self._needs_parents = population, parents, needs_parents
 
     def sample(self, rng: Random, child: int) -> list[Candidate]:
         parents: list[Candidate] = []
         while len(parents) < self._parents and (drawn := self._draw(rng, child)):
             parents += drawn
-        if not (parents or self._may_be_empty):
+        if self._needs_parents and not parents:
             raise UsageError("the population's sample returned no parent")
         return parents
 

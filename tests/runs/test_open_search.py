@@ -1,6 +1,7 @@
 """`Search`, and the ways of starting and ending a run, on a task whose programs are numbers."""
 
 import json
+import signal
 from dataclasses import replace
 
 import numpy as np
@@ -138,13 +139,18 @@ def test_an_error_in_the_loop_leaves_a_run_that_resumes(tmp_path):
 
 
 def test_two_searches_are_open_at_once_each_with_its_mirror(tmp_path):
+    handler = signal.getsignal(signal.SIGINT)
     one, two = (Search(**settings(tmp_path / n, mirror=tmp_path / f"{n}-copy")) for n in "ab")
     for search in (one, two, two):
         advance(search)
     one.close()
     advance(two)
     two.close()
-    assert [len(elmjax.open_run(tmp_path / f"{n}-copy")) for n in "ab"] == [11, 31]
+    assert signal.getsignal(signal.SIGINT) is handler
+    for name, size in {"a": 11, "b": 31}.items():
+        given = settings(tmp_path / f"new-{name}", mirror=tmp_path / f"{name}-copy", resume=True)
+        with Search(**given) as restored:
+            assert len(restored.run) == size
 
 
 def test_a_callback_sees_each_batch_and_ends_the_run(tmp_path):

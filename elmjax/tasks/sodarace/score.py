@@ -19,7 +19,7 @@ class Sodarace:
 
     ```python
     def score(batch, race):
-        return {"fitness": race.distance / (1 + race.energy), "airborne": race.airborne}
+        return {"fitness": race.distance / (1 + race.energy / 1e5), "airborne": race.airborne}
 
     task = elmjax.Sodarace(score, descriptors={"airborne": (0, 1), "height": (0, 36)})
     ```
