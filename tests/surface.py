@@ -83,6 +83,7 @@ def settings(kind, group=""):
         else:
             choices = (c for part in get_args(hint) for c in get_args(part) or [part])
             yield group + field.name
+            yield from [group + field.metadata["alias"]] if "alias" in field.metadata else []
             yield from (f"{group}{field.name}={c}" for c in choices if isinstance(c, str))
 
 

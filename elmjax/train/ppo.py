@@ -148,12 +148,11 @@ class PpoTrainer:
         if "warmup" in settings:
             raise UsageError("PpoTrainer keeps its learning rate constant, so it takes no warmup")
         given = {"kl_cost": kl_cost, "discount": discount, "reward_scale": reward_scale}
-        given |= {"clip": clip_range, "trace": gae_lambda}
+        given |= {"clip": clip_range, "gae_lambda": gae_lambda}
         try:
             ppo = merge_into(PpoSettings(), given, {"value_learning_rate": value_learning_rate})
-        except UsageError as error:  # These two are stored under other names.
-            message = str(error).replace("set clip ", "set clip_range ")
-            raise UsageError(message.replace("set trace ", "set gae_lambda ")) from None
+        except UsageError as error:  # The setting is ppo.clip, but here `clip` is the gradient's.
+            raise UsageError(str(error).replace("set clip ", "set clip_range ")) from None
         defaults = {"optimizer": "adamw", "weight_decay": 0.0}
         policy = inputs.make_learner(model, seed, defaults | settings)
         if reference is not None:
@@ -307,7 +306,9 @@ class PpoTrainer:
         rewards = -settings.kl_cost * kl
         rewards[np.arange(len(paths)), mask.sum(axis=1) - 1] += scores
         rewards /= settings.reward_scale
-        padded = _gae(rewards, values, mask, discount=settings.discount, gae_lambda=settings.trace)
+        padded = _gae(
+            rewards, values, mask, discount=settings.discount, gae_lambda=settings.gae_lambda
+        )
         advantages, values = np.asarray(padded)[mask], values[mask]
         returns = advantages + values
         rewards_to_go = rewards[:, ::-1].cumsum(axis=1)[:, ::-1][mask]

@@ -85,10 +85,10 @@ class PpoSettings:
 
     discount: Annotated[float, Meta(gt=0, le=1)] = 1.0
     """Of a reward, for each token that it lies ahead."""
-    trace: Annotated[float, Meta(ge=0, le=1)] = field(
-        default=0.99, metadata={"alias": "gae_lambda"}
+    gae_lambda: Annotated[float, Meta(ge=0, le=1)] = field(
+        default=0.99, metadata={"alias": "trace"}
     )
-    """GAE's lambda, also spelt gae_lambda: 0 trusts the value model alone, 1 the rewards."""
+    """Of GAE: 0 trusts the value model alone, and 1 the rewards. It may also be spelt trace."""
     clip: Annotated[float, Meta(gt=0, le=1)] = 0.2
     """A token whose probability has changed by this share is pushed no further."""
     kl_cost: Annotated[float, Meta(ge=0, le=1e6)] = 0.2

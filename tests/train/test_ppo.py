@@ -7,8 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from elmjax import UsageError, config
+from elmjax.cli.flags import given_flags
 from elmjax.lm.next_token import Sampling
 from elmjax.lm.sampler import Row, sample
+from elmjax.methods.invention.settings import PipelineSettings, Stage3Training
 from elmjax.train import generalized_advantage_estimation as gae
 from elmjax.train import ppo_policy_loss, ppo_value_loss
 from elmjax.train.learner import Learner, Network
@@ -51,6 +54,16 @@ def test_the_value_loss_by_hand():
     assert ppo_value_loss([1.0, 5], [3, 4]).tolist() == [2, 0.5]
 
 
+def test_gae_lambda_is_also_read_as_trace_from_a_flag_or_a_folder():
+    for flags in (["--stage3.ppo.trace", "0.5"], ["--stage3.ppo.trace=0.5"]):
+        given = given_flags(flags, "", "", PipelineSettings)
+        assert given == {"stage3": {"ppo": {"gae_lambda": 0.5}}}
+    stored = config.completed({"ppo": {"trace": 0.5}}, Stage3Training)["ppo"]
+    assert stored["gae_lambda"] == 0.5 and "trace" not in stored
+    with pytest.raises(UsageError, match=r"ppo\.gae_lambda is given twice"):
+        config.merge_into(Stage3Training(), {"ppo": {"trace": 0.5, "gae_lambda": 0.6}})
+
+
 def make(model, **settings):
     train = TrainSettings(optimizer="adamw", learning_rate=0.01, pack_tokens=32, weight_decay=0)
     ten = Ten(model.transformer.vocabulary.input.embedding[...][0], 2)
@@ -69,7 +82,7 @@ def log_probs(model, tokens):
 
 
 def test_shared_tokens_carry_the_advantages_of_all_their_episodes(tiny):
-    _, ppo = make(tiny, trace=1, reward_scale=1)
+    _, ppo = make(tiny, gae_lambda=1, reward_scale=1)
     episodes = [Episode((-1, 5, 6)), Episode((-1, 5, 7)), Episode((-2, 5))]
     batch, metrics = ppo.make_batch(episodes, [4, 0, 2])
     assert batch.nodes.tree.tokens[0, :6].tolist() == [-2, 5, -1, 5, 6, 7]
@@ -89,7 +102,7 @@ def test_shared_tokens_carry_the_advantages_of_all_their_episodes(tiny):
 
 
 def test_a_prompt_is_no_action(tiny):
-    _, ppo = make(tiny, trace=1, reward_scale=1)
+    _, ppo = make(tiny, gae_lambda=1, reward_scale=1)
     episodes = [Episode((-1, 5, 6), prompt_length=2), Episode((-1, 5, 7, 8), prompt_length=2)]
     batch, metrics = ppo.make_batch(episodes, [4, 1])
     assert batch.visits[0, :6].tolist() == [0, 0, 1, 1, 1, 0] and metrics["tokens"] == 1.5
@@ -97,7 +110,7 @@ def test_a_prompt_is_no_action(tiny):
 
 
 def test_the_kl_reward_is_against_the_reference(tiny):
-    policy, ppo = make(tiny, trace=1, reward_scale=10, kl_cost=0.5)
+    policy, ppo = make(tiny, gae_lambda=1, reward_scale=10, kl_cost=0.5)
     policy.weights["vocabulary-norm-scale"] *= 0  # Every token is now as likely as any other.
     batch, metrics = ppo.make_batch([Episode((-1, 5, 6)), Episode((-2, 9))], [4, 0])
     first, second = (-math.log(384) - log_probs(tiny, t) for t in ((-1, 5, 6), (-2, 9)))
