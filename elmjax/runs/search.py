@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -13,6 +13,7 @@ from elmjax.core import TOKENS, Candidate, Outcome, PathLike, Population, UsageE
 from elmjax.runs.assembly import open_search
 from elmjax.runs.plan import Plan, plan_resume, plan_start
 from elmjax.runs.run import Run, open_run
+from elmjax.runtime import signals
 from elmjax.runtime.hosts import exchange
 from elmjax.search.loop import Child
 from elmjax.search.outcomes import checked_outcome
@@ -63,15 +64,16 @@ class Search:
         progress: bool = True,
         **settings: Any,
     ) -> None:
-        self._open(plan_start(config, preset, settings), progress, may_pass_total=True)
+        self._open(plan_start(config, preset, settings), progress, by_hand=True)
 
-    def _open(self, plan: Plan, progress: bool, may_pass_total: bool) -> None:
+    def _open(self, plan: Plan, progress: bool, by_hand: bool) -> None:
         from elmjax.report.progress import say, show_progress
         from elmjax.store.events import Events
 
-        started, self._callback, self._problem = time.monotonic(), plan.objects.callback, ""
+        started, self._callback, self._by_hand = time.monotonic(), plan.objects.callback, by_hand
+        self._problem = ""  # Why it cannot go on.
         with ExitStack() as stack:
-            self._parts = parts = stack.enter_context(open_search(plan, may_pass_total))
+            self._parts = parts = stack.enter_context(open_search(plan, may_pass_total=by_hand))
             self._loop, self._progress = parts.loop, progress and exchange.writes()
             summary, total = self.run.summary, parts.settings.evaluations
             events = Events(parts.job.folder / files.EVENTS, self.evaluations)
@@ -92,6 +94,8 @@ class Search:
         error: BaseException | None,
         at: TracebackType | None,
     ) -> None:
+        if self._by_hand and error is None:
+            signals.forget_stops()
         self._parts.is_over = self._stop in ("evaluations", "patience")
         self._problem = "it is closed"
         self._stack.__exit__(kind, error, at)
@@ -191,8 +195,9 @@ class Search:
             else checked_outcome(outcome, "tell")
             for child, outcome in zip(children, outcomes, strict=True)
         ]
-        with self._all_or_nothing():
-            step = self._loop.tell(children, outcomes)
+        self._problem = "a tell was interrupted"  # The population may then be ahead of the folder.
+        step = self._loop.tell(children, outcomes)
+        self._problem = ""
         self._events.write(step)
         self._show(step)
         self._parts.job.pause()
@@ -246,18 +251,13 @@ class Search:
         return parent
 
     def _require_open(self) -> None:
+        if self._by_hand:  # The caller has caught any earlier Ctrl-C, and wants to go on.
+            signals.forget_stops()
         if self._problem:
             raise UsageError(
                 f"this search cannot go on: {self._problem}. "
                 "Open it again with elmjax.Search(..., resume=True)"
             )
-
-    @contextmanager
-    def _all_or_nothing(self) -> Iterator[None]:
-        """After an error here, the population may hold children that the folder lacks."""
-        self._problem = "a tell was interrupted"
-        yield
-        self._problem = ""
 
 
 def evolve(
@@ -327,7 +327,7 @@ def resume(
 
 def _run_to_end(plan: Plan, progress: bool) -> Run:
     search = Search.__new__(Search)
-    search._open(plan, progress, may_pass_total=False)
+    search._open(plan, progress, by_hand=False)
     return search._finish()
 
 

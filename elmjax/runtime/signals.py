@@ -118,6 +118,11 @@ def abandoned_on_signal() -> Iterator[None]:
         _repeat(_state.pending, PATIENCE_SECONDS)
 
 
+def forget_stops() -> None:
+    """The user's code has caught them, so `stoppable` must not raise them again at its end."""
+    _state.raised.clear()
+
+
 def pending_signal() -> int:
     return _state.pending
 

@@ -3,6 +3,7 @@
 import json
 import signal
 from dataclasses import replace
+from threading import Timer, get_ident
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import elmjax
 from elmjax import Outcome, Search, Status, UsageError
 
 pytestmark = pytest.mark.usefixtures("no_report")
+SLEEPER = "import time\ntime.sleep(60)\n"
 
 
 def settings(folder, **more):
@@ -136,6 +138,19 @@ def test_an_error_in_the_loop_leaves_a_run_that_resumes(tmp_path):
     assert (tmp_path / "r/best.py").read_text() == search.run.best.program
     resumed = elmjax.resume(tmp_path / "r", 30, task=Numbers(), mutator=step)
     assert list(resumed) == list(elmjax.evolve(**settings(tmp_path / "w", evaluations=30)))
+
+
+def test_ctrl_c_that_is_caught_inside_the_sandboxs_work_changes_nothing(tmp_path):
+    given = {"task": "parity", "mutator": "ast", "batch": 8, "progress": False}
+    with Search(out=tmp_path / "a", **given) as search:
+        endless = [replace(child, program=SLEEPER, failure=None) for child in search.ask()]
+        with pytest.raises(KeyboardInterrupt):
+            Timer(0.3, signal.pthread_kill, (get_ident(), signal.SIGINT)).start()
+            search.evaluate(endless)
+        advance(search)
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+    assert list(search.run) == list(elmjax.evolve(out=tmp_path / "b", evaluations=8, **given))
 
 
 def test_two_searches_are_open_at_once_each_with_its_mirror(tmp_path):
