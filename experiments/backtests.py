@@ -12,8 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from random import Random
 
-from elmjax.runs.built_in import trading_task
-from elmjax.tasks.trading.settings import TradingSettings
+import elmjax
 from experiments.common import save, spread
 
 BARS, STRATEGIES, SEEDS = (5000, 25_000, 100_000), 4096, range(3)
@@ -22,12 +21,13 @@ BARS, STRATEGIES, SEEDS = (5000, 25_000, 100_000), 4096, range(3)
 def measure(bars):
     rates = []
     for seed in SEEDS:
-        task, rng = trading_task(TradingSettings(bars=bars, data_seed=seed), None), Random(seed)
-        task.score(task.build([task.example]))
-        programs = [task.random_program(rng) for _ in range(STRATEGIES)]
-        started = time.perf_counter()
-        assert all(outcome.status == "ok" for outcome in task.score(task.build(programs)))
-        rates.append(STRATEGIES / (time.perf_counter() - started))
+        with elmjax.make_task("trading", trading={"bars": bars, "data_seed": seed}) as task:
+            task([task.program])
+            rng = Random(seed)
+            programs = [task.random_program(rng) for _ in range(STRATEGIES)]
+            started = time.perf_counter()
+            assert all(outcome.status == "ok" for outcome in task.score(task.build(programs)))
+            rates.append(STRATEGIES / (time.perf_counter() - started))
     return {
         "strategies_a_second": spread(rates),
         "nanoseconds_a_bar": spread(1e9 / rate / bars for rate in rates),

@@ -11,15 +11,11 @@ from itertools import pairwise
 import Box2D
 
 import physics
+from experiments.common import amplitude_limit
 
 RADIUS = 0.02
 REACH = 3000.0  # Further than any walker goes.
 DEFAULTS = physics.Constants()
-
-
-def amplitude_limit(rest_length):
-    """The engine's limit on a muscle, as the manual states it."""
-    return min(0.3 * rest_length, 1.5)
 
 
 def flat():

@@ -1,9 +1,11 @@
 """What the experiments share: where things go, the hardware's name, and sets of walkers."""
 
 import json
+import math
 import os
 import platform
 import shutil
+import sqlite3
 import statistics
 import subprocess
 import sys
@@ -12,22 +14,26 @@ from contextlib import closing
 from importlib import metadata
 from pathlib import Path
 
-import jax
 import numpy as np
 
 import elmjax
-from elmjax.config import flatten
-from elmjax.runs.settings import read_settings
-from elmjax.tasks.sodarace.builder import walker_creator
-from physics.machine import cores
+import physics
 
 RESULTS = Path(__file__).parent / "results"
 DOCS = Path(__file__).parents[1] / "docs"
 RUNS = Path(__file__).parents[1] / "runs" / "experiments"
 LONG_RUN = {"mutator": "ast", "evaluations": 100_000}
+SEED_WALKERS = ("square", "radial", "cppn-fixed", "cppn-mutable")
+
+
+def cores():
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
 def save(name, results):
+    import jax  # A process that only measures should not pay for it.
+
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
@@ -59,34 +65,35 @@ def spread(values):
 
 
 def evolved(name, **settings):
-    """The run of this name, started or finished as need be."""
+    """The run of this name, started or finished as need be.
+
+    A finished run that has these settings is only read. `evolve` refuses one that has others, so
+    that a changed experiment never reports the old one's runs.
+    """
     folder = RUNS / name
-    if not (folder / "run.json").exists():
-        return elmjax.evolve(out=folder, **settings)
-    run = elmjax.open_run(folder)
-    _require_settings(folder, run.settings, settings)
-    done = (folder / "summary.json").exists() and len(run) > settings["evaluations"]
-    return run if done else elmjax.resume(folder, **settings)
+    if (folder / "summary.json").exists():
+        run = elmjax.open_run(folder)
+        if _holds(run.settings, settings) and len(run) > run.settings["evaluations"]:
+            return run
+    return elmjax.evolve(out=folder, resume=True, **settings)
 
 
-def trained(name, source, train=elmjax.train_diff, /, **settings):
-    """The folder of the training or pipeline of this name, started or finished as need be."""
-    folder = RUNS / name
-    if (folder / "training.json").exists():
-        _require_settings(
-            folder, json.loads((folder / "training.json").read_text())["settings"], settings
-        )
-        return elmjax.resume_training(folder)
-    return train(source, out=folder, **settings)
+def _holds(stored, wanted):
+    if isinstance(wanted, dict) and isinstance(stored, dict):
+        return all(_holds(stored.get(k), v) for k, v in wanted.items() if k != "progress")
+    return wanted is None or stored == (str(wanted) if isinstance(wanted, Path) else wanted)
 
 
-def _require_settings(folder, stored, wanted):
-    """A changed preset must not report the old one's runs."""
-    stored = dict(flatten(stored))
-    for name, value in flatten(wanted):
-        value = str(value) if isinstance(value, Path) else value
-        if value not in (None, {}) and name != "progress" and stored.get(name) != value:
-            raise SystemExit(f"{folder} was made with another {name}; delete it")
+def trained(name, source, train, /, **settings):
+    """The folder of the training of this name, started or finished as need be."""
+    return train(source, out=RUNS / name, resume=True, **settings)
+
+
+def steps(run):
+    """For each batch: the evaluations so far, the metrics after it, and its seconds by phase."""
+    with closing(sqlite3.connect(run.folder / "run.sqlite")) as database:
+        rows = database.execute("SELECT evaluations, metrics, seconds FROM steps ORDER BY 1")
+        return [(done, json.loads(metrics), json.loads(seconds)) for done, metrics, seconds in rows]
 
 
 def timed_command(folder, *arguments):
@@ -109,27 +116,42 @@ def remembered(name, measure):
     return json.loads(path.read_text())
 
 
-def champions(run):
-    """The walkers of a run's final map, best first."""
-    from elmjax.runs import tasks
+def ranked(run):
+    """The champions of a run's final map, best first. In a tie the shorter program is better."""
+    return sorted(run.map.champions.values(), key=lambda c: (-c.outcome.fitness, len(c.program)))
 
-    ranked = sorted(run.map.champions.values(), key=lambda c: c.merit, reverse=True)
-    with closing(tasks.make_task(read_settings(run.settings))) as task:
-        return [made.data.plain() for made in task.build([c.program for c in ranked])]
+
+def champions(run):
+    """The walkers of those champions."""
+    with elmjax.make_task(config=run.folder / "settings.yaml") as task:
+        built = task.build([champion.program for champion in ranked(run)])
+    return physics.unpack(physics.pack(artifact.data for artifact in built))
+
+
+def amplitude_limit(rest_length):
+    """The engine's limit on a muscle, as the manual states it."""
+    return min(0.3 * rest_length, 1.5)
 
 
 def mixed_corpus(count, seed, joints=(5, 32), muscles=0.5):
     """Random bodies 4 to 24 across. Each joint links to its 2 or 3 nearest forerunners."""
     rng, walkers = np.random.default_rng(seed), []
     for size in rng.integers(joints[0], joints[1] + 1, count):
-        wc, box = walker_creator(), rng.uniform(4, 24, 2) * max(1, np.sqrt(size / 32))
-        while len(wc.joints) < size:
-            wc.add_joint(*rng.uniform(0, box))
-        points = np.array([(joint.x, joint.y) for joint in wc.joints])
-        for index, joint in enumerate(wc.joints):
-            nearest = np.argsort(np.hypot(*(points[:index] - points[index]).T))
-            for other in nearest[: rng.integers(2, 4)]:
+        box, points = rng.uniform(4, 24, 2) * max(1, np.sqrt(size / 32)), []
+        while len(points) < size:
+            point = rng.uniform(0, box).tolist()
+            if all(math.dist(point, other) >= 0.5 for other in points):
+                points.append(point)
+        links, degrees = [], [0] * size
+        for i, point in enumerate(points):
+            distances = [math.dist(point, other) for other in points[:i]]
+            for j in np.argsort(distances)[: rng.integers(2, 4)].tolist():
                 passive, amplitude, phase = rng.uniform(0, (1, 1.5, 2 * np.pi)).tolist()
-                wc.add_muscle(joint, wc.joints[other], bool(passive >= muscles), amplitude, phase)
-        walkers.append(wc.get_walker())
+                amplitude = min(amplitude, amplitude_limit(distances[j]))
+                muscle = {"type": "muscle", "amplitude": amplitude, "phase": phase}
+                if degrees[j] < 10:  # The most links that a joint may have.
+                    links.append([i, j, muscle if passive < muscles else {"type": "distance"}])
+                    degrees[i] += 1
+                    degrees[j] += 1
+        walkers.append({"joints": points, "muscles": links})
     return walkers

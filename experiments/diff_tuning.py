@@ -18,11 +18,8 @@ import numpy as np
 import tyro
 from matplotlib.figure import Figure
 
-from elmjax import load_model
-from elmjax.core import RUNNABLE, Status
-from elmjax.store.run import read_database
-from elmjax.tasks.sodarace.settings import SEEDS
-from experiments.common import DOCS, evolved, save, trained
+import elmjax
+from experiments.common import DOCS, SEED_WALKERS, evolved, save, steps, trained
 
 RANDOM_SEEDS = 3
 SEARCH_PHASES = ("mutate", "build", "score", "store", "train")
@@ -38,19 +35,20 @@ class Preset:
     scratch: dict | None = None
     free: int | None = None  # Evaluations in free mode, if fewer.
     online: int = 0  # Evaluations between rounds, in the runs that retrain as they go.
+    guided: bool = False  # The untuned model knows no diffs, so its decoding is guided.
 
 
 PAPER_SEARCH = {"evaluations": 1_024_000, "batch": 512, "siblings": 1, "dtype": "bfloat16"}
 PRESETS = {
     ("small", "cpu"): Preset(
-        tuple(SEEDS),
+        SEED_WALKERS,
         {"evaluations": 2048, "batch": 128, "siblings": 8},
         {"epochs": 1, "learning_rate": 3e-3},
         corpus=24_000,
         online=512,
     ),
     ("small", "paper"): Preset(
-        tuple(SEEDS),
+        SEED_WALKERS,
         PAPER_SEARCH,
         {"batch": 64, "learning_rate": 1e-3},
         corpus=1_024_000,
@@ -63,9 +61,10 @@ PRESETS = {
         {"epochs": 1, "learning_rate": 1e-3},
         model="HuggingFaceTB/SmolLM2-135M",
         free=128,
+        guided=True,
     ),
     ("pretrained", "paper"): Preset(
-        tuple(SEEDS),
+        SEED_WALKERS,
         PAPER_SEARCH,
         {"lora_rank": 0, "batch": 32, "pack_tokens": 2048, "remat": True},
         model="CarperAI/diff-codegen-350m-v2",
@@ -76,14 +75,14 @@ PRESETS = {
 
 def pretrain(stem, preset):
     settings = {"mutator": "ast", "siblings": 8, "seed": 100, "evaluations": preset.corpus}
-    corpus = [evolved(f"{stem}/corpus-{start}", start=start, **settings) for start in SEEDS]
+    corpus = [evolved(f"{stem}/corpus-{start}", start=start, **settings) for start in SEED_WALKERS]
     options = {
         "from_scratch": True,
         "diffs": "runnable",
         "held_out": 0.02,
         "scratch": preset.scratch,
     }
-    return trained(f"{stem}/small", corpus, **options)
+    return trained(f"{stem}/small", corpus, elmjax.train_diff, **options)
 
 
 def experiment(stem, kind, preset):
@@ -105,7 +104,8 @@ def experiment(stem, kind, preset):
         return [run for start in starts for run in arms[start][name]]
 
     def tune(name, runs):
-        models[name] = trained(f"{stem}/{kind}-{name}", runs, model=base, train=preset.tuning)
+        options = {"model": base, "train": preset.tuning}
+        models[name] = trained(f"{stem}/{kind}-{name}", runs, elmjax.train_diff, **options)
         return {"mutator": "diff", "model": models[name], "first_seed": RANDOM_SEEDS}
 
     base = preset.model or models.setdefault("pretrained", pretrain(stem, preset))
@@ -127,20 +127,19 @@ def experiment(stem, kind, preset):
         fixed = tune("tuned-on-fixed", arms["cppn-fixed"]["untuned"])
         arm("tuned on cppn-fixed", ["cppn-mutable"], **fixed)
     # It was guided until it was tuned: compare like with like.
-    if not load_model(base).writes_diffs:
+    if preset.guided:
         arm("tuned, guided", ["square"], **tuned, diff={"mode": "guided"})
     return arms, models
 
 
 def curves(run):
     """After each batch. The seconds leave out the seed's race and loading the model."""
-    with read_database(run.folder) as database:
-        steps = database.steps()
-    spent = [sum(phases.get(name, 0) for name in SEARCH_PHASES) for _, _, phases in steps[1:]]
+    batches = steps(run)
+    spent = [sum(phases.get(name, 0) for name in SEARCH_PHASES) for _, _, phases in batches[1:]]
     return {
-        "evaluations": np.array([done for done, _, _ in steps]),
+        "evaluations": np.array([done for done, _, _ in batches]),
         "seconds": np.cumsum([0, *spent]),
-        **{name: np.array([m[name] for _, m, _ in steps]) for name in ("niches", "qd_score")},
+        **{name: np.array([m[name] for _, m, _ in batches]) for name in ("niches", "qd_score")},
     }
 
 
@@ -155,8 +154,8 @@ def figures(arms):
             "evaluations": len(statuses),
             "niches": line["niches"][line["evaluations"] <= budget][-1],
             "qd_score": line["qd_score"][line["evaluations"] <= budget][-1],
-            "valid_share": np.mean([status != Status.BAD_EDIT for status in statuses]),
-            "runnable_share": np.mean([status in RUNNABLE for status in statuses]),
+            "valid_share": np.mean([status != "bad_edit" for status in statuses]),
+            "runnable_share": np.mean([status in ("ok", "out_of_range") for status in statuses]),
             "per_second": line["evaluations"][-1] / line["seconds"][-1],
             "seconds": line["seconds"][-1],
             # A run that had already ended counts with what it had then.

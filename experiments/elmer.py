@@ -21,17 +21,6 @@ from scipy.stats import spearmanr
 from scipy.stats import t as student
 
 import elmjax
-from elmjax import config
-from elmjax.methods.elmer_training import examples, metrics
-from elmjax.methods.elmer_training.settings import ElmerTraining
-from elmjax.methods.elmer_training.training import choose
-from elmjax.mutate.elmer import make_elmer
-from elmjax.mutate.elmer_prompts import STRENGTHS
-from elmjax.mutate.local import LocalModel
-from elmjax.runs import built_in
-from elmjax.store.folder import CHAINS, read_lines
-from elmjax.train.chains import Chain
-from elmjax.train.displacement import displacement
 from experiments.common import DOCS, RUNS, evolved, remembered, save, trained
 from experiments.strategy_distance import KINDS, kind_of_edit, syntax_distance
 
@@ -50,30 +39,27 @@ ARMS = {
     "code-output oDPO": ("code", {}),
     "AST": (None, {}),
 }
+STRENGTHS = ("low", "medium", "high")
 POPULATIONS, MARKETS = ("map-elites", "es-comma", "es-plus"), ("sp500", "nasdaq")
 SIZES = {"cpu": {"seeds": 3, "evaluations": 480}, "paper": {"seeds": 6, "evaluations": 1000}}
 HOLDING = ("validation_buy_and_hold", "test_buy_and_hold")
+PARENTS, UNTRAINED_PARENTS = 600, 48  # Degraded ones, whose children are measured.
 FEWEST = 30  # Children, for a figure.
 BANDS = (0.005, 0.05, 0.2, 0.5, 1.0)  # Of displacement, within which operators are matched.
 
 
 def training(preset, name):
-    def train(_, **settings):
-        return elmjax.train_elmer(**settings)
-
-    settings = config.to_stored(choose(preset, **TRAININGS[name]))
-    return trained(f"elmer-{preset}/{name}", None, train, **settings)
+    return trained(f"elmer-{preset}/{name}", preset, elmjax.train_elmer, **TRAININGS[name])
 
 
 def settings_of(preset):
-    stored = json.loads((training(preset, "grounded") / "training.json").read_text())["settings"]
-    return config.merge_into(ElmerTraining(), stored)
+    return json.loads((training(preset, "grounded") / "training.json").read_text())["settings"]
 
 
 def model_of(preset, arm):
     """The model and the `elmer` settings. A pretrained one, untuned, needs instructions."""
     folder, asking = ARMS[arm]
-    if arm == "untrained" and (pretrained := settings_of(preset).model):
+    if arm == "untrained" and (pretrained := settings_of(preset)["model"]):
         return pretrained, {}
     return str(RUNS / f"elmer-{preset}" / folder), asking
 
@@ -83,45 +69,109 @@ def kept_in(preset, arm):
     return f"elmer-{preset}/{(ARMS[arm][0] or 'grounded').partition('/')[0]}/results/{arm}"
 
 
+class Mutation(NamedTuple):
+    parent: int  # Its place among the parents.
+    strength: str
+    text: str  # What the model wrote.
+    program: str
+    unchanged: bool
+    displacement: float | None  # None if there is no child that runs.
+    fitness: float | None  # In the training period.
+
+
 class Child(NamedTuple):
-    trial: metrics.Mutation
+    trial: Mutation
     chain: int
     degraded: bool  # Its parent is not the start of that chain.
     parent: str
     fitness: float  # The parent's.
 
 
+def held_out_chains(settings):
+    """How many there are. They come first in chains.jsonl."""
+    return max(round(settings["held_out"] * settings["chains"]["count"]), 1)
+
+
 def children_by(preset, arm):
     """Three of each held-out parent."""
-    settings = settings_of(preset)
-    task = built_in.trading_task(settings.trading, settings.data)
-    chains = read_lines(training(preset, "grounded") / CHAINS, Chain)
-    learned, unseen = examples.hold_out(chains, settings.held_out)
-    held, unseen = chains[: len(chains) - len(learned)], {link.program for link in unseen}
+    settings, path = settings_of(preset), training(preset, "grounded") / "chains.jsonl"
+    chains, cut = list(map(json.loads, path.read_text().splitlines())), held_out_chains(settings)
+    held, seen = chains[:cut], {link[0] for chain in chains[cut:] for link in chain}
+    unseen = {link[0] for chain in held for link in chain[1:]} - seen
     starts = [(n, chain[0]) for n, chain in enumerate(held)]
-    links = [(n, link) for n, c in enumerate(held) for link in c if link.program in unseen]
-    count = 48 if arm == "untrained" else 600
-    numbers, parents = zip(*Random(0).sample(links, count), *starts[: count // 3], strict=True)
-    if arm == "AST":
-        found = list(by_edits(task, parents))
-    else:
-        model, asking = model_of(preset, arm)
-        writer = LocalModel(elmjax.load_model(model, dtype=settings.dtype))
-        elmer = make_elmer(task, writer, config.merge_into(settings.elmer, asking))
-        known = [(parent, task.describe(parent.program)) for parent in parents]
-        strengths = STRENGTHS if any(elmer.settings.strengths) else [""] * 3
-        found = metrics.sample_mutations(elmer, task, known, strengths, seed=2)
-    return [Child(t, numbers[t.parent], t.parent < count, *parents[t.parent][:2]) for t in found]
+    links = [(n, link) for n, chain in enumerate(held) for link in chain if link[0] in unseen]
+    count = UNTRAINED_PARENTS if arm == "untrained" else PARENTS
+    numbers, chosen = zip(*Random(0).sample(links, count), *starts[: count // 3], strict=True)
+    parents = [
+        elmjax.Candidate(at, (), "seed", program, elmjax.Outcome("ok", fitness, detail=feedback))
+        for at, (program, fitness, feedback, _) in enumerate(chosen)
+    ]
+    bars = {"task": "trading", "trading": settings["trading"], "data": settings["data"]}
+    with elmjax.make_task(**bars) as task:
+        if arm == "AST":
+            proposals = by_edits(task, parents)
+        else:
+            model, asking = model_of(preset, arm)
+            loaded = elmjax.load_model(model, dtype=settings["dtype"])
+            proposals = by_model(loaded, settings["sampling"] | asking, bars, parents)
+        return [
+            Child(trial, numbers[at], at < count, parent.program, parent.outcome.fitness)
+            for at, parent in enumerate(parents)
+            for trial in measured(task, parent, proposals[at])
+        ]
 
 
 def by_edits(task, parents):
+    """For each parent, three proposals."""
     rng = Random(0)
-    for at, parent in enumerate(parents):
-        programs = [task.edit(parent.program, rng.choice(parents).program, rng)[1] for _ in "abc"]
-        before, *after = task.observe([parent.program, *programs])
-        for program, seen in zip(programs, after, strict=True):
-            moved = displacement(before.trace, seen.trace)
-            yield metrics.Mutation(at, "", "", program, False, moved, seen.fitness)
+
+    def edited(parent):
+        return elmjax.Proposal("ast", task.edit(parent.program, rng.choice(parents).program, rng))
+
+    return [[edited(parent) for _ in STRENGTHS] for parent in parents]
+
+
+def by_model(model, asking, bars, parents):
+    """For each parent, a proposal at each strength; or three with none, if the arm names none."""
+    rng, by_strength = Random("trials 2"), []
+    requests = [[elmjax.Request((p,), rng.getrandbits(64)) for _ in STRENGTHS] for p in parents]
+    for n, only in enumerate(np.eye(len(STRENGTHS)).tolist()):
+        elmer = {"strengths": only} | asking
+        with elmjax.make_mutator("elmer", model=model, elmer=elmer, **bars) as mutate:
+            by_strength.append(mutate([own[n] for own in requests]))
+    return list(zip(*by_strength, strict=True))
+
+
+def measured(task, parent, proposals):
+    programs = ["" if proposal.failure else proposal.program for proposal in proposals]
+    before, *traces = task.traces([parent.program, *programs])
+    for proposal, after, outcome in zip(proposals, traces, task(programs), strict=True):
+        yield Mutation(
+            parent.id,
+            proposal.operator.partition("-")[2],
+            proposal.reply,
+            proposal.program,
+            bool(proposal.failure and proposal.failure.status == "unchanged"),
+            None if after is None else float(np.mean(before != after)),
+            outcome.descriptors.get("train_sharpe"),
+        )
+
+
+def overview(trials):
+    """The figures that a training's own test gives. Only children that ran have a displacement."""
+    ran = [trial for trial in trials if trial.displacement is not None]
+    asked = np.array([STRENGTHS.index(trial.strength) for trial in ran])
+    moved = np.array([trial.displacement for trial in ran])
+    varied = len(set(asked)) > 1 and len(set(moved)) > 1
+    return {
+        "children": len(trials),
+        "runnable_share": len(ran) / len(trials),
+        "unchanged_share": np.mean([trial.unchanged for trial in trials]),
+        "spearman": spearmanr(asked, moved)[0] if varied else None,
+        "median_displacement": {
+            STRENGTHS[n]: np.median(moved[asked == n]) for n in np.unique(asked)
+        },
+    }
 
 
 def resampled(children, chains, statistic, *columns):
@@ -154,9 +204,9 @@ def analyse(rows, chains):
     """
     children = []
     for n, (trial, *rest) in enumerate(rows):
-        trial = metrics.Mutation(*trial)
+        trial = Mutation(*trial)
         children.append(Child(trial._replace(strength=trial.strength or STRENGTHS[n % 3]), *rest))
-    result = metrics.calibration([child.trial for child in children if child.degraded])
+    result = overview([child.trial for child in children if child.degraded])
     children = [child for child in children if child.trial.displacement is not None]
     if len(ran := [child for child in children if child.degraded]) < FEWEST:
         return result, None, None
@@ -184,7 +234,7 @@ def children_of(preset, arm):
 
 def calibration(preset):
     settings, results, moved, draws = settings_of(preset), {}, {}, {}
-    chains = round(settings.held_out * settings.chains.count)
+    chains = held_out_chains(settings)
     for arm in ARMS:
         results[arm], moved[arm], draws[arm] = analyse(children_of(preset, arm), chains)
     for upper, lower in (("oDPO", "grounded SFT"), ("grounded SFT", "prompt only")):
@@ -225,7 +275,7 @@ def searches_by(preset, arm):
             progress=False,
             **({"model": model, "elmer": asking} if model else {"mutator": "ast"}),
         )
-        best = np.maximum.accumulate([candidate.merit[0] for candidate in run])
+        best = np.fmax.accumulate(np.array([c.outcome.fitness for c in run], float))
         holding = run.best.outcome.descriptors["buy_and_hold"]
         rows.append(run.summary | {"area": best[1:].mean(), "validation_buy_and_hold": holding})
     names = "area", "best_fitness", "test_fitness", "runnable_share", *HOLDING

@@ -10,7 +10,6 @@ that of `experiments.heuristic_model`. Finished runs are kept.
 """
 
 import time
-from contextlib import closing
 from statistics import fmean
 from typing import Literal
 
@@ -19,8 +18,6 @@ import tyro
 from matplotlib.figure import Figure
 
 import elmjax
-from elmjax import config
-from elmjax.runs import defaults, tasks
 from experiments.common import DOCS, evolved, save, spread
 from experiments.heuristic_model import small_model
 
@@ -43,7 +40,6 @@ SMALL = {
     "dpo": {"percentile": 99},
     "sandbox": {"steps": 0},  # The model writes no loops.
 }
-PRETRAINED = config.read_preset("funsearch-cpu", defaults.__file__)
 TOP = 50
 
 
@@ -80,7 +76,7 @@ def compare(preset, seeds):
     if preset == "cpu":
         usual, arms = SMALL | {"model": small_model()}, SMALL_ARMS
     else:
-        usual, arms = config.read_preset("evotune-paper", defaults.__file__), ARMS
+        usual, arms = {"preset": "evotune-paper", "dpo": {}}, ARMS
     runs = {arm: [] for arm in arms}
     for seed in range(seeds):
         for arm, changes in arms.items():
@@ -116,7 +112,7 @@ def pretrained(seeds):
     """The champion is also scored on 200 test instances, since 20 leave much to luck."""
     rows = []
     for seed in range(seeds):
-        run = evolved(f"evotune-pretrained/{seed}", **PRETRAINED, seed=seed)
+        run = evolved(f"evotune-pretrained/{seed}", preset="funsearch-cpu", seed=seed)
         limits = {"steps": 0, "seconds": 100, "output_mb": 256}  # A champion may print.
         many = {"bin_packing": {"instances": 200}, "sandbox": limits}
         programs = [run[0].program, run.best.program]
@@ -130,11 +126,11 @@ def scoring():
     """Seconds to run, check and score each task's seed, on one worker."""
     results = {}
     for name in ("bin-packing", "tsp", "flatpack"):
-        settings, seconds = defaults.choose({"task": name, "workers": 1}), []
-        with closing(tasks.make_task(settings)) as task:
+        seconds = []
+        with elmjax.make_task(name, workers=1) as task:
             for _ in range(11):
                 started = time.perf_counter()
-                task.score(task.build([tasks.find_start(settings)[1]]))
+                task.score(task.build([task.program]))
                 seconds.append(time.perf_counter() - started)
         results[name] = {"first": seconds[0], "later": spread(seconds[1:])}
     save("evotune_scoring", results)

@@ -19,8 +19,6 @@ from random import Random
 from subprocess import DEVNULL
 
 import elmjax
-from elmjax.store import folder as files
-from elmjax.store.checkpoints import Checkpoints
 from experiments.common import RUNS, remembered, save
 
 HOME, TINY = RUNS / "faults", Path(__file__).parents[1] / "tests" / "data" / "tiny"
@@ -56,15 +54,16 @@ def run(arguments):
 def committed(folder):
     """Candidates, and the number of the checkpoint."""
     try:
-        candidates = len(elmjax.open_run(folder)) if (folder / files.MANIFEST).exists() else 0
+        candidates = len(elmjax.open_run(folder)) if (folder / "run.json").exists() else 0
     except elmjax.UsageError as error:
         assert "no candidates yet" in str(error), error
         candidates = 0
-    return candidates, Checkpoints(folder / files.CHECKPOINTS).latest
+    names = (path.name for path in folder.glob("checkpoints/*"))
+    return candidates, max((int(name) for name in names if name.isdecimal()), default=0)
 
 
 def result(folder):
-    candidates = list(elmjax.open_run(folder)) if (folder / files.MANIFEST).exists() else []
+    candidates = list(elmjax.open_run(folder)) if (folder / "run.json").exists() else []
     weights = [*folder.glob("model.safetensors"), *folder.glob("model/model.safetensors")]
     assert candidates or weights
     return candidates, [path.read_bytes() for path in weights]
@@ -142,7 +141,7 @@ def cut_files(job, scratch):
     for name in (path.relative_to(whole) for path in targets):
         for share in (0, 0.5, 0.99) if name.suffix == ".sqlite" else (0.5,):
             shutil.rmtree(folder, ignore_errors=True)
-            shutil.copytree(whole, folder, ignore=shutil.ignore_patterns(files.SUMMARY))
+            shutil.copytree(whole, folder, ignore=shutil.ignore_patterns("summary.json"))
             data = (whole / name).read_bytes()
             (folder / name).write_bytes(data[: int(share * len(data))])
             if in_checkpoint := len(name.parts) > 1:  # Orbax writes some files that it never reads.
@@ -151,23 +150,23 @@ def cut_files(job, scratch):
                 said = refusal(folder, name.name)
             messages[f"{name}, {share:.0%} left"] = said
     if in_checkpoint:  # As the message advises.
-        shutil.rmtree(folder / files.CHECKPOINTS)
+        shutil.rmtree(folder / "checkpoints")
         finish(job, folder)
     return messages
 
 
 def make_newer(job, scratch):
     folder = shutil.copytree(HOME / job, scratch / "job")
-    (path,) = [*folder.glob(files.MANIFEST), *folder.glob(files.TRAINING)]
-    files.write_json(path, json.loads(path.read_text()) | {"format_version": 999})
+    (path,) = [*folder.glob("run.json"), *folder.glob("training.json")]
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 999}))
     return refusal(folder, "upgrade elmjax")
 
 
 def refusal(folder, cause, harmless_if=bool):
-    names = [n for n in files.lasting_files(folder) if (folder / n).stat().st_size]
+    paths = [path for path in folder.rglob("*") if path.is_file() and path.stat().st_size]
 
     def contents():
-        return {name: hashlib.sha256((folder / name).read_bytes()).digest() for name in names}
+        return {path: hashlib.sha256(path.read_bytes()).digest() for path in paths}
 
     before = contents()
     code, said = run([sys.executable, "-m", "elmjax", "resume", folder])

@@ -4,24 +4,12 @@ It learns from prompts of the `improve` operator, filled with random programs an
 The next version is a random change of the last. No program is ever run.
 """
 
+import tempfile
 from random import Random
 
-from elmjax.core import Candidate, Outcome, Request, Status
-from elmjax.methods.invention.settings import DiffTraining
-from elmjax.mutate.improve import improve_prompt
-from elmjax.mutate.settings import PromptSettings
-from elmjax.runtime import models
-from elmjax.store import folder as files
-from elmjax.tasks.heuristics.settings import HEURISTICS
-from elmjax.train.learner import Learner
-from elmjax.train.packing import Example
-from elmjax.train.settings import TrainSettings
-from elmjax.train.sft import SftTrainer
+import elmjax
 from experiments.common import RUNS
 
-BRIEF, SEEDS, _ = HEURISTICS["bin-packing"]
-SEED = SEEDS["best-fit"].read_text()
-HEAD = SEED[: SEED.index("    return")]
 NUMBERS = (0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 40, 50, 60, 80, 100)
 PARTS = {
     "name": ("gap", "gap", "bins", "item"),
@@ -42,6 +30,7 @@ LINES = (
     "gap = np.clip(gap, {number}, {number})",
 )
 MOST_LINES = 4
+TOKENIZER_TEXTS = 10_000
 
 
 def new_line(rng):
@@ -66,48 +55,49 @@ def changed(lines, other, rng):
     return lines[-MOST_LINES:]
 
 
-def program(lines):
+def program(seed, lines):
+    """The seed, with these lines before its `return`."""
     body = ""
     for template, values in lines:
         for kind, value in values:
             template = template.replace(f"{{{kind}}}", str(value), 1)
         body += f"    {template}\n"
-    return HEAD + body + SEED[len(HEAD) :]
+    return seed.replace("    return", body + "    return", 1)
 
 
-def example(rng):
+def prompt(goal, versions):
+    """What `improve` shows a base model: the (score, program) pairs, and the next signature."""
+    preamble, _, function = versions[0][1].partition("def ")
+    text = f"# {goal}\n{preamble.rstrip()}"
+    for number, (score, version) in enumerate(versions, 1):
+        text += f"\n\n# Version {number}, score {score:.6g}\n{version[len(preamble) :].rstrip()}"
+    signature = "def " + function[: function.rindex('"""') + 3]
+    return f"{text}\n\n# Version {len(versions) + 1}, with a higher score\n{signature}"
+
+
+def example(task, rng):
     """A prompt, and its reply."""
     best, other = ([new_line(rng) for _ in range(rng.randint(0, MOST_LINES))] for _ in range(2))
     other = changed(best, [], rng) if rng.random() < 0.5 else other
-    scores = sorted((-2 - rng.expovariate(0.2) for _ in range(2)), reverse=True)
-    parents = [
-        Candidate(id, (), "", program(lines), Outcome(Status.OK, score))
-        for id, (lines, score) in enumerate(zip((best, other), scores, strict=True))
-    ]
-    request = Request(tuple(parents[: 1 if rng.random() < 0.05 else 2]), 0)
-    question = improve_prompt(request, BRIEF, PromptSettings(feedback=0), chat=False)
-    return question.content, program(changed(best, other, rng)).partition(question.prefill)[2]
+    scores = sorted(-2 - rng.expovariate(0.2) for _ in range(2))
+    versions = [(s, program(task.program, v)) for s, v in zip(scores, (other, best), strict=True)]
+    shown = prompt(task.goal, versions[1:] if rng.random() < 0.05 else versions)
+    return shown, program(task.program, changed(best, other, rng)).rpartition('"""')[2]
 
 
 def small_model(examples=20_000):
     """Its folder. Training takes a few minutes, once."""
-    if (folder := RUNS / f"heuristic-model-{examples}" / files.MODEL).exists():
+    if (folder := RUNS / f"heuristic-model-{examples}" / "model").exists():
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
-    rng, settings = Random(0), DiffTraining()
-    texts = [example(rng) for _ in range(examples)]
-    pieces = [piece for text in texts for piece in text]
-    start = models.new_model(folder.parent, pieces, settings.scratch, settings.seed)
-    model = models.open_model(start, settings.dtype, settings.mesh)
-    rows = [(model.encode(prompt), model.encode(reply)) for prompt, reply in texts]
-    learner = Learner(model.transformer, TrainSettings(), 0)
-    course = SftTrainer.from_learner(
-        learner, [Example(p + r + model.end_tokens, len(p)) for p, r in rows], 0
-    )
-    for step, figures in enumerate(course.run()):
-        if step % 50 == 0:
-            print(f"{step}/{course.steps} steps, loss {figures['loss']:.3f}", flush=True)
-    model.transformer = learner.model()
-    with files.staged(folder) as stage:
-        model.export(stage)
-    return folder
+    with elmjax.make_task("bin-packing") as task:
+        rng = Random(0)
+        pairs = [example(task, rng) for _ in range(examples)]
+    texts = [text for pair in pairs for text in pair]
+    with tempfile.TemporaryDirectory() as start:
+        model = elmjax.train.create_model(start, texts[:: 1 + len(texts) // TOKENIZER_TEXTS])
+        trainer = elmjax.train.SftTrainer(model, pairs)
+        print(f"Training the base model for {trainer.steps} steps.", flush=True)
+        # A stop while it is written must leave no folder that looks finished.
+        stage = tempfile.mkdtemp(dir=folder.parent)
+        return trainer.train().save(stage).rename(folder)

@@ -15,7 +15,6 @@ from statistics import fmean
 import tyro
 from matplotlib.figure import Figure
 
-from elmjax.mutate.gp_prompts import PROMPTS
 from experiments.common import DOCS, evolved, save, spread
 
 NAMES = {
@@ -28,7 +27,9 @@ NAMES = {
 CLASSIC = ("random", "tutorial")
 # With examples a small model mostly copies them, and its first generation would be Random's.
 FROM_NOTHING = (
-    "Write a random mathematical expression.\n" + PROMPTS["initialisation"].split("\n\n")[0]
+    "Write a random mathematical expression.\n"
+    "Use only brackets and these primitives: $primitives\n"
+    "Reply with JSON alone, in this format: $format"
 )
 ASKING = {"prompts": {"initialisation": FROM_NOTHING}, "max_new_tokens": 128}
 

@@ -12,7 +12,7 @@ import tyro
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import elmjax
-from experiments.common import save
+from experiments.common import SEED_WALKERS, save
 
 REAL = (
     *(f"HuggingFaceTB/SmolLM2-{size}" for size in ("135M", "135M-Instruct", "360M-Instruct")),
@@ -25,7 +25,7 @@ TINY = Path(__file__).parents[1] / "tests" / "data"
 def seed_programs():
     """The four starting programs of Sodarace."""
     programs = []
-    for name in ("square", "radial", "cppn-fixed", "cppn-mutable"):
+    for name in SEED_WALKERS:
         with elmjax.make_task("sodarace", start=name) as task:
             programs.append(task.program)
     return programs

@@ -17,8 +17,7 @@ import psutil
 import tyro
 
 import elmjax
-from elmjax.store.run import read_database
-from experiments.common import RUNS, remembered, save, spread
+from experiments.common import RUNS, remembered, save, spread, steps
 
 FOLDER = RUNS / "long"
 
@@ -56,21 +55,20 @@ def evolve(evaluations):
 
 
 def tenths(samples, evaluations):
-    with read_database(FOLDER) as database:
-        steps = database.steps()
-        for first in range(0, evaluations, size := evaluations // 10):
-            last = first + size
-            phases = [seconds for done, _, seconds in steps if first < done <= last]
-            seconds = {name: sum(row.get(name, 0) for row in phases) for name in phases[-1]}
-            children = database.candidates(first + 1, last + 1)
-            sizes = [(len(c.program), c.outcome.descriptors.get("mass", np.nan)) for c in children]
-            memory = samples[(first < samples[:, 0]) & (samples[:, 0] <= last), 1:].max(axis=0)
-            yield {
-                "per_second": size / sum(seconds.values()),
-                "seconds": seconds,
-                **dict(zip(("characters", "mass"), np.nanmean(sizes, axis=0), strict=True)),
-                **dict(zip(("main_mb", "workers_mb"), memory, strict=True)),
-            }
+    batches = steps(run := elmjax.open_run(FOLDER))
+    for first in range(0, evaluations, size := evaluations // 10):
+        last = first + size
+        phases = [seconds for done, _, seconds in batches if first < done <= last]
+        seconds = {name: sum(row.get(name, 0) for row in phases) for name in phases[-1]}
+        children = run[first + 1 : last + 1]
+        sizes = [(len(c.program), c.outcome.descriptors.get("mass", np.nan)) for c in children]
+        memory = samples[(first < samples[:, 0]) & (samples[:, 0] <= last), 1:].max(axis=0)
+        yield {
+            "per_second": size / sum(seconds.values()),
+            "seconds": seconds,
+            **dict(zip(("characters", "mass"), np.nanmean(sizes, axis=0), strict=True)),
+            **dict(zip(("main_mb", "workers_mb"), memory, strict=True)),
+        }
 
 
 def seconds_to_resume():

@@ -1,17 +1,13 @@
 """The baseline of the bug-fixing experiment: tree GP whose only mutation replaces nodes.
 
-Its mutation and its evaluation are those of symbolic regression. The paper gives neither its
-primitives nor its rates; these are those that the two functions and their bugs use, and division.
+A tree is a tuple of nodes in prefix order. The paper gives neither its primitives nor its rates;
+these are those that the two functions and their bugs use, and division.
 """
 
 from collections import Counter
+from itertools import product
 
 import numpy as np
-
-from elmjax.mutate.subtrees import replace_nodes
-from elmjax.tasks.regression.expressions import evaluate
-from elmjax.tasks.regression.primitives import PrimitiveSet
-from elmjax.tasks.repair.problems import PROBLEMS
 
 ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
 FUNCTIONS = {"parity": ARITHMETIC | {"%": np.mod}, "quadratic": ARITHMETIC | {"pow": np.power}}
@@ -21,6 +17,10 @@ CORRECT = {"parity": "% + + + b1 b2 b3 b4 2", "quadratic": "+ + * a pow x 2 * b 
 BUGS = {
     "parity": [(4, "c1"), (5, "c2"), (6, "c3"), (7, "c4"), (8, "3")],
     "quadratic": [(1, "-"), (0, "-")],
+}
+CASES = {  # Those of the two tasks.
+    "parity": list(product((0, 1), repeat=4)),
+    "quadratic": list(product((-2, 3), (-5, 7), (-4, 11), (-3, 0, 5))),
 }
 RATES = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7)
 
@@ -32,21 +32,34 @@ def buggy_tree(task, bugs):
     return tuple(tree)
 
 
-def fixes(task, bugs, rate, trials, rng):
-    """How many mutants are right, if each node is drawn afresh with probability `rate`."""
-    problem, functions = PROBLEMS[task], FUNCTIONS[task]
-    primitives = PrimitiveSet(dict.fromkeys(functions, 2), ARGUMENTS[task] + OTHER_TERMINALS[task])
-    values = dict(zip(ARGUMENTS[task], np.array(problem.cases, float).T, strict=True))
-    # An undefined name raises in Python. Here it is NaN, which spoils every case too.
-    values |= {name: np.nan for name in OTHER_TERMINALS[task] if not name.isdigit()}
-    tree, wanted = buggy_tree(task, bugs), np.array([problem.truth(*c) for c in problem.cases])
-    mutants = Counter(replace_nodes(tree, primitives, rate, rng) for _ in range(trials))
+def mutant_of(task, tree, rate, rng):
+    """Each node is drawn afresh with probability `rate`, from the primitives of its kind."""
+    functions, terminals = list(FUNCTIONS[task]), ARGUMENTS[task] + OTHER_TERMINALS[task]
+    return tuple(
+        rng.choice(functions if node in functions else terminals) if rng.random() < rate else node
+        for node in tree
+    )
+
+
+def outputs(task, tree):
+    """On each case. An undefined name raises in Python; here it is NaN, which is as wrong."""
+    columns = dict(zip(ARGUMENTS[task], np.array(CASES[task], float).T, strict=True))
+    nodes = iter(tree)
+
+    def value():
+        if function := FUNCTIONS[task].get(node := next(nodes)):
+            return function(value(), value())
+        return float(node) if node.isdigit() else columns.get(node, np.nan)
+
     with np.errstate(all="ignore"):
-        return sum(
-            count
-            for mutant, count in mutants.items()
-            if (abs(evaluate(mutant, values, functions) - wanted) < 1e-6).all()
-        )
+        return value()
+
+
+def fixes(task, bugs, rate, trials, rng):
+    """How many of the mutants are right on every case."""
+    tree, wanted = buggy_tree(task, bugs), outputs(task, buggy_tree(task, 0))
+    mutants = Counter(mutant_of(task, tree, rate, rng) for _ in range(trials))
+    return sum(n for tree, n in mutants.items() if (abs(outputs(task, tree) - wanted) < 1e-6).all())
 
 
 def tuned_rate(task, trials, rng):

@@ -10,14 +10,13 @@ import numpy as np
 import tyro
 
 import physics
-from elmjax.tasks.sodarace.settings import SodaraceSettings
 from experiments.common import champions, evolved, save
 
 
 def study(starts, seed, evaluations):
     settings = {"mutator": "ast", "start": "radial", "evaluations": evaluations, "seed": seed}
     run = evolved(f"radial-{starts}-{seed}", sodarace={"starts": starts}, **settings)
-    race = physics.pack(champions(run)[:100]), physics.terrain("flat"), SodaraceSettings().seconds
+    race = physics.pack(champions(run)[:100]), "flat", run.settings["sodarace"]["seconds"]
     scored = physics.simulate(*race, starts=starts).distance
     unseen = np.asarray(physics.simulate(*race, starts=17, seed=1).distances)[:, 1:]
     variation = unseen.std(axis=1) / unseen.mean(axis=1)

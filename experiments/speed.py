@@ -125,9 +125,20 @@ def headline(corpus, name, pool, rounds):
     }
 
 
+def padded_shapes(corpus):
+    """Each walker's joints and links with their padding, which depends on its own size alone."""
+    sizes = [(len(walker["joints"]), len(walker["muscles"])) for walker in corpus]
+    shapes = {}
+    for size, walker in dict(zip(sizes, corpus, strict=True)).items():
+        position, amplitude, _ = physics.pack([walker]).parameters
+        shapes[size] = position.shape[1], amplitude.shape[1]
+    return [shapes[size] for size in sizes]
+
+
 def overheads(corpus):
     batch, terrain = physics.pack(corpus), physics.terrain("flat")
     joints, links = (sum(len(w[key]) for w in corpus) for key in ("joints", "muscles"))
+    padded_joints, padded_links = np.sum(shapes := padded_shapes(corpus), axis=0)
     jax.clear_caches()
     compile_seconds = {}
     for engine in ("auto", "sparse"):
@@ -137,9 +148,9 @@ def overheads(corpus):
     return {
         "mean_joints": joints / len(corpus),
         "mean_links": links / len(corpus),
-        "buckets": len(batch.buckets),
-        "padding_share_of_joints": 1 - joints / sum(b.joint_mask.size for b in batch.buckets),
-        "padding_share_of_links": 1 - links / sum(b.phase.size for b in batch.buckets),
+        "buckets": len(set(shapes)),
+        "padding_share_of_joints": 1 - joints / padded_joints,
+        "padding_share_of_links": 1 - links / padded_links,
         "compile_seconds": compile_seconds,
         "packed_per_second": len(corpus) / timed(lambda: physics.pack(corpus)),
         "largest_batch_mb": sum(leaf.nbytes for leaf in jax.tree.leaves(huge)) / 2**20,

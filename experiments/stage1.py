@@ -14,8 +14,7 @@ import numpy as np
 import tyro
 
 import elmjax
-from elmjax.store.run import read_database
-from experiments.common import LONG_RUN, RUNS, save, timed_command
+from experiments.common import LONG_RUN, RUNS, save, steps, timed_command
 
 
 def measure(mutator, seed):
@@ -26,11 +25,10 @@ def measure(mutator, seed):
     flags += [f"--evaluations={LONG_RUN['evaluations']}"] if mutator == "ast" else []
     cost = timed_command(folder, "evolve", *flags)
 
-    summary = elmjax.open_run(folder).summary
-    with read_database(folder) as database:
-        steps = database.steps()
-    done = [evaluations for evaluations, _, _ in steps]
-    elapsed = np.cumsum([sum(phases.values()) for _, _, phases in steps])
+    run = elmjax.open_run(folder)
+    summary, batches = run.summary, steps(run)
+    done = [evaluations for evaluations, _, _ in batches]
+    elapsed = np.cumsum([sum(phases.values()) for _, _, phases in batches])
     tenths = np.diff(np.interp(np.linspace(0, done[-1], 11), done, elapsed))
     result = {
         "seed": seed,

@@ -7,6 +7,7 @@ limits, scores with numpy on whole columns, and keeps nothing; elmjax stores eve
 as it searches, and its whole time includes the report.
 """
 
+import ast
 import operator
 import random
 import tempfile
@@ -17,14 +18,15 @@ import numpy as np
 from deap import algorithms, base, creator, gp, tools
 
 import elmjax
-from elmjax.tasks.regression.data import load, take_split
-from elmjax.tasks.regression.expressions import evaluate
-from elmjax.tasks.regression.problems import PROBLEMS
-from elmjax.tasks.regression.settings import RegressionSettings
 from experiments.common import save, spread
 
 SIZE, GENERATIONS, DEPTH = 500, 30, 5
 SEEDS, OTHER_SEEDS = range(30), range(5)
+OTHER_PROBLEMS = (
+    *(f"nguyen-{number}" for number in (1, 3, 5, 7, 8, 10)),
+    *(f"keijzer-{number}" for number in (4, 6, 11, 14)),
+)
+OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 
 
 def is_exact(function):
@@ -35,13 +37,15 @@ def is_exact(function):
 
 
 def as_function(program):
-    tree = load(RegressionSettings(), None, None)[1].parse(program)
+    """The expression on Python's integers, which never round."""
 
-    def function(a, b):
-        values = {"x0": a, "x1": b, "0": 0, "1": 1}
-        return evaluate(tree, {k: np.array([v], object) for k, v in values.items()})[0]
+    def value(node, variables):
+        if isinstance(node, ast.BinOp):
+            operands = value(node.left, variables), value(node.right, variables)
+            return OPERATORS[type(node.op)](*operands)
+        return variables[node.id] if isinstance(node, ast.Name) else ast.literal_eval(node)
 
-    return function
+    return lambda a, b: value(ast.parse(program, mode="eval").body, {"x0": a, "x1": b})
 
 
 def by_elmjax(seed, folder, problem="squares"):
@@ -59,12 +63,12 @@ def by_elmjax(seed, folder, problem="squares"):
 
 
 def by_deap(seed):
-    settings = RegressionSettings(data_seed=seed)
-    _, inputs, target, *_ = take_split(load(settings, None, None)[0], settings, "search")
+    with elmjax.make_task("regression", regression={"data_seed": seed}) as task:
+        inputs, target = task.rows
     columns, started = np.ascontiguousarray(inputs.T), time.perf_counter()
     random.seed(seed)
     primitives = gp.PrimitiveSet("main", 2)
-    for function in (operator.add, operator.sub, operator.mul):
+    for function in OPERATORS.values():
         primitives.addPrimitive(function, 2)
     for constant in (0, 1):
         primitives.addTerminal(constant)
@@ -109,7 +113,7 @@ def main():
             search = sum(run.summary["seconds"].values())
             ours.append((is_exact(as_function(run.best.program)), seconds, search))
             theirs.append(by_deap(seed))
-        others = {name: other_problem(name, folder) for name in PROBLEMS if name != "squares"}
+        others = {name: other_problem(name, folder) for name in OTHER_PROBLEMS}
     results = {
         name: {"exact": sum(row[0] for row in rows), "seconds": spread(row[1] for row in rows)}
         for name, rows in (("elmjax", ours), ("deap", theirs))

@@ -15,7 +15,16 @@ from scipy.stats import spearmanr
 
 import physics
 from experiments import box2d_reference as box2d
-from experiments.common import LONG_RUN, champions, cores, evolved, mixed_corpus, save
+from experiments.common import (
+    LONG_RUN,
+    amplitude_limit,
+    champions,
+    cores,
+    evolved,
+    mixed_corpus,
+    ranked,
+    save,
+)
 
 SECONDS = 20.0
 TERRAINS = ("flat", "left-wall", "right-wall", "bumpy", "tunnel")
@@ -74,7 +83,7 @@ def extreme_walker(rng):
         if i != j and j not in neighbours[i] and max(len(neighbours[i]), len(neighbours[j])) < 10:
             neighbours[i].add(j)
             neighbours[j].add(i)
-            limit = box2d.amplitude_limit(math.dist(joints[i], joints[j]))
+            limit = amplitude_limit(math.dist(joints[i], joints[j]))
             amplitude = max(-limit, min(amplitude, limit))
             muscles.append([i, j, {"type": "muscle", "amplitude": amplitude, "phase": phase}])
     return {"joints": joints.tolist(), "muscles": muscles}
@@ -109,9 +118,12 @@ def stress(count, seed):
 
 
 def main(seeds: int = 3, random_walkers: int = 100_000):
-    archives = [champions(evolved(f"ast-{seed}", seed=seed, **LONG_RUN)) for seed in range(seeds)]
-    drawn = np.random.default_rng(0).choice(len(archives[0]), 200, replace=False)
-    sets = {"random": mixed_corpus(200, seed=1), "evolved": [archives[0][k] for k in drawn]}
+    runs = [evolved(f"ast-{seed}", seed=seed, **LONG_RUN) for seed in range(seeds)]
+    archives, first = list(map(champions, runs)), ranked(runs[0])
+    drawn = np.random.default_rng(0).choice(len(first), 200, replace=False)
+    # Box2D gets the amplitudes as the programs wrote them, which a batch would have rounded.
+    written = [runs[0].walker(first[k].id) for k in drawn]
+    sets = {"random": mixed_corpus(200, seed=1), "evolved": written}
     with multiprocessing.get_context("spawn").Pool(cores()) as pool:
         agreement = {
             f"{label} on {name}": against_box2d(walkers, name, pool)
