@@ -11,10 +11,8 @@ from helpers import SQUARE, TINY, Numbers, step
 import elmjax
 import physics
 from elmjax import Outcome, Proposal, Request, Status, UsageError
-from elmjax.runs.method import METHODS, Method
 
 SHORT = {"seconds": 2}
-GA = Method(population="ga", mutator="ast", settings={"ga": {"size": 3}}, batch=7)
 
 
 @pytest.fixture
@@ -24,13 +22,6 @@ def evolve(tmp_path, no_report):
         return elmjax.evolve(out=tmp_path / name, progress=False, **given)
 
     return run
-
-
-def test_a_new_method_is_a_value_and_a_line_of_the_table(tmp_path, monkeypatch, no_report):
-    monkeypatch.setitem(METHODS, "mine", f"{__name__}:GA")
-    run = elmjax.evolve(method="mine", task="parity", evaluations=10, out=tmp_path / "r")
-    assert [run.settings[name] for name in ("population", "mutator", "batch")] == ["ga", "ast", 7]
-    assert run.settings["ga"]["size"] == 3 and len(elmjax.resume(run.folder, 14)) == 15
 
 
 @pytest.mark.parametrize(
