@@ -82,3 +82,11 @@ nav:
       - reference/api/physics.md
   - Results:
       - results/index.md
+      - results/evolution.md
+      - results/training.md
+      - results/evotune.md
+      - results/llm-gp.md
+      - results/elmer.md
+      - results/physics.md
+      - results/speed.md
+      - results/reliability.md
