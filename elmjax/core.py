@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from random import Random
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 PathLike = str | os.PathLike[str]
 
@@ -182,6 +182,7 @@ class Step(NamedTuple):
     seconds: dict[str, float]  # By phase.
 
 
+@runtime_checkable
 class Mutator(Protocol):
     """Makes children from parents, a whole batch at a time.
 
@@ -192,6 +193,7 @@ class Mutator(Protocol):
         """Return one proposal for each request, in order. Yours may also return plain texts."""
 
 
+@runtime_checkable
 class Task(Protocol):
     """Evaluates programs, in two stages, so that programs which make one thing are scored once.
 
@@ -207,6 +209,7 @@ class Task(Protocol):
         """Return an outcome for each artifact, which must not depend on the others."""
 
 
+@runtime_checkable
 class Population(Protocol):
     """Keeps the good candidates, and chooses parents among them.
 

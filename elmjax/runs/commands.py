@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from elmjax.core import Outcome, PathLike, Status, UsageError
 from elmjax.lm.settings import MeshSettings
@@ -21,9 +21,6 @@ from elmjax.store import folder as files
 from elmjax.store.run import Run
 from elmjax.tasks.source import read_program
 
-if TYPE_CHECKING:
-    from elmjax.runs.objects import Objects
-
 # What a run has after each batch; and what else its summary may have.
 RUNNING = ("best_fitness", "qd_score", "niches", "clusters", "mean_fitness", "median_fitness")
 FINAL = (
@@ -32,19 +29,12 @@ FINAL = (
 )
 
 
-def _read(
-    config: str | None = None, preset: str | None = None, **keywords: Any
-) -> tuple[Settings, "Objects"]:
-    from elmjax.runs.plan import read_keywords
-
-    return read_keywords(config, preset, keywords)
-
-
 def _check(**keywords: Any) -> Settings:
     from elmjax.lm.hub import local_folder
     from elmjax.runs import defaults
+    from elmjax.runs.plan import read_keywords
 
-    given, objects = _read(**keywords)
+    given, objects = read_keywords(keywords)
     resolved = defaults.resolve(given)
     try:
         objects.require_for(resolved)
@@ -106,8 +96,9 @@ def _evaluate(
     files: Sequence[PathLike], out: Path, resume: bool, progress: bool, **keywords: Any
 ) -> Path:
     from elmjax.runs.evaluation import evaluate_with
+    from elmjax.runs.plan import read_keywords
 
-    settings, objects = _read(**keywords)
+    settings, objects = read_keywords(keywords)
     return write_summary(evaluate_with(_read_programs(files), settings, objects.task), out)
 
 

@@ -47,11 +47,10 @@ def evaluate(
     """
     if not isinstance(task, _Default):
         settings["task"] = task
-    if not isinstance(terrain, _Default) and isinstance(
-        race := settings.get("sodarace") or {}, dict
-    ):
+    race = settings.get("sodarace") or {}
+    if not isinstance(terrain, _Default) and isinstance(race, dict):
         settings["sodarace"] = {"terrain": terrain} | race
-    chosen, objects = read_keywords(config, settings.pop("preset", None), settings)
+    chosen, objects = read_keywords(dict(settings, config=config))
     return evaluate_with(programs, chosen, objects.task)
 
 

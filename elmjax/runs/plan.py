@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from elmjax import config
 from elmjax.config import Layer
-from elmjax.core import PathLike, UsageError
+from elmjax.core import UsageError
 from elmjax.runs import defaults, operators
 from elmjax.runs.method import method_of
 from elmjax.runs.objects import Objects, split_objects
@@ -35,16 +35,16 @@ class Plan(NamedTuple):
     create: Callable[[], tuple[files.Manifest, job.Data]] | None = None
 
 
-def read_keywords(
-    config_file: PathLike | None, preset: str | None, keywords: Layer
-) -> tuple[Settings, Objects]:
+def read_keywords(keywords: Layer) -> tuple[Settings, Objects]:
     """The settings with the task's and the method's defaults, and the objects among them."""
-    file, objects, layers = _split(config_file, keywords)
+    given = dict(keywords)
+    preset = given.pop("preset", None)
+    file, objects, layers = _split(given)
     return defaults.choose(file, *layers, preset=preset), objects
 
 
-def plan_start(config_file: PathLike | None, preset: str | None, keywords: Layer) -> Plan:
-    given, objects = read_keywords(config_file, preset, keywords)
+def plan_start(keywords: Layer) -> Plan:
+    given, objects = read_keywords(keywords)
 
     def create() -> tuple[files.Manifest, job.Data]:
         chosen, (first, *further) = defaults.complete(given, objects.start)
@@ -64,10 +64,10 @@ def plan_start(config_file: PathLike | None, preset: str | None, keywords: Layer
     return Plan(job.choose_folder(given, Path(given.task).name), given, objects, reopen, create)
 
 
-def plan_resume(folder: Path, config_file: PathLike | None, keywords: Layer) -> Plan:
+def plan_resume(folder: Path, keywords: Layer) -> Plan:
     if "out" in keywords:
         raise UsageError("a run resumes in its own folder; to have it elsewhere, move the folder")
-    file, objects, (stated, named) = _split(config_file, keywords)
+    file, objects, (stated, named) = _split(keywords)
     kind = {name: stated[name] for name in stated.keys() & {"sodarace", "mesh"}}
 
     def reopen(manifest: files.Manifest) -> files.Manifest:
@@ -80,11 +80,12 @@ def plan_resume(folder: Path, config_file: PathLike | None, keywords: Layer) -> 
     return Plan(folder, replace(read_settings(file, named), resume=True), objects, reopen)
 
 
-def _split(config_file: PathLike | None, keywords: Layer) -> tuple[Layer, Objects, list[Layer]]:
-    """A file may list starting programs too."""
-    file = dict(config.read_config(config_file))
+def _split(keywords: Layer) -> tuple[Layer, Objects, list[Layer]]:
+    """The `config` file's settings, and `split_objects` of the rest. A file may list starts too."""
+    given = dict(keywords)
+    file = dict(config.read_config(given.pop("config", None)))
     listed = {"start": file.pop("start")} if isinstance(file.get("start"), list) else {}
-    return file, *split_objects({**listed, **keywords})
+    return file, *split_objects(listed | given)
 
 
 def _same_run(manifest: files.Manifest, settings: Settings) -> files.Manifest:

@@ -4,12 +4,14 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
 from elmjax.config import to_stored
 from elmjax.core import TOKENS, Candidate, Outcome, PathLike, Population, UsageError
+from elmjax.mutate.hunks import unified_diff
 from elmjax.runs.assembly import open_search
 from elmjax.runs.plan import Plan, plan_resume, plan_start
 from elmjax.runs.run import Run, open_run
@@ -64,7 +66,7 @@ class Search:
         progress: bool = True,
         **settings: Any,
     ) -> None:
-        self._open(plan_start(config, preset, settings), progress, by_hand=True)
+        self._open(plan_start(dict(settings, config=config, preset=preset)), progress, by_hand=True)
 
     def _open(self, plan: Plan, progress: bool, by_hand: bool) -> None:
         from elmjax.report.progress import say, show_progress
@@ -72,6 +74,7 @@ class Search:
 
         started, self._callback, self._by_hand = time.monotonic(), plan.objects.callback, by_hand
         self._problem = ""  # Why it cannot go on.
+        self._asked: dict[int, Child] = {}  # By id, until they are told.
         with ExitStack() as stack:
             self._parts = parts = stack.enter_context(open_search(plan, may_pass_total=by_hand))
             self._loop, self._progress = parts.loop, progress and exchange.writes()
@@ -158,10 +161,13 @@ class Search:
         if parts.learning:
             with loop.stopwatch("train"):
                 parts.learning(self.evaluations - self.evaluations % loop.schedule.batch)
-        if chosen is not None:
-            return loop.ask_for(parts.mutator, chosen)
-        left = parts.settings.evaluations - self.evaluations
-        return loop.ask(parts.mutator, left if left > 0 else None)
+        if chosen is None:
+            left = parts.settings.evaluations - self.evaluations
+            children = loop.ask(parts.mutator, left if left > 0 else None)
+        else:
+            children = loop.ask_for(parts.mutator, chosen)
+        self._asked |= {child.id: child for child in children}
+        return children
 
     def evaluate(self, children: Sequence[Child]) -> list[Outcome]:
         """Run the children on the task, and return an outcome for each. Nothing is saved yet."""
@@ -173,7 +179,8 @@ class Search:
 
         Args:
             children: Those that `ask` gave, or the first few of them. None can be skipped; to
-                discard one, give it a failed outcome.
+                discard one, give it a failed outcome. To change one's program before it is
+                evaluated, use `dataclasses.replace`; its diff is then made anew.
             outcomes: One for each child: from `evaluate`, or your own. A child that has a
                 `failure` keeps it, and a fitness that is not finite becomes `invalid`.
 
@@ -195,9 +202,11 @@ class Search:
             else checked_outcome(outcome, "tell")
             for child, outcome in zip(children, outcomes, strict=True)
         ]
+        children = [c if c == self._asked.get(c.id) else self._with_diff(c) for c in children]
         self._problem = "a tell was interrupted"  # The population may then be ahead of the folder.
         step = self._loop.tell(children, outcomes)
         self._problem = ""
+        self._asked = {id: c for id, c in self._asked.items() if id >= self._loop.next_id}
         self._events.write(step)
         self._show(step)
         self._parts.job.pause()
@@ -250,6 +259,14 @@ class Search:
             raise UsageError(f"candidate {id} failed ({parent.outcome.status}), so it is no parent")
         return parent
 
+    def _with_diff(self, child: Child) -> Child:
+        """A child that the caller has changed."""
+        parents = list(map(self._read_parent, child.parents))
+        is_edit = parents and not child.failure
+        return replace(
+            child, diff=unified_diff(parents[0].program, child.program) if is_edit else ""
+        )
+
     def _require_open(self) -> None:
         if self._by_hand:  # The caller has caught any earlier Ctrl-C, and wants to go on.
             signals.forget_stops()
@@ -292,7 +309,8 @@ def evolve(
         UsageError: If a setting is wrong, or if no starting program gets a fitness.
         Unavailable: If a server, a mirror or the disk failed. The run can be resumed.
     """
-    return _run_to_end(plan_start(config, preset, settings | {"callback": callback}), progress)
+    keywords = dict(settings, config=config, preset=preset, callback=callback)
+    return _run_to_end(plan_start(keywords), progress)
 
 
 def resume(
@@ -322,7 +340,8 @@ def resume(
         UsageError: If any other setting differs from the run's.
     """
     total = {} if evaluations is None else {"evaluations": evaluations}
-    return _run_to_end(plan_resume(Path(folder).expanduser(), config, settings | total), progress)
+    keywords = dict(settings, config=config, **total)
+    return _run_to_end(plan_resume(Path(folder).expanduser(), keywords), progress)
 
 
 def _run_to_end(plan: Plan, progress: bool) -> Run:
@@ -335,4 +354,6 @@ def _as_children(given: Iterable[Child]) -> list[Child]:
     children = list(given) if isinstance(given, Iterable) else [given]
     if isinstance(given, Child) or not all(isinstance(child, Child) for child in children):
         raise UsageError("give a list of the children that ask returned")
+    if not all(isinstance(child.program, str) for child in children):
+        raise UsageError("a child's program must be a string")
     return children

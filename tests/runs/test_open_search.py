@@ -101,6 +101,15 @@ def test_outcomes_of_ones_own_are_stored_and_never_recalled_as_the_tasks(tmp_pat
     assert search.run[2].outcome.status == "invalid" and search.run.best.id == 3
 
 
+def test_a_child_that_is_changed_before_it_is_told_gets_its_own_outcome_and_diff(tmp_path):
+    with Search(**settings(tmp_path / "r")) as search:
+        assert isinstance(search.population, elmjax.Population)
+        search.evaluate(children := search.ask([0]))
+        children = [replace(children[0], program="33\n")]
+        search.tell(children, search.evaluate(children))
+    assert search.run[1].outcome.fitness == -7 and search.run[1].diff.endswith("-20\n+33\n")
+
+
 def test_mistakes_are_named_and_lose_nothing(tmp_path):
     with Search(**settings(tmp_path / "r")) as search:
         outcomes = search.evaluate(children := search.ask())

@@ -12,7 +12,7 @@ from PIL import Image
 
 import elmjax
 import physics
-from elmjax.mutate.own import name_of
+from elmjax.mutate.own import OwnMutator
 from elmjax.report.plots import COLOURS
 from elmjax.runtime import doctor
 
@@ -91,7 +91,7 @@ def test_an_operator_of_two_parents_in_a_mixture(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("mutator", "cause"), [(lambda program: program, "takes"), ({step: 1, max: 1}, "one operator")]
+    ("mutator", "cause"), [(lambda program: program, "takes"), ({step: 1, max: 1}, "takes")]
 )
 def test_a_wrong_operator_is_named(mutator, cause):
     with pytest.raises(elmjax.UsageError, match=cause):
@@ -99,6 +99,9 @@ def test_a_wrong_operator_is_named(mutator, cause):
 
 
 def test_an_operator_is_known_by_the_place_of_its_rng():
+    def name_of(operator):
+        return OwnMutator(operator).name
+
     assert name_of(lambda program, other, rng=None: "") == "python-crossover"
     assert (
         name_of(lambda program, rng=None, rate=1: "") == name_of(lambda p, r, k=1: "") == "python"
