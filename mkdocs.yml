@@ -47,7 +47,15 @@ plugins:
             docstring_options: { warn_missing_types: false, returns_named_value: false, returns_multiple_items: false }
 
 nav:
+  - Home: index.md
+  - Tutorials:
+      - tutorials/first-search.md
+      - tutorials/own-score.md
+      - tutorials/language-model.md
+      - tutorials/own-problem.md
   - How-to guides:
+      - how-to/search.md
+      - how-to/own-parts.md
       - how-to/own-task.md
       - how-to/models.md
       - how-to/servers.md
@@ -66,6 +74,7 @@ nav:
       - reference/commands.md
       - reference/settings/index.md
       - reference/operators.md
+      - reference/populations.md
       - reference/method.md
       - reference/sandbox.md
       - reference/formats.md
