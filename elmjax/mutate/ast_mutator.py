@@ -1,4 +1,4 @@
-"""The `ast` operator: random edits guided by the syntax tree. It knows nothing about any task.
+"""The `ast` operator: random edits guided by the syntax tree, with no model.
 
 New code comes from the program itself. For example, an argument is replaced by one that the same
 function takes elsewhere, or a variable is cloned together with the statements that use it.
@@ -10,11 +10,12 @@ import re
 from collections.abc import Callable, Sequence
 from itertools import count
 from random import Random
+from typing import Protocol
 
 from elmjax.core import Proposal, Request
 from elmjax.mutate.edits import Splice, bad_edit, propose, splice
 from elmjax.mutate.markers import editable_statements, may_change
-from elmjax.mutate.outline import Call, Constant, Expression, Statement
+from elmjax.mutate.outline import Constant, Expression, Statement
 
 OPERATOR_FAMILIES = (
     ("+", "-", "*", "/"),
@@ -24,6 +25,23 @@ OPERATOR_FAMILIES = (
 )
 OPERATOR = re.compile(r"[-+*/%<>=!]+|and|or")
 ATTEMPTS = 20
+
+
+class EditableTask(Protocol):
+    """A task whose programs are not Python, and which therefore makes the random edits itself."""
+
+    def edit(self, program: str, donor: str, rng: Random, /) -> tuple[str, str]:
+        """Make a random edit, which may borrow from the donor. Returns its kind and the child."""
+
+
+def mutate_by_task(task: EditableTask, requests: Sequence[Request]) -> list[Proposal]:
+    """Let the task edit each request's first parent, with the last parent as the donor."""
+    proposals = []
+    for parents, seed, _ in requests:
+        kind, child = task.edit(parents[0].program, parents[-1].program, Random(seed))
+        used = (0, -1) if kind == "crossover" and len(parents) > 1 else (0,)
+        proposals.append(propose("ast", parents[0].program, child)._replace(parents=used))
+    return proposals
 
 
 def mutate_ast(requests: Sequence[Request]) -> list[Proposal]:
@@ -79,9 +97,8 @@ class _Editor:
         if not looped:
             return []
         statement = self.rng.choice(looped)
-        return [
-            self._ramp(self.rng.choice(statement.constants), self.rng.choice(statement.loop_names))
-        ]
+        constant = self.rng.choice(statement.constants)
+        return [self._ramp(constant, self.rng.choice(statement.loop_names))]
 
     def delete(self) -> list[Splice]:
         """Delete a statement, and those that read a name which it is the first to assign."""
@@ -138,11 +155,10 @@ class _Editor:
         else:
             size = math.exp(self.rng.uniform(math.log(0.05), math.log(1.5))) * max(abs(value), 3)
             step = self.rng.gauss(0, size)
-            value = (
-                value + (round(step) or self.rng.choice((-1, 1)))
-                if isinstance(value, int)
-                else round(value + step, 2)
-            )
+            if isinstance(value, int):
+                value += round(step) or self.rng.choice((-1, 1))
+            else:
+                value = round(value + step, 2)
         return Splice(constant.start, constant.end, repr(value))
 
     def _ramp(self, constant: Constant, counter: str) -> Splice:
@@ -162,7 +178,8 @@ class _Editor:
             return []
         call = self.rng.choice(calls)
         at = statement.start if at is None else at
-        donor = self.rng.choice(self._calls_to_same_function(call, statement))
+        nearby = (c for s in self._in_scope_of(statement) for c in s.calls if c.arguments)
+        donor = self.rng.choice([c for c in nearby if c.function == call.function])
         index = self.rng.randrange(len(call.arguments))
         old = call.arguments[index]
 
@@ -175,18 +192,14 @@ class _Editor:
             text = "".join(f", {self.program[a.start : a.end]}" for a in tail)
             return [Splice(last.end, call.arguments[-1].end, text)] if usable(tail) else []
         # Literals keep their position; an argument made of names may come from any other such.
-        options = (
-            [a for a in donor.arguments if a.names]
-            if old.names
-            else donor.arguments[index : index + 1]
-        )
+        named = [argument for argument in donor.arguments if argument.names]
+        options = named if old.names else donor.arguments[index : index + 1]
         if keep in old.names or not options or not usable([new := self.rng.choice(options)]):
             return []
         return [Splice(old.start, old.end, self.program[new.start : new.end])]
 
-    def _calls_to_same_function(self, call: Call, statement: Statement) -> list[Call]:
-        nearby = (s for s in self.statements if s.scope is statement.scope)
-        return [c for s in nearby for c in s.calls if c.function == call.function and c.arguments]
+    def _in_scope_of(self, statement: Statement) -> list[Statement]:
+        return [s for s in self.statements if s.scope is statement.scope]
 
     def _dependents(self, statement: Statement) -> list[Statement]:
         """The later statements that read the name which this one is the first to assign."""
@@ -195,9 +208,7 @@ class _Editor:
         (name,) = statement.target.names
         if statement.scope[name] != statement.end:
             return []
-        later = (
-            s for s in self.statements if s.start > statement.start and s.scope is statement.scope
-        )
+        later = (s for s in self._in_scope_of(statement) if s.start > statement.start)
         return [s for s in later if any(name in read.names for read in s.reads)]
 
     def _copy(self, statement: Statement, changes: list[Splice]) -> str:

@@ -1,6 +1,7 @@
 """The text of a commit, in the format of CarperAI's diff models, for prompts and for training."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from random import Random
 
@@ -31,9 +32,9 @@ class Commit:
         return f"{self.prompt} {self.diff}"
 
 
-def sample_message(brief: Brief, rng: Random) -> str:
+def sample_message(messages: Mapping[str, float], rng: Random) -> str:
     """Draw one of the task's commit messages by weight."""
-    return rng.choices(list(brief.messages), list(brief.messages.values()))[0]
+    return rng.choices(list(messages), list(messages.values()))[0]
 
 
 def make_commit(parent: Candidate, child: Candidate, brief: Brief) -> Commit:
@@ -52,7 +53,5 @@ def make_commit(parent: Candidate, child: Candidate, brief: Brief) -> Commit:
             for text, weight in brief.messages.items()
             if not any(is_false.get(word) for word in text.split())
         }
-        message = sample_message(
-            brief._replace(messages=fitting or brief.messages), Random(child.id)
-        )
+        message = sample_message(fitting or brief.messages, Random(child.id))
     return Commit(brief.file, parent.program, message, diff)

@@ -53,11 +53,7 @@ def parse_statements(reply: str, indent: str, count: int) -> Continuation:
         if not code or code.startswith("#"):
             continue
         depth = len(line) - len(code)
-        if (
-            in_block
-            and depth <= len(indent)
-            and not re.match(r"(else|elif|except|finally)\b", code)
-        ):
+        if depth <= len(indent) and not re.match(r"(else|elif|except|finally)\b", code):
             in_block = False
         leaves = depth < len(indent) or (found > 0 and re.match(r"return\b", code))
         if leaves or (found >= count and not in_block):

@@ -30,7 +30,7 @@ def diff_mutator(model: LanguageModel, settings: DiffSettings, brief: Brief) -> 
     mode = default if settings.mode == "auto" else settings.mode
 
     def make_prompt(request: Request, rng: Random) -> Prompt | str:
-        commit = Commit(brief.file, request.parents[0].program, sample_message(brief, rng))
+        commit = Commit(brief.file, request.parents[0].program, sample_message(brief.messages, rng))
         if mode == "guided":
             return _guided_prompt(commit, rng)
         allowed = partial(quotable_continuations, commit.before) if mode == "anchored" else None

@@ -76,9 +76,8 @@ def parse_edit(
         return apply_blocks(parent, lines)
     diffs = [block.lines for block in blocks if block.tag in ("diff", "patch")]
     if not all(any(map(HEADER.match, diff)) for diff in diffs):
-        return apply_hunks(
-            parent, [line for diff in diffs for line in [*_with_header(diff), "```"]]
-        )
+        hunks = [line for diff in diffs for line in [*_with_header(diff), "```"]]
+        return apply_hunks(parent, hunks)
     if first:
         return apply_hunks(parent, lines)
     codes = [
@@ -102,9 +101,8 @@ def choose_program(parent: str, codes: list[str]) -> str:
     The other blocks tend to show how the program is called, or what it prints.
     """
     names = _defined_names(parent)
-    if not (
-        codes := [code for code in codes if code.strip() and (_defined_names(code) or not names)]
-    ):
+    codes = [code for code in codes if code.strip() and (_defined_names(code) or not names)]
+    if not codes:
         raise EditError("the reply holds no diff, no SEARCH/REPLACE block and no fenced program")
 
     def similarity(code: str) -> tuple[int, int]:

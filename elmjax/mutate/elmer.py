@@ -23,9 +23,7 @@ NAME = "elmer"
 
 
 class ElmerTask(DescribedTask, Protocol):
-    @property
-    def dates(self) -> Mapping[str, str]:
-        """`validated_from` is the first date of the data on which fitness is measured."""
+    dates: Mapping[str, str]  # `validated_from` is the first on which fitness is measured.
 
 
 class Generation(NamedTuple):
@@ -38,21 +36,13 @@ class Generation(NamedTuple):
 
 @dataclass(frozen=True)
 class Elmer:
-    """ELMER as a mutator.
-
-    Attributes:
-        model: The model that mutates, compiles and translates.
-        prompts: The wording of the three prompts.
-        settings: How to sample, and how often to ask for each strength.
-        describe: The task's own translation of a program into words.
-        mutates_description: If false, the model mutates the code itself.
-    """
+    """ELMER as a mutator. One model mutates, compiles and translates."""
 
     model: LanguageModel
     prompts: TrainedPrompts | InstructionPrompts
     settings: ElmerSettings
-    describe: Callable[[str], str]
-    mutates_description: bool = True
+    describe: Callable[[str], str]  # The task's own translation of a program into words.
+    mutates_description: bool = True  # If false, the model mutates the code itself.
 
     def __call__(self, requests: Sequence[Request]) -> list[Proposal]:
         weights = self.settings.strengths
@@ -72,12 +62,9 @@ class Elmer:
         ]
         children = self._generate(prompts, [request.seed for request in requests], self.settings)
         pairs = zip(children, texts, strict=True)
-        changed = {
-            child.text: None for child, old in pairs if not child.error and child.text != old.text
-        }
-        compiled = {}
-        if self.mutates_description:
-            compiled = dict(zip(changed, self.compile(list(changed)), strict=True))
+        changed = dict.fromkeys(c.text for c, old in pairs if not c.error and c.text != old.text)
+        descriptions = list(changed) if self.mutates_description else []
+        compiled = dict(zip(descriptions, self.compile(descriptions), strict=True))
 
         proposals = []
         for parent, text, child, strength in zip(parents, texts, children, strengths, strict=True):

@@ -26,7 +26,6 @@ class TrainedPrompts:
     """
 
     def mutate(self, text: str, feedback: str, strength: str) -> str:
-        """`strength` may be empty."""
         return f"{text}{feedback}\nMutate{f', strength {strength}' if strength else ''}:\n"
 
     def compile(self, description: str) -> str:
@@ -46,19 +45,16 @@ class InstructionPrompts:
     def mutate(self, text: str, feedback: str, strength: str) -> str | Conversation:
         amount = f" Its behaviour should change {STRENGTH_IN_WORDS[strength]}." if strength else ""
         instruction = f"Change it so that it does better.{amount} Keep to its form and wording."
-        return self._prompt(
-            f"{self.task.rules}\n\nThis is one:\n{text}{feedback}\n\n{instruction}", "New version"
-        )
+        request = f"{self.task.rules}\n\nThis is one:\n{text}{feedback}\n\n{instruction}"
+        return self._prompt(request, "New version")
 
     def compile(self, description: str) -> str | Conversation:
-        return self._prompt(
-            f"{self._worked_example()}Write the code for this description:\n{description}", "Code"
-        )
+        request = f"Write the code for this description:\n{description}"
+        return self._prompt(self._worked_example() + request, "Code")
 
     def translate(self, program: str) -> str | Conversation:
-        return self._prompt(
-            f"{self._worked_example()}Describe this code in the same way:\n{program}", "Description"
-        )
+        request = f"Describe this code in the same way:\n{program}"
+        return self._prompt(self._worked_example() + request, "Description")
 
     def _worked_example(self) -> str:
         code = self.task.example

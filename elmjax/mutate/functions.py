@@ -24,18 +24,9 @@ def first_editable_function(program: str) -> str | None:
 def find_function(program: str, name: str) -> tuple[int, int]:
     """The offsets of its last editable definition. Raises EditError if it has none."""
     for statement in reversed(markers.editable_statements(program)):
-        if statement.kind is ast.FunctionDef and program.startswith(
-            f"def {name}(", statement.start
-        ):
+        if program.startswith(f"def {name}(", statement.start):
             return statement.start, statement.end
     raise EditError(f"the parent has no function {name}() to rewrite")
-
-
-def signature(program: str, start: int, end: int) -> str:
-    """The `def` line and the docstring of the function between these offsets."""
-    if not (found := SIGNATURE.match(program, start, end)):
-        raise EditError("the function must have its body on lines of its own")
-    return found[0]
 
 
 def parse_body(reply: str) -> str:
@@ -48,7 +39,9 @@ def parse_body(reply: str) -> str:
 def body_prompt(context: str, parent: str, name: str) -> Prompt:
     """A prompt for a new body of the parent's function: `context`, and then the signature."""
     start, end = find_function(parent, name)
-    head = signature(parent, start, end)
+    if not (signature := SIGNATURE.match(parent, start, end)):
+        raise EditError("the function must have its body on lines of its own")
+    head = signature[0]  # The `def` line and the docstring.
     return Prompt(
         context + head,
         lambda reply: bool(END_OF_FUNCTION.search(reply)),

@@ -6,67 +6,19 @@ siblings are the two children of one crossover. A child that no step changed is 
 parent, and keeps the parent's outcome.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
-from typing import NamedTuple, Protocol
 
 from elmjax.core import Proposal, Request
-from elmjax.mutate import subtrees
+from elmjax.mutate import llm_gp, subtrees
+from elmjax.mutate.gp_variants import steps_of
 from elmjax.mutate.hunks import unified_diff
+from elmjax.mutate.json_client import JsonClient
 from elmjax.mutate.settings import GpSettings
-from elmjax.mutate.subtrees import PrimitiveSet, Tree
+from elmjax.mutate.subtrees import Tree, TreeLanguage
 
 FALLBACK = ("0",)
-
-
-class TreeLanguage(Protocol):
-    """A language whose programs are trees."""
-
-    @property
-    def primitives(self) -> PrimitiveSet: ...
-
-    def parse(self, text: str, /) -> Tree:
-        """Raises ValueError, with the reason, if the text is not a program."""
-
-    def show(self, tree: Tree, /) -> str:
-        """The program's text, ending in a newline."""
-
-    def grammar(self, terms: int, /) -> str:
-        """Lark rules for `expression`, which matches programs of up to about `terms` terms."""
-
-
-class VariationInput(NamedTuple):
-    trees: Sequence[Tree]  # No tree for initialisation, one for mutation, and two for crossover.
-    rng: Random
-
-
-class Offspring(NamedTuple):
-    trees: Sequence[Tree]  # Empty if the model's reply could not be parsed.
-    reply: str = ""
-
-
-class Variation(NamedTuple):
-    """One step of breeding. `apply` takes a batch of inputs, and example trees for a prompt."""
-
-    name: str
-    apply: Callable[[Sequence[VariationInput], Sequence[Tree]], list[Offspring]]
-
-
-def classic_variation(kind: str, language: TreeLanguage, settings: GpSettings) -> Variation:
-    """The step without a model. `kind` is initialisation, crossover or mutation."""
-    primitives, depth = language.primitives, settings.depth
-
-    def vary(trees: Sequence[Tree], rng: Random) -> list[Tree]:
-        if kind == "initialisation":
-            return [subtrees.ramped_half_and_half(primitives, depth, rng)]
-        if kind == "crossover":
-            return subtrees.swap_subtrees(trees[0], trees[1], primitives, depth, rng)
-        if settings.mutation == "node":
-            return [subtrees.replace_nodes(trees[0], primitives, settings.node_rate, rng)]
-        return [subtrees.mutate_subtree(trees[0], primitives, depth, rng)]
-
-    return Variation(kind, lambda inputs, _: [Offspring(vary(*each)) for each in inputs])
 
 
 @dataclass
@@ -80,72 +32,75 @@ class _Child:
     crossed: bool = False
 
 
-@dataclass(frozen=True)
 class GpMutator:
     """A mutator that applies the three steps to a whole batch, one step after another."""
 
-    language: TreeLanguage
-    settings: GpSettings
-    initialisation: Variation
-    crossover: Variation
-    mutation: Variation
+    def __init__(self, language: TreeLanguage, client: JsonClient, settings: GpSettings) -> None:
+        self._language, self._client, self._settings = language, client, settings
+        self._steps = steps_of(settings)
 
     def __call__(self, requests: Sequence[Request]) -> list[Proposal]:
-        children = self._start_children(requests)
+        groups = self._sibling_groups(requests)
+        children = [child for group in groups for child in group]
         with_parents = [child for child in children if child.request.parents]
         examples = list(dict.fromkeys(child.tree for child in with_parents))
-        self._apply(self.initialisation, [[c] for c in children if not c.request.parents], examples)
+        self._apply("initialisation", [g for g in groups if not g[0].request.parents], examples)
 
-        pairs = _crossover_pairs(with_parents)
-        crossing = [c for c in pairs if c[0].rng.random() < self.settings.crossover_rate]
-        self._apply(self.crossover, crossing, examples)
-        mutating = [[c] for c in with_parents if c.rng.random() < self.settings.mutation_rate]
-        self._apply(self.mutation, mutating, examples)
+        pairs = [group for group in groups if len(group[0].request.parents) > 1]
+        crossing = [pair for pair in pairs if pair[0].rng.random() < self._settings.crossover_rate]
+        self._apply("crossover", crossing, examples)
+        mutating = [[c] for c in with_parents if c.rng.random() < self._settings.mutation_rate]
+        self._apply("mutation", mutating, examples)
         return list(map(self._propose, children))
 
-    def _start_children(self, requests: Sequence[Request]) -> list[_Child]:
-        children: list[_Child] = []
+    def _sibling_groups(self, requests: Sequence[Request]) -> list[list[_Child]]:
+        """Pair up neighbours that have the same two parents. Any other child stands alone."""
+        groups: list[list[_Child]] = []
         for request in requests:
-            parents, last = request.parents, children[-1] if children else None
-            # The second of two siblings starts from the second parent.
-            is_first = not last or last.parent_index or last.request.parents != parents
-            parent_index = int(len(parents) > 1 and not is_first)
-            tree = self.language.parse(parents[parent_index].program) if parents else FALLBACK
-            children.append(_Child(request, tree, parent_index, Random(request.seed)))
-        return children
+            parents, last = request.parents, groups[-1] if groups else []
+            if not (len(parents) > 1 and len(last) == 1 and last[0].request.parents == parents):
+                groups.append([])
+            index = len(groups[-1])  # The second of two siblings starts from the second parent.
+            tree = self._language.parse(parents[index].program) if parents else FALLBACK
+            groups[-1].append(_Child(request, tree, index, Random(request.seed)))
+        return groups
 
-    def _apply(self, step: Variation, groups: list[list[_Child]], examples: list[Tree]) -> None:
+    def _apply(self, step: str, groups: list[list[_Child]], examples: list[Tree]) -> None:
         """Apply the step once to each group. Where it fails, the group's children are unchanged."""
 
         def trees(child: _Child) -> list[Tree]:
-            if step is self.crossover:
-                return [self.language.parse(p.program) for p in child.request.parents[:2]]
-            return [child.tree] if step is self.mutation else []
+            if step == "crossover":
+                return [self._language.parse(p.program) for p in child.request.parents[:2]]
+            return [child.tree] if step == "mutation" else []
 
-        inputs = [VariationInput(trees(group[0]), group[0].rng) for group in groups]
-        for group, offspring in zip(groups, step.apply(inputs, examples), strict=True):
+        inputs = [(trees(group[0]), group[0].rng) for group in groups]
+        if self._steps[step] == "model":
+            name = f"model-{step}"
+            results = llm_gp.vary(step, self._client, self._language, inputs, examples)
+        else:
+            name, results = step, [(self._classic(step, *each), "") for each in inputs]
+        for group, (offspring, reply) in zip(groups, results, strict=True):
             for child in group:
-                child.replies += (offspring.reply,) if offspring.reply else ()
-            for child, tree in zip(group, offspring.trees, strict=False):
-                child.tree, child.steps = tree, (*child.steps, step.name)
-                child.crossed |= step is self.crossover
+                child.replies += (reply,) if reply else ()
+            for child, tree in zip(group, offspring or [], strict=False):
+                child.tree, child.steps = tree, (*child.steps, name)
+                child.crossed |= step == "crossover"
+
+    def _classic(self, step: str, trees: list[Tree], rng: Random) -> list[Tree]:
+        primitives, depth = self._language.primitives, self._settings.depth
+        if step == "initialisation":
+            return [subtrees.ramped_half_and_half(primitives, depth, rng)]
+        if step == "crossover":
+            return subtrees.swap_subtrees(trees[0], trees[1], primitives, depth, rng)
+        if self._settings.mutation == "node":
+            return [subtrees.replace_nodes(trees[0], primitives, self._settings.node_rate, rng)]
+        return [subtrees.mutate_subtree(trees[0], primitives, depth, rng)]
 
     def _propose(self, child: _Child) -> Proposal:
         parents = child.request.parents
         used = (child.parent_index, 1 - child.parent_index)[: 1 + child.crossed] if parents else ()
         before = parents[child.parent_index].program if parents else ""
-        program = self.language.show(child.tree) if child.steps or not before else before
+        program = self._language.show(child.tree) if child.steps or not before else before
         name = "+".join(child.steps) or ("copy" if parents else "fallback")
         diff = "" if before in ("", program) else unified_diff(before, program)
         return Proposal(name, program, "\n".join(child.replies), diff, parents=used)
-
-
-def _crossover_pairs(children: list[_Child]) -> list[list[_Child]]:
-    """Group the children that have two parents into pairs of siblings. One may be alone."""
-    pairs: list[list[_Child]] = []
-    for child in children:
-        if child.parent_index:
-            pairs[-1].append(child)
-        elif child.request.parents[1:]:
-            pairs.append([child])
-    return pairs

@@ -19,11 +19,8 @@ PROMPTS = {
     "replacement": f"{_POOL}\n\nChoose the $count best to survive, by their numbers.\n{_REPLY}",
     "best": f"{_POOL}\n\nGive the number of the best one.\n{_REPLY}",
 }
-_VARIATION_FIELDS = ("examples", "primitives", "format", "parents")
-_CHOICE_FIELDS = ("population", "count", "format")
-FIELDS = {
-    name: _CHOICE_FIELDS if "$population" in p else _VARIATION_FIELDS for name, p in PROMPTS.items()
-}
+VARIATION_FIELDS = ("examples", "primitives", "format", "parents")
+CHOICE_FIELDS = ("population", "count", "format")
 
 
 def templates(overrides: dict[str, str]) -> dict[str, Template]:
@@ -34,7 +31,8 @@ def templates(overrides: dict[str, str]) -> dict[str, Template]:
         template = Template(text)
         if not (text.strip() and template.is_valid()):
             raise UsageError(f"the prompt for {name} is empty or has a stray $; write $$ for one")
-        if unknown := [field for field in template.get_identifiers() if field not in FIELDS[name]]:
-            fields = ", ".join(f"${field}" for field in FIELDS[name])
+        allowed = CHOICE_FIELDS if "$population" in PROMPTS[name] else VARIATION_FIELDS
+        if unknown := [field for field in template.get_identifiers() if field not in allowed]:
+            fields = ", ".join(f"${field}" for field in allowed)
             raise UsageError(f"the prompt for {name} cannot hold ${unknown[0]}; only {fields}")
     return {name: Template(text) for name, text in (PROMPTS | overrides).items()}

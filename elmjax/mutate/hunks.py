@@ -18,6 +18,7 @@ HEADER = re.compile(
 )
 PROSE = re.compile(r"[-+] (?![\w.\[\]]+( [-+*/]?= |\())[A-Za-z`*]|-{3,}$")  # A bullet, or a rule.
 LINE_PREFIXES = ("-", "+", " ", "\\")
+Change = tuple[int, int, list[str]]  # The lines from one index up to another, and their new text.
 
 
 class Hunk(NamedTuple):
@@ -25,19 +26,12 @@ class Hunk(NamedTuple):
     body: list[str]  # Each line with its prefix of -, + or a space.
 
 
-class Change(NamedTuple):
-    start: int
-    end: int
-    lines: list[str]
-
-
 def unified_diff(parent: str, child: str) -> str:
     """A diff for people and for `git apply`. Both programs must end in a newline."""
     if parent != child and parent.count("\n") == child.count("\n") == 1:  # Skip difflib, for speed.
         return f"--- parent.py\n+++ child.py\n@@ -1 +1 @@\n-{parent}+{child}"
-    lines = difflib.unified_diff(
-        _lines(parent), _lines(child), "parent.py", "child.py", n=2, lineterm=""
-    )
+    before, after = _lines(parent), _lines(child)
+    lines = difflib.unified_diff(before, after, "parent.py", "child.py", n=2, lineterm="")
     return "".join(f"{line}\n" for line in lines)
 
 
@@ -61,10 +55,8 @@ def write_hunk(lines: Sequence[str], start: int, end: int, new_start: int, added
     def span(first: int, count: int) -> str:
         return f"{first + 1}" if count == 1 else f"{first + bool(count)},{count}"
 
-    old, new = (
-        span(start - context, end - start + context),
-        span(new_start - context, added + context),
-    )
+    old = span(start - context, end - start + context)
+    new = span(new_start - context, added + context)
     body = [f" {lines[start - 1]}"] if context else [f"-{line}" for line in lines[start:end]]
     return "".join(f"{line}\n" for line in [f"@@ -{old} +{new} @@", *body])
 
@@ -142,10 +134,9 @@ def _locate(lines: Sequence[str], hunk: Hunk, number: int) -> Match:
     if hunk.line and (at_header := find(lines[hunk.line - 1 :][: len(old)], old)):
         return at_header[0]._replace(start=hunk.line - 1)
     if not (matches := find(lines, old)):
-        missing = first_missing(lines, old)
-        reason = (
-            "its lines do not stand together" if missing is None else f"no line is {missing!r:.80}"
-        )
+        reason = "its lines do not stand together"
+        if (missing := first_missing(lines, old)) is not None:
+            reason = f"no line is {missing!r:.80}"
         raise EditError(f"hunk {number} does not match the program: {reason}")
     distances = [abs(match.start + 1 - hunk.line) if hunk.line else 0 for match in matches]
     if distances.count(min(distances)) > 1:
@@ -164,7 +155,7 @@ def _changes(hunk: Hunk, match: Match) -> Iterator[Change]:
             end += 1
         else:
             if added or end > start:
-                yield Change(start, end, match.indented(added))
+                yield start, end, match.indented(added)
             start, end, added = end + 1, end + 1, []
 
 

@@ -24,34 +24,25 @@ def improve_prompt(request: Request, brief: Brief, settings: PromptSettings, cha
 
     It uses no randomness, so siblings get the same prompt, and training can rebuild it.
     """
-    versions = sorted({p.id: p for p in request.parents[:2]}.values(), key=lambda p: p.merit)
-    failure = request.recent_failure if settings.feedback else None
     make_prompt = _chat_prompt if chat else _base_prompt
-    return make_prompt(request.parents[0], versions, failure, brief, settings.feedback)
+    return make_prompt(request, brief, settings.feedback)
 
 
 def feedback(request: Request, limit: int) -> str:
     """The first parent's notes and a recent failure, each cut to `limit` characters."""
-    warning = _warning(request.recent_failure, limit) if request.recent_failure and limit else ""
-    text = "\n\n".join(filter(None, [_notes(request.parents[0], limit), warning]))
+    parts = _notes(request.parents[0], limit), _warning(request, limit)
+    text = "\n\n".join(filter(None, parts))
     return f"\n\n{text}\n\n" if text else ""
 
 
-def _chat_prompt(
-    parent: Candidate,
-    versions: list[Candidate],
-    failure: Candidate | None,
-    brief: Brief,
-    limit: int,
-) -> Prompt:
-    parts = [brief.goal]
+def _chat_prompt(request: Request, brief: Brief, limit: int) -> Prompt:
+    parent, versions, parts = request.parents[0], _versions(request), [brief.goal]
     for number, version in enumerate(versions, 1):
         shown = f"Version {number}, {_score(version, limit)}:\n```python\n{version.program}```"
         parts += shown, _notes(version, limit)
-    if failure:
-        parts.append(_warning(failure, limit))
-        if failure.diff:
-            parts.append(f"Its edit was:\n```diff\n{_truncate(failure.diff, limit).rstrip()}\n```")
+    parts.append(_warning(request, limit))
+    if limit and (failure := request.recent_failure) and failure.diff:
+        parts.append(f"Its edit was:\n```diff\n{_truncate(failure.diff, limit).rstrip()}\n```")
     scope = "the whole program"
     if markers.blocks(parent.program):
         scope = "the whole program; change only what lies between the EVOLVE-BLOCK markers"
@@ -63,37 +54,34 @@ def _chat_prompt(
     return Prompt(conversation, ends_block, partial(parse_chat_reply, parent.program))
 
 
-def _base_prompt(
-    parent: Candidate,
-    versions: list[Candidate],
-    failure: Candidate | None,
-    brief: Brief,
-    limit: int,
-) -> Prompt:
+def _base_prompt(request: Request, brief: Brief, limit: int) -> Prompt:
     """A file whose natural continuation is the next version of the function, or of the block."""
-    program = parent.program
+    program, versions = request.parents[0].program, _versions(request)
 
     def context(start: int, show: Callable[[str], str]) -> str:
         text = _comment(brief.goal) + markers.MARKER.sub("", program[:start]).rstrip("\n")
         for number, version in enumerate(versions, 1):
             title = f"Version {number}, {_score(version, limit)}\n{_notes(version, limit)}"
             text += f"\n\n{_comment(title)}{show(version.program).rstrip()}"
-        text += "\n\n" + _comment(_warning(failure, limit) if failure else "")
+        text += "\n\n" + _comment(_warning(request, limit))
         return f"{text}{NEXT}{len(versions) + 1}, with a higher score\n"
 
     with suppress(EditError):  # Without such a function, the model rewrites the block.
         start, _ = functions.find_function(program, brief.function)
         text = context(start, partial(_function, name=brief.function))
         return functions.body_prompt(text, program, brief.function)
-    start, end = _block_span(program)
+    (start, end), stop = _block_span(program), f"\n{NEXT}"
 
     def parse(reply: str) -> str:
-        if not (code := reply.partition(f"\n{NEXT}")[0].rstrip()):
+        if not (code := reply.partition(stop)[0].rstrip()):
             raise EditError("the reply holds no code")
         return f"{program[:start]}{code}\n{program[end:]}"
 
-    stop = f"\n{NEXT}"
     return Prompt(context(start, _block), lambda reply: stop in reply, parse, stop=(stop,))
+
+
+def _versions(request: Request) -> list[Candidate]:
+    return sorted({p.id: p for p in request.parents[:2]}.values(), key=lambda p: p.merit)
 
 
 def _function(program: str, name: str) -> str:
@@ -122,7 +110,9 @@ def _notes(version: Candidate, limit: int) -> str:
     return _truncate(version.outcome.detail, limit) if limit else ""
 
 
-def _warning(failure: Candidate, limit: int) -> str:
+def _warning(request: Request, limit: int) -> str:
+    if not (limit and (failure := request.recent_failure)):
+        return ""
     return f"A recent attempt failed ({failure.outcome.status}): {_notes(failure, limit)}"
 
 

@@ -41,7 +41,7 @@ class JsonClient:
     """Makes the calls of LLM_GP's operators. Without a model, it can only replay recorded calls."""
 
     def __init__(self, model: LanguageModel | None, ledger: Ledger, settings: GpSettings) -> None:
-        self._model, self._ledger, self._settings = model, ledger, settings
+        self._model, self._ledger, self.settings = model, ledger, settings
         self._templates, self._warned = templates(settings.prompts), set[str]()
 
     def query(
@@ -50,15 +50,9 @@ class JsonClient:
         queries: Sequence[tuple[str, Mapping[str, str]]],
         reply_format: ReplyFormat[Value],
     ) -> list[tuple[Value | None, str]]:
-        """Send a batch of prompts for one operator.
+        """Send the operator's prompt once for each query: a key, and the values for its template.
 
-        Args:
-            operator: The name of the prompt template.
-            queries: For each call, a key that identifies it and the values for the template.
-            reply_format: How to constrain and parse the replies.
-
-        Returns:
-            For each call, the parsed value (None if the reply is unusable) and the reply's text.
+        Returns each call's parsed value, or None if the reply is unusable, and the reply's text.
         """
         calls = self._ledger.calls(operator, [key for key, _ in queries])
         if missing := {key: fields for key, fields in queries if key not in calls}:
@@ -77,7 +71,7 @@ class JsonClient:
         template, layout = self._templates[operator], f'{{"{field}": {placeholder}}}'
         texts = [template.substitute(values, format=layout) for values in missing.values()]
         opening = json.dumps(f'{{"{field}": ')
-        grammar = f'start: {opening} value "}}"\n{rules}' if self._settings.constrained else ""
+        grammar = f'start: {opening} value "}}"\n{rules}' if self.settings.constrained else ""
         prompts = [
             Prompt(
                 user_message(text) if self._model.chats else f"{text}\n\n",
@@ -88,15 +82,13 @@ class JsonClient:
         ]
         seeds = [Random(f"{operator} {key}").getrandbits(64) for key in missing]
         started = time.monotonic()
-        completions = self._model.complete(prompts, seeds, self._settings)
+        completions = self._model.complete(prompts, seeds, self.settings)
         seconds = (time.monotonic() - started) / len(completions)
-        errors = [self._error(operator, completion, reply_format) for completion in completions]
-        return [
-            Call(operator, key, text, completion.text, error, completion.usage, seconds)
-            for key, text, completion, error in zip(
-                missing, texts, completions, errors, strict=True
-            )
-        ]
+        calls = []
+        for key, text, completion in zip(missing, texts, completions, strict=True):
+            reply, error = completion.text, self._error(operator, completion, reply_format)
+            calls.append(Call(operator, key, text, reply, error, completion.usage, seconds))
+        return calls
 
     def _error(self, operator: str, completion: Completion, reply_format: ReplyFormat) -> str:
         """Why the completion cannot be used, or an empty string if it can."""

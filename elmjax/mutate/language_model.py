@@ -64,17 +64,9 @@ class Completion(NamedTuple):
 
 
 class LanguageModel(Protocol):
-    @property
-    def chats(self) -> bool:
-        """Whether it takes a conversation."""
-
-    @property
-    def writes_diffs(self) -> bool:
-        """Whether it has learned the format of the `diff` operator."""
-
-    @property
-    def notes(self) -> Mapping[str, Any]:
-        """The metadata that training left in its configuration, as JSON data."""
+    chats: bool  # It takes a conversation.
+    writes_diffs: bool  # It has learned the format of the `diff` operator.
+    notes: dict[str, Any]  # The metadata that training left in its configuration.
 
     def complete(
         self, prompts: Sequence[Prompt], seeds: Sequence[int], settings: SamplingSettings, /

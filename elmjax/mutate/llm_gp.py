@@ -1,64 +1,48 @@
 """A language model as each operator of genetic programming (LLM_GP, Hemberg et al. 2024)."""
 
 from collections.abc import Sequence
+from random import Random
 
 from elmjax.core import Candidate
-from elmjax.mutate.gp import Offspring, TreeLanguage, Variation, VariationInput
 from elmjax.mutate.json_client import JsonClient, ReplyFormat
-from elmjax.mutate.settings import GpSettings
-from elmjax.mutate.subtrees import Tree, random_tree
+from elmjax.mutate.subtrees import Tree, TreeLanguage, random_tree
 
 CHOICE_FIELDS = {"selection": "parents", "replacement": "survivors", "best": "best"}
 CHARACTERS_SHOWN = 300  # Of each program in a list.
 
 
-def variation(
-    kind: str, language: TreeLanguage, client: JsonClient, settings: GpSettings
-) -> Variation:
-    """The step with a model. `kind` is initialisation, crossover or mutation.
+def vary(
+    kind: str,
+    client: JsonClient,
+    language: TreeLanguage,
+    inputs: Sequence[tuple[Sequence[Tree], Random]],
+    members: Sequence[Tree],
+) -> Sequence[tuple[list[Tree] | None, str]]:
+    """Let the model do initialisation, crossover or mutation on each input's trees.
 
-    The prompt's examples are members of the population. Before there is a population, they are
-    random trees of one function.
+    Returns the new trees, or None if the reply could not be parsed, and the reply. The prompt's
+    examples are the first `members`, or random trees of one function before there are any.
     """
-    reply_format = _expression_format(language, 2 if kind == "crossover" else 1, settings.terms)
-    primitives, shots = language.primitives, settings.examples
-
-    def show_all(trees: Sequence[Tree]) -> str:
-        return "".join(map(language.show, trees)).rstrip()
-
-    def make_query(each: VariationInput, members: Sequence[Tree]) -> tuple[str, dict[str, str]]:
-        examples = members[:shots] or [
-            random_tree(primitives, 1, each.rng, True) for _ in range(shots)
-        ]
-        fields = {"examples": show_all(examples), "parents": show_all(each.trees)}
-        return str(each.rng.getrandbits(64)), fields | {"primitives": str(primitives)}
-
-    def apply(inputs: Sequence[VariationInput], members: Sequence[Tree]) -> list[Offspring]:
-        queries = [make_query(each, members) for each in inputs]
-        return [
-            Offspring(trees or [], reply)
-            for trees, reply in client.query(kind, queries, reply_format)
-        ]
-
-    return Variation(f"model-{kind}", apply)
+    primitives, shots, queries = language.primitives, client.settings.examples, []
+    for trees, rng in inputs:
+        examples = members[:shots] or [random_tree(primitives, 1, rng, True) for _ in range(shots)]
+        fields = {
+            "examples": "".join(map(language.show, examples)).rstrip(),
+            "parents": "".join(map(language.show, trees)).rstrip(),
+            "primitives": str(primitives),
+        }
+        queries.append((str(rng.getrandbits(64)), fields))
+    count = 2 if kind == "crossover" else 1
+    return client.query(kind, queries, _expression_format(language, count, client.settings.terms))
 
 
 def choose(
     kind: str, client: JsonClient, pool: Sequence[Candidate], count: int, key: str
 ) -> list[Candidate] | None:
-    """Let the model pick candidates from a pool.
+    """Let the model do selection, replacement or best: pick `count` candidates from a pool.
 
-    The pool is listed by age, since an order by fitness would give the answer away.
-
-    Args:
-        kind: selection, replacement or best.
-        client: Sends the prompt, and records the call.
-        pool: The candidates to pick from.
-        count: How many to pick.
-        key: Identifies the call, so that a resumed run gets the same reply.
-
-    Returns:
-        The picked candidates, or None if the reply could not be parsed.
+    Returns None if the reply could not be parsed. `key` identifies the call, so that a resumed run
+    gets the same reply. The pool is listed by age, since an order by fitness gives the answer away.
     """
     pool = sorted(pool, key=lambda member: member.id)
     population = "\n".join(
@@ -81,9 +65,8 @@ def _expression_format(language: TreeLanguage, count: int, terms: int) -> ReplyF
     rules = f'quoted: "\\"" expression "\\""\n{language.grammar(terms)}'
     if count == 1:
         return ReplyFormat("expression", '"..."', f"value: quoted\n{rules}", parse)
-    return ReplyFormat(
-        "expressions", '["...", "..."]', f'value: "[" quoted ", " quoted "]"\n{rules}', parse
-    )
+    pair = 'value: "[" quoted ", " quoted "]"'
+    return ReplyFormat("expressions", '["...", "..."]', f"{pair}\n{rules}", parse)
 
 
 def _choice_format(field: str, highest: int, count: int | None) -> ReplyFormat[list[int]]:

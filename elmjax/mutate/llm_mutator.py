@@ -26,31 +26,21 @@ class LlmMutator:
 
     A prompt that does not fit the model's context is tried again with `minimal_request`. If even
     the starting program does not fit, the call raises `UsageError`.
-
-    Attributes:
-        name: The operator's name, which is stored with each child.
-        model: The model that completes the prompts.
-        settings: How it samples.
-        make_prompt: Returns a request's prompt, or the child itself if no model is needed.
-        parents: How many of a request's parents the prompt uses.
     """
 
-    name: str
+    name: str  # It is stored with each child.
     model: LanguageModel
     settings: SamplingSettings
-    make_prompt: Callable[[Request, Random], Prompt | str]
-    parents: int = 1
+    make_prompt: Callable[[Request, Random], Prompt | str]  # A text is the child itself.
+    parents: int = 1  # How many of a request's parents the prompt uses.
     _warned: set[str] = field(default_factory=set)
 
     def __call__(self, requests: Sequence[Request]) -> list[Proposal]:
         proposals, too_long = self._propose(requests)
         retried, still_too_long = self._propose([minimal_request(requests[i]) for i in too_long])
         for retry, (index, (_, reason)) in enumerate(too_long.items()):
-            if (
-                retry in still_too_long
-                and still_too_long[retry][0].shows_whole_parent
-                and not requests[index].parents[0].id
-            ):
+            is_start = not requests[index].parents[0].id
+            if is_start and retry in still_too_long and still_too_long[retry][0].shows_whole_parent:
                 raise UsageError(f"{self.name} cannot edit the starting program: {reason}")
             if not self._warned:
                 self._warned.add(reason)

@@ -32,7 +32,7 @@ def require_paired(program: str) -> None:
             raise UsageError(
                 f"line {line} of the starting program: this {marker[1]} has no partner"
             )
-    if sum(program.count(name) for name in (START, END)) and not markers:
+    if (START in program or END in program) and not markers:
         raise UsageError(f"in the starting program, # {START} and # {END} need lines of their own")
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from elmjax.sandbox.syntax import parse_or_empty
 
+IMMOVABLE = (ast.FunctionDef, ast.ClassDef, ast.Return, ast.Import, ast.ImportFrom)
 Scope = dict[str, int]  # Each local name, and the offset from which it has a value.
 
 
@@ -55,13 +56,7 @@ class Statement:
     @property
     def is_movable(self) -> bool:
         """Whether the program is likely to survive if this statement is copied or deleted."""
-        return self.kind not in (
-            ast.FunctionDef,
-            ast.ClassDef,
-            ast.Return,
-            ast.Import,
-            ast.ImportFrom,
-        )
+        return self.kind not in IMMOVABLE
 
 
 @lru_cache(maxsize=2048)
@@ -152,9 +147,8 @@ class _Outliner:
                 statement.reads.append(Expression(start, end, frozenset([name])))
                 return statement.reads[-1]
             case ast.Name(id=name):
-                statement.scope.setdefault(
-                    name, end if statement.kind is ast.For else statement.end
-                )
+                since = end if statement.kind is ast.For else statement.end
+                statement.scope.setdefault(name, since)
             case ast.Constant(value=int() | float() as number):
                 statement.constants.append(Constant(start, end, number, must_be_integer))
             case ast.UnaryOp(ast.USub(), ast.Constant(value=int() | float() as number)):

@@ -68,35 +68,27 @@ def _merge(parent: str, code: str) -> str | None:
     Returns None if no name is shared, or if the code seems to be a whole program by itself.
     """
     whole, new = _top_level(parent), _top_level(code)
-    old = [
-        statement
-        for statement in whole
-        if markers.may_change(parent, statement.start, statement.end)
-    ]
+    old = [s for s in whole if markers.may_change(parent, s.start, s.end)]
     ends_in_demo = bool(new) and new[-1].is_demo
     while new and new[-1].is_demo:
         new.pop()
     edits: dict[TopLevelStatement, str] = {}
     start = 0
     for statement in new:  # New imports, helpers and comments go before the next match.
-        if same_name := [
-            p for p in old if p.binds and p.binds <= statement.binds and p not in edits
-        ]:
+        same_name = [p for p in old if p.binds and p.binds <= statement.binds and p not in edits]
+        if same_name:
             edits[last := same_name[0]] = code[start : statement.end].lstrip("\n")
             start = statement.end
     if not edits:
         return None
     edits[last] += code[start : new[-1].end]
     untouched = [statement for statement in whole if statement not in edits]
-    read_before, read_now = (
-        {n for p in side for n in p.reads} for side in (whole, untouched + new)
-    )
+    read_before = {name for statement in whole for name in statement.reads}
+    read_now = {name for statement in untouched + new for name in statement.reads}
     # A helper that nothing calls any longer was left out on purpose.
     unused = [p for p in old if p in untouched and p.binds & read_before and not p.binds & read_now]
     kept = [statement for statement in old if statement in untouched and statement not in unused]
-    is_whole = all(statement.is_demo for statement in kept) and (
-        ends_in_demo if kept else not ends_in_demo
-    )
+    is_whole = all(statement.is_demo for statement in kept) and ends_in_demo == bool(kept)
     if is_whole and len(markers.blocks(parent)) < 2:
         return None
     edits |= dict.fromkeys(unused, "")

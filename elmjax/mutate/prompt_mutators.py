@@ -21,6 +21,7 @@ from elmjax.mutate.search_replace import apply_blocks
 from elmjax.mutate.settings import PromptSettings
 
 TWO_PARENTS = ("crossover", "improve")
+COMBINED = "Combined the versions above."
 SEARCH, REPLACE = "<<<<<<< SEARCH\n", ">>>>>>> REPLACE"
 EXAMPLE_PROGRAM = "def area(width):\n    height = 2\n    return width * height\n"
 EXAMPLE_EDIT = f"{SEARCH}    height = 2\n=======\n    height = width + 1\n{REPLACE}\n"
@@ -37,20 +38,16 @@ def prompt_mutator(
         if name == "improve":
             return improve_prompt(request, brief, settings, chat)
         programs = [parent.program for parent in request.parents[:parents]]
-        message = "Combined the versions above." if parents > 1 else sample_message(brief, rng)
-        with_feedback = brief._replace(goal=brief.goal + feedback(request, settings.feedback))
+        message = COMBINED if parents > 1 else sample_message(brief.messages, rng)
+        goal = brief.goal + feedback(request, settings.feedback)
+        if name == "search-replace" and chat:
+            return _chat_search_replace(programs[0], goal)
         if name == "search-replace":
-            return (
-                _chat_search_replace(programs[0], with_feedback)
-                if chat
-                else _base_search_replace(programs[0], message)
-            )
+            return _base_search_replace(programs[0], message)
+        if chat:
+            return _chat_rewrite(programs, goal)
         try:
-            return (
-                _chat_rewrite(programs, with_feedback)
-                if chat
-                else _base_rewrite(programs, message, brief)
-            )
+            return _base_rewrite(programs, message, brief)
         except EditError as error:
             if request.parents[0].id:
                 raise
@@ -67,12 +64,11 @@ def _base_rewrite(programs: Sequence[str], message: str, brief: Brief) -> Prompt
     return functions.body_prompt(context, programs[0], brief.function)
 
 
-def _chat_rewrite(programs: Sequence[str], brief: Brief) -> Prompt:
+def _chat_rewrite(programs: Sequence[str], goal: str) -> Prompt:
     task = "Combine the best of these two programs into one. " if programs[1:] else ""
-    request = f"{task}{brief.goal} Reply with the new version in one Python code block."
-    return Prompt(
-        _conversation(programs, request), ends_block, partial(parse_chat_reply, programs[0])
-    )
+    request = f"{task}{goal} Reply with the new version in one Python code block."
+    parse = partial(parse_chat_reply, programs[0])
+    return Prompt(_conversation(programs, request), ends_block, parse)
 
 
 def _base_search_replace(parent: str, message: str) -> Prompt:
@@ -89,12 +85,12 @@ def _base_search_replace(parent: str, message: str) -> Prompt:
     )
 
 
-def _chat_search_replace(parent: str, brief: Brief) -> Prompt:
+def _chat_search_replace(parent: str, goal: str) -> Prompt:
     instruction = "Reply only with SEARCH/REPLACE blocks. Copy the lines to search for exactly."
     conversation = [
         *_conversation([EXAMPLE_PROGRAM], f"Make the height depend on the width. {instruction}"),
         {"role": "assistant", "content": EXAMPLE_EDIT},
-        *_conversation([parent], f"{brief.goal} {instruction}"),
+        *_conversation([parent], f"{goal} {instruction}"),
     ]
     return Prompt(conversation, parse=partial(parse_edit, parent))
 

@@ -2,18 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, cast
+from functools import partial
+from typing import Any, Protocol, cast
 
 from elmjax.core import Brief, Mutator, Task
 from elmjax.lm.calls import Ledger
-from elmjax.mutate.ast_mutator import mutate_ast
+from elmjax.mutate.ast_mutator import EditableTask, mutate_ast, mutate_by_task
 from elmjax.mutate.diff import diff_mutator
 from elmjax.mutate.elmer import ElmerTask, make_elmer
-from elmjax.mutate.gp_variants import GpTask, gp_mutator
+from elmjax.mutate.gp import GpMutator
+from elmjax.mutate.json_client import JsonClient
 from elmjax.mutate.language_model import LanguageModel
 from elmjax.mutate.lm import lm_mutator
-from elmjax.mutate.native_edits import EditableTask, native_edits
 from elmjax.mutate.prompt_mutators import prompt_mutator
+from elmjax.mutate.subtrees import TreeLanguage
+
+
+class GpTask(Protocol):
+    language: TreeLanguage
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,12 @@ class OperatorSpec:
 
 
 def _ast(c: OperatorContext) -> Mutator:
-    return native_edits(cast(EditableTask, c.task)) if c.has_edits else mutate_ast
+    return partial(mutate_by_task, cast(EditableTask, c.task)) if c.has_edits else mutate_ast
+
+
+def _gp(c: OperatorContext) -> Mutator:
+    client = JsonClient(c.loaded, c.ledger, c.settings)
+    return GpMutator(cast(GpTask, c.task).language, client, c.settings)
 
 
 def _prompt(c: OperatorContext) -> Mutator:
@@ -75,7 +86,7 @@ OPERATORS = {
     "crossover": OperatorSpec(_prompt, "prompt", parents=2),
     "search-replace": OperatorSpec(_prompt, "prompt"),
     "gp": OperatorSpec(
-        lambda c: gp_mutator(cast(GpTask, c.task).language, c.loaded, c.ledger, c.settings),
+        _gp,
         "gp",
         asks_model=False,  # Its settings decide.
         parents=2,

@@ -17,12 +17,8 @@ Group = list[int]  # The indices of prompts that have the same content.
 class RemoteModel:
     """An ensemble of servers as a `LanguageModel`.
 
-    Each prompt goes to one server, drawn by weight. Equal prompts share a request.
-
-    Args:
-        ensemble: Each server with its weight.
-        concurrency: The number of requests in flight.
-        siblings: The most completions to ask for in one request.
+    Each prompt goes to one server, drawn by weight. Equal prompts share a request, which asks for
+    at most `siblings` completions. Up to `concurrency` requests are in flight.
     """
 
     writes_diffs = True  # A server cannot be guided token by token, so it writes them freely.
@@ -43,36 +39,33 @@ class RemoteModel:
             (server,) = Random(f"ensemble {seed}").choices(self._servers, self._weights)
             groups[server, json.dumps(prompt.content)].append(index)
 
-        def send(job: tuple[Server, Group]) -> tuple[Server, Group, list[Completion]]:
-            server, group = job
+        def send(server: Server, group: Group) -> list[Completion]:
             prompt = prompts[group[0]]
             options = settings.max_new_tokens, settings.temperature, settings.top_p, prompt.stop
+            request = CompletionRequest(prompt.content, len(group), seeds[group[0]], *options)
             try:
-                replies = server.complete(
-                    CompletionRequest(prompt.content, len(group), seeds[group[0]], *options)
-                )
+                replies = server.complete(request)
             except ContextLengthExceeded as error:
-                return server, group, [Completion(too_long=str(error))] * len(group)
+                return [Completion(too_long=str(error))] * len(group)
             except PromptRefused as error:
-                return server, group, [Completion(refused=str(error))] * len(group)
+                return [Completion(refused=str(error))] * len(group)
             # A base model may run on past a complete reply. In a chat, only the server's word
             # counts, because the first block of code may be a draft.
-            completions = [
+            return [
                 Completion(text, finished or (not server.chats and prompt.is_complete(text)), usage)
                 for text, finished, usage in replies
             ]
-            return server, group, completions
 
         completions: dict[int, Completion] = {}
         pending = [(server, group) for (server, _), group in groups.items()]
         while pending:  # A server may give fewer replies than it was asked for.
-            jobs = [
-                (server, chunk)
-                for server, group in pending
-                for chunk in self._chunks(server, group)
-            ]
+            jobs = []
+            for server, group in pending:
+                size = min(server.max_choices, self._siblings)
+                jobs += [(server, group[at : at + size]) for at in range(0, len(group), size)]
             pending = []
-            for server, group, received in self._pool.imap_unordered(send, jobs):
+            results = self._pool.imap_unordered(lambda job: (job, send(*job)), jobs)
+            for (server, group), received in results:
                 completions |= zip(group, received, strict=False)
                 if rest := group[len(received) :]:
                     pending.append((server, rest))
@@ -84,7 +77,3 @@ class RemoteModel:
         for server in self._servers:
             server.close()
         self._pool.terminate()
-
-    def _chunks(self, server: Server, group: Group) -> list[Group]:
-        size = min(server.max_choices, self._siblings)
-        return [group[start : start + size] for start in range(0, len(group), size)]

@@ -11,21 +11,25 @@ Tree = tuple[str, ...]  # The nodes in prefix order: each node, and then its chi
 class PrimitiveSet(Protocol):
     """What trees are built from. Its `str` lists the primitives for a prompt."""
 
-    @property
-    def functions(self) -> Mapping[str, int]:
-        """Each function's name and arity."""
+    functions: Mapping[str, int]  # Each function's name and arity.
+    terminals: Sequence[str]  # The names of the variables and constants.
+    any_number: bool  # Whether every number is a terminal too.
+    depth: Callable[[Tree], int]  # The number of edges from a tree's root to its deepest leaf.
 
-    @property
-    def terminals(self) -> Sequence[str]:
-        """The names of the variables and constants."""
 
-    @property
-    def any_number(self) -> bool:
-        """Whether every number is a terminal too."""
+class TreeLanguage(Protocol):
+    """A language whose programs are trees."""
 
-    @property
-    def depth(self) -> Callable[[Tree], int]:
-        """Gives the number of edges from a tree's root to its deepest leaf."""
+    primitives: PrimitiveSet
+
+    def parse(self, text: str, /) -> Tree:
+        """Raises ValueError, with the reason, if the text is not a program."""
+
+    def show(self, tree: Tree, /) -> str:
+        """The program's text, ending in a newline."""
+
+    def grammar(self, terms: int, /) -> str:
+        """Lark rules for `expression`, which matches programs of up to about `terms` terms."""
 
 
 def ramped_half_and_half(primitives: PrimitiveSet, depth: int, rng: Random) -> Tree:
