@@ -12,7 +12,7 @@ from elmjax.runs.settings import Settings
 from elmjax.search.own_task import CheckedTask
 from elmjax.tasks.own import folder as own_folder
 from elmjax.tasks.own.settings import FUNCTION_TASK, Problem
-from elmjax.tasks.own.spec import own_spec, settings_in
+from elmjax.tasks.own.spec import own_spec
 from elmjax.tasks.registry import TASKS
 from elmjax.tasks.sodarace import spec as sodarace
 from elmjax.tasks.sodarace.score import Sodarace
@@ -76,7 +76,7 @@ def locate(settings: Settings) -> Settings:
 
 def defaults(settings: Settings) -> list[Layer]:
     folder = _folder(settings)
-    return [spec_of(settings).defaults, settings_in(folder) if folder else {}]
+    return [spec_of(settings).defaults, own_folder.settings_in(folder) if folder else {}]
 
 
 def fit_to(settings: Settings, program: str, needs_map: bool) -> Settings:

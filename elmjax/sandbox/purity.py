@@ -32,9 +32,7 @@ REFUSED = (set(dis.hasname) - ACCESS_OPCODES - VARIABLE_OPCODES) | _opcodes(
 # These keep flags in the low bits of their argument.
 SHIFTS = {dis.opmap["LOAD_ATTR"]: int(sys.version_info >= (3, 12))}
 SHIFTS[dis.opmap["IMPORT_NAME"]] = 2 * (sys.version_info >= (3, 15))
-GENERATOR_FLAGS = (
-    0x20 | 0x80 | 0x200
-)  # A generator's or coroutine's `finally` may run at any later time.
+GENERATOR_FLAGS = 0x20 | 0x80 | 0x200  # Also a coroutine's. A `finally` may run at any later time.
 
 
 def is_pure(code: CodeType, reachable: Set[str]) -> bool:

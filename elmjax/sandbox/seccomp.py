@@ -123,12 +123,8 @@ def compile_filters(
     ruled = {rule[0] for rule in rules}
     rules += [(name, REFUSE) for name in REFUSED.split() if name not in ruled]
     worker_only = WORKER_ONLY if landlock_version >= SCOPE_VERSION else f"{WORKER_ONLY} {SIGNALS}"
-    return Filters(
-        _compile(library, ERRNO | errno.ENOSYS, rules),
-        _compile(
-            library, ALLOW, [(n, NO_OP if n in no_ops else REFUSE) for n in worker_only.split()]
-        ),
-    )
+    taken: list[Rule] = [(n, NO_OP if n in no_ops else REFUSE) for n in worker_only.split()]
+    return Filters(_compile(library, ERRNO | errno.ENOSYS, rules), _compile(library, ALLOW, taken))
 
 
 def _compile(library: ctypes.CDLL, default: int, rules: list[Rule]) -> Filter:

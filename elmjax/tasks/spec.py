@@ -18,6 +18,7 @@ class ClosableTask(Task, Protocol):
 
     def close(self) -> None:
         """End its sandbox's processes, if it has any."""
+        return
 
 
 @dataclass(frozen=True)

@@ -108,21 +108,18 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
     above, header = _header(first, width, set(map(snake_case, expected))) or (0, [""] * width)
     if separator == " " and header[0] == "#":  # As numpy saves it.
         header = header[1:]
-    index, widths, flat = list[int](), list[int](), list[str]()
+    body: dict[int, list[str]] = {}
     for number, cells in dropwhile(lambda row: row[0] <= above, chain(first, rows)):
         if len(cells) > len(header):
             problem = f"it has {len(cells)} cells, and the table {len(header)} columns"
             raise UsageError(f"{path}, row {number}: {problem}")
-        if len(index) * len(header) >= MAX_BYTES:
+        if len(body) * len(header) >= MAX_BYTES:
             raise UsageError(f"{path} is past the limit of {MAX_BYTES:,} cells")
-        index.append(number)
-        widths.append(len(cells))
-        flat += cells
-    if not index:
+        body[number] = cells
+    if not body:
         raise UsageError(f"{path} holds no rows below its header")
-    grid = np.full((len(index), len(header)), "", object)
-    grid[np.arange(len(header)) < np.c_[widths]] = np.array(flat, object)
-    return Table(path, separator, header, pd.DataFrame(grid, index, dtype=object, copy=False))
+    frame = pd.DataFrame(body.values(), list(body), dtype=object).fillna("")
+    return Table(path, separator, header, frame.reindex(columns=range(len(header)), fill_value=""))
 
 
 def _rows(text: str, separator: str, path: Path | None = None) -> Iterator[Row]:

@@ -1,9 +1,10 @@
 """The three heuristic tasks, as a run sees them."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from elmjax.config import Layer
+from elmjax.core import Brief
 from elmjax.tasks.heuristics import settings
 from elmjax.tasks.spec import ClosableTask, TaskContext, TaskSpec
 
@@ -30,25 +31,22 @@ def _flatpack(context: TaskContext[settings.FlatPackSettings]) -> "Benchmark":
 
 
 def _spec(
-    name: str, benchmark: Callable[[Any], "Benchmark"], defaults: Layer, reads_data: bool = False
+    name: str, benchmark: Callable, seed: str, function: str, goal: str, **more: Any
 ) -> TaskSpec[Any]:
     def make(context: TaskContext[Any]) -> ClosableTask:
         from elmjax.tasks.heuristics.task import Heuristics
 
-        return Heuristics(name, benchmark(context), context.limits, context.workers)
+        return Heuristics(context, name, function, benchmark(context))
 
-    brief, seeds, bounds = settings.HEURISTICS[name]
     return TaskSpec(
-        brief,
-        seeds,
-        bounds,
-        make,
-        name.replace("-", "_"),
+        Brief("heuristic.py", function, goal, {f"Improved the {function} function.": 1.0}),
+        {seed: Path(__file__).with_name("seeds") / f"{seed.replace('-', '_')}.py"},
+        make=make,
+        group=name.replace("-", "_"),
         method="funsearch",
-        defaults=defaults,
         splits=("perturbed", "test"),
-        reads_data=reads_data,
         siblings_on_a_server=8,
+        **more,
     )
 
 
@@ -56,8 +54,31 @@ LIMITS = {"seconds": 20, "steps": 5_000_000}
 BIN_PACKING = _spec(
     "bin-packing",
     _bin_packing,
-    {"map": {"floor": -200}, "islands": {"temperature": 0.4}, "sandbox": {"seconds": 10}},
+    seed="best-fit",
+    function="priority",
+    goal="Online bin packing: each item goes into the bin of highest priority(), among those with "
+    "room for it. The last bin is empty. Use as few bins as possible.",
+    bounds={"tight": (0.0, 1.0), "age": (0.0, 0.5)},
+    defaults={"map": {"floor": -200}, "islands": {"temperature": 0.4}, "sandbox": {"seconds": 10}},
     reads_data=True,
 )
-TSP = _spec("tsp", _tsp, {"map": {"floor": -20}, "sandbox": LIMITS | {"output_mb": 64}})
-FLATPACK = _spec("flatpack", _flatpack, {"map": {"floor": -1}, "sandbox": LIMITS})
+TSP = _spec(
+    "tsp",
+    _tsp,
+    seed="longest-edge",
+    function="heuristics",
+    goal="Guided local search for the travelling salesman: heuristics() returns a matrix of how "
+    "bad each edge is, and the worst edges of the tour are penalised. Make the tours short.",
+    bounds={"correlation": (-1.0, 1.0), "progress": (0.0, 1.0)},
+    defaults={"map": {"floor": -20}, "sandbox": LIMITS | {"output_mb": 64}},
+)
+FLATPACK = _spec(
+    "flatpack",
+    _flatpack,
+    seed="first-place",
+    function="priority",
+    goal="Cover a grid with 3x3 blocks. current_grid is 0 where empty, blocks is [block, 3, 3], "
+    "and action_mask marks the legal placements; the one of highest priority() is made.",
+    bounds={"placed": (0.0, 1.0), "early_cells": (1.0, 9.0)},
+    defaults={"map": {"floor": -1}, "sandbox": LIMITS},
+)

@@ -8,17 +8,14 @@ from typing import Any, Protocol
 import numpy as np
 
 from elmjax.core import Artifact, Outcome, Status
-from elmjax.sandbox.limits import Limits
-from elmjax.sandbox.pool import Returned, Sandbox
-from elmjax.tasks.heuristics.settings import HEURISTICS
+from elmjax.tasks.sandbox_task import SandboxTask
+from elmjax.tasks.spec import TaskContext
 
 
 class Benchmark(Protocol):
     """A set of problem instances, and the rules by which decisions on them are judged."""
 
-    @property
-    def instances(self) -> Sequence[Sequence[Any]]:
-        """For each instance, the arguments of its solver in the harness, as JSON data."""
+    instances: list[Any]  # For each, the arguments of its solver in the harness, as JSON data.
 
     def check(self, instance: Any, decisions: Any, /) -> np.ndarray:
         """Validate the decisions on one instance. Raises ValueError if they are illegal."""
@@ -27,28 +24,19 @@ class Benchmark(Protocol):
         """The outcome, from the validated decisions on every instance."""
 
 
-class Heuristics:
+class Heuristics(SandboxTask):
     """A `core.Task` for one benchmark. Programs that decide alike are scored once."""
 
-    def __init__(
-        self, name: str, benchmark: Benchmark, limits: Limits, workers: int | None
-    ) -> None:
-        self._benchmark, function = benchmark, HEURISTICS[name].brief.function
-        given = {"task": name, "function": function, "instances": benchmark.instances}
-        self._sandbox = Sandbox("elmjax.tasks.heuristics.harness", limits, workers, given)
+    def __init__(self, context: TaskContext, name: str, function: str, problems: Benchmark) -> None:
+        given = {"task": name, "function": function, "instances": problems.instances}
+        super().__init__("elmjax.tasks.heuristics.harness", context, given)
+        self._benchmark = problems
         self.checksum = hashlib.blake2b(json.dumps(given).encode(), digest_size=8).hexdigest()
-
-    def build(self, programs: Sequence[str]) -> list[Artifact | Outcome]:
-        results = self._sandbox.run(programs)
-        return [self._check(r.value) if isinstance(r, Returned) else r for r in results]
 
     def score(self, artifacts: Sequence[Artifact]) -> list[Outcome]:
         return [self._benchmark.score(artifact.data) for artifact in artifacts]
 
-    def close(self) -> None:
-        self._sandbox.close()
-
-    def _check(self, returned: object) -> Artifact | Outcome:
+    def check(self, returned: object, program: str) -> Artifact | Outcome:
         instances, key = self._benchmark.instances, hashlib.blake2b(digest_size=16)
         if not isinstance(returned, list) or len(returned) != len(instances):
             return Outcome(Status.INVALID, detail="it did not answer every instance")

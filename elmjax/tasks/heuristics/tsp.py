@@ -24,8 +24,6 @@ from physics.cache import cache_folder
 
 
 class Baseline(NamedTuple):
-    """What is computed once for each instance."""
-
     distance: np.ndarray
     start: np.ndarray  # The first local optimum, which is the same for every program.
     reference: float

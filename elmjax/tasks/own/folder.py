@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from elmjax.config import Layer, read_yaml
 from elmjax.core import UsageError
 from elmjax.sandbox.child import EVALUATOR_FILE, PROGRAM_FILE
 from elmjax.tasks.own import imports
@@ -26,12 +27,11 @@ def describe(folder: Path) -> dict[str, Any]:
     start = read_program(folder / START) if (folder / START).is_file() else ""
     files = sorted(entry.name for entry in folder.iterdir())
     wanted = imports.safe(imports.imported_by(source) + imports.imported_by(start))
+    others = [name for name in files[:MAX_LINKS] if name != PROGRAM_FILE]
     return {
         "folder": str(folder),
         "source": source,
-        "files": {
-            name: _is_copied(folder / name) for name in files[:MAX_LINKS] if name != PROGRAM_FILE
-        },
+        "files": {name: _is_copied(folder / name) for name in others},
         "imports": [name for name in wanted if f"{name.partition('.')[0]}.py" not in files],
     }
 
@@ -41,8 +41,11 @@ def _is_copied(path: Path) -> bool:
     return path.suffix != ".py" and path.is_file() and path.stat().st_size <= MAX_COPIED_BYTES
 
 
-def settings_in(config: Mapping[str, Any], path: Path) -> dict[str, dict[str, Any]]:
-    """What OpenEvolve's config.yaml says of the task itself, as settings of ours."""
+def settings_in(folder: Path) -> Layer:
+    """What OpenEvolve's config.yaml in the folder says of the task itself, as settings of ours."""
+    if not (path := folder / CONFIG).is_file():
+        return {}
+    config = read_yaml(path)
     found: dict[str, dict[str, Any]] = {"own": {}, "sandbox": {}}
     for group, key, ours, name in (
         ("prompt", "system_message", "own", "goal"),

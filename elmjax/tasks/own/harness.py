@@ -6,10 +6,11 @@ The evaluator is loaded afresh for each program, so nothing that one does to it 
 import base64
 import contextlib
 import importlib
+import math
 import os
 import pickle
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from numbers import Real
 from types import CodeType, ModuleType
 from typing import Any
@@ -17,9 +18,9 @@ from typing import Any
 from elmjax.sandbox.child import EVALUATOR_FILE, PROGRAM_FILE, scrub
 from elmjax.sandbox.rejection import Rejected
 from elmjax.tasks.own import result
-from elmjax.tasks.own.metrics import SCORE, fitness_of
 
 REACHABLE = None
+SCORE = "combined_score"
 STAGES = ("evaluate_stage1", "evaluate_stage2", "evaluate_stage3")
 MAX_NOTE = 4000  # characters
 _config: dict[str, Any] = {}
@@ -59,6 +60,16 @@ def run(code: CodeType, source: str) -> dict[str, dict[str, str]]:
         "numbers": {name: repr(value) for name, value in numbers.items()},
         "notes": {name: _truncate(scrub(text, scratch)) for name, text in notes.items()},
     }
+
+
+def fitness_of(numbers: Mapping[str, float], unscored: Collection[str]) -> float:
+    """`combined_score`, else the mean of the other scored metrics. NaN if there is none."""
+    if SCORE in numbers:
+        return numbers[SCORE]
+    scores = [value for name, value in numbers.items() if name not in unscored]
+    scores = scores or list(numbers.values())
+    mean = sum(scores) / len(scores) if scores else math.nan
+    return sum(score / len(scores) for score in scores) if math.isinf(mean) else mean
 
 
 def _load(name: str, path: str, code: CodeType) -> ModuleType:
@@ -108,9 +119,8 @@ def _collect(returned: Any, numbers: dict[str, float], notes: dict[str, str]) ->
         else:
             notes[str(name)] = str(value)
     for name, value in (getattr(returned, "artifacts", None) or {}).items():
-        notes[str(name)] = (
-            value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-        )
+        text = value.decode(errors="replace") if isinstance(value, bytes) else value
+        notes[str(name)] = str(text)
 
 
 def _truncate(text: str) -> str:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-from elmjax.config import Layer, read_yaml
 from elmjax.core import Brief
 from elmjax.tasks.own import folder as folders
 from elmjax.tasks.own.settings import OwnSettings
@@ -26,14 +25,11 @@ def own_spec(folder: Path | None, settings: OwnSettings, has_map: bool) -> TaskS
         from elmjax.tasks.own import function
         from elmjax.tasks.own.task import OwnTask
 
-        limits = context.limits
-        if folder:
-            evaluator = folders.describe(folder)
-            limits = replace(limits, read=(*limits.read, str(folder)))
-        else:
+        if not folder:
             assert context.function
-            evaluator = function.describe(context.function, context.program)
-        return OwnTask(evaluator, context.settings, context.axes, limits, context.workers)
+            return OwnTask(context, function.describe(context.function, context.program))
+        limits = replace(context.limits, read=(*context.limits.read, str(folder)))
+        return OwnTask(replace(context, limits=limits), folders.describe(folder))
 
     messages = {"Improved the score.": 1.0}
     return TaskSpec(
@@ -45,9 +41,3 @@ def own_spec(folder: Path | None, settings: OwnSettings, has_map: bool) -> TaskS
         method="elm" if has_map else "funsearch",
         defaults={"sandbox": LIMITS},
     )
-
-
-def settings_in(folder: Path) -> Layer:
-    """Those that the folder's own config file gives."""
-    path = folder / folders.CONFIG
-    return folders.settings_in(read_yaml(path), path) if path.is_file() else {}

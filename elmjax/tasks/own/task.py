@@ -4,16 +4,16 @@ import hashlib
 import logging
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
 from elmjax.core import Artifact, Outcome, Status, printable
-from elmjax.sandbox.limits import Limits
-from elmjax.sandbox.pool import Returned, Sandbox
-from elmjax.tasks.own.metrics import SCORE, fitness_of
+from elmjax.tasks.own.harness import SCORE, fitness_of
 from elmjax.tasks.own.settings import OwnSettings
+from elmjax.tasks.sandbox_task import SandboxTask
+from elmjax.tasks.spec import TaskContext
 
 log = logging.getLogger("elmjax")
 
@@ -35,53 +35,42 @@ class Report(msgspec.Struct):
     notes: dict[str, str]
 
 
-class OwnTask:
+class OwnTask(SandboxTask):
     """A `core.Task` that runs the user's evaluator.
 
     An outcome's descriptors are the finite metrics and the program's `length`. Its detail holds the
     evaluator's notes. `evaluator` is what `folder.describe` or `function.describe` returns.
     """
 
-    def __init__(
-        self,
-        evaluator: dict[str, Any],
-        settings: OwnSettings,
-        descriptors: Collection[str],
-        limits: Limits,
-        workers: int | None,
-    ) -> None:
-        self._unscored, self._warned = [*descriptors, *settings.unscored], set[str]()
+    def __init__(self, context: TaskContext[OwnSettings], evaluator: dict[str, Any]) -> None:
+        settings = context.settings
+        self._unscored, self._warned = [*context.axes, *settings.unscored], set[str]()
         stages = {"cascade": settings.cascade, "thresholds": settings.thresholds}
         given = evaluator | stages | {"unscored": self._unscored}
-        self._sandbox = Sandbox("elmjax.tasks.own.harness", limits, workers, given)
+        super().__init__("elmjax.tasks.own.harness", context, given)
         source = evaluator.get("source")  # The bytes of a function differ from process to process.
         self.checksum = source and hashlib.blake2b(source.encode(), digest_size=8).hexdigest()
 
     def build(self, programs: Sequence[str]) -> list[Artifact | Outcome]:
-        outcomes = [
-            self._outcome(result.value, len(program)) if isinstance(result, Returned) else result
-            for program, result in zip(programs, self._sandbox.run(programs), strict=True)
-        ]
+        outcomes = super().build(programs)
         for outcome in outcomes:  # Many evaluators catch every error, and give a score of 0.
+            assert isinstance(outcome, Outcome)
             if DENIED.search(outcome.detail):
                 self._warn_once(DENIED_ADVICE)
             if not self.checksum and MISSING.search(outcome.detail):
                 self._warn_once(MISSING_ADVICE)
-        return list(outcomes)
+        return outcomes
 
     def score(self, artifacts: Sequence[Artifact]) -> list[Outcome]:
         assert not artifacts, "the evaluator has scored every program already"
         return []
-
-    def close(self) -> None:
-        self._sandbox.close()
 
     def _warn_once(self, message: str, *details: str) -> None:
         if message not in self._warned:
             self._warned.add(message)
             log.warning(message, *details)
 
-    def _outcome(self, returned: object, length: int) -> Outcome:
+    def check(self, returned: object, program: str) -> Outcome:
         try:
             report = msgspec.convert(returned, Report, strict=False)
         except (msgspec.ValidationError, UnicodeError):
@@ -95,10 +84,8 @@ class OwnTask:
         if not math.isfinite(fitness := fitness_of(numbers, self._unscored)):
             reason = "its fitness is not finite" if numbers else "the evaluator gave no number"
             return Outcome(Status.INVALID, detail=f"{reason}\n{detail}".strip())
-        if (
-            SCORE not in numbers
-            and len(scored := [n for n in finite if n not in self._unscored]) > 1
-        ):
+        scored = [name for name in finite if name not in self._unscored]
+        if SCORE not in numbers and len(scored) > 1:
             self._warn_once(f"With no {SCORE}, fitness is the mean of: %s.", ", ".join(scored[:20]))
         finite.pop(SCORE, None)
-        return Outcome(Status.OK, fitness, {"length": float(length)} | finite, detail)
+        return Outcome(Status.OK, fitness, {"length": float(len(program))} | finite, detail)

@@ -11,15 +11,15 @@ from elmjax.tasks.numerals import is_numeral
 from elmjax.tasks.regression.expressions import FUNCTIONS
 from elmjax.tasks.tables import read_table, snake_case
 
+INDEX = ("", "Unnamed: 0")  # The headers that pandas gives a saved index.
+
 
 def read_columns(
     path: Path, target: str | None, inputs: tuple[str, ...]
 ) -> tuple[list[str], np.ndarray, np.ndarray, np.ndarray, str]:
     """The fields of `Data`. With no `inputs`, every named column but the target is one."""
     table = read_table(path, [target] if target else [])
-    named = [
-        c for c, name in enumerate(table.header) if name not in ("", "Unnamed: 0")
-    ]  # No index.
+    named = [column for column, name in enumerate(table.header) if name not in INDEX]
     if not named:
         raise UsageError(f"{path} has no header; name the columns in its first row")
     wanted = table.require(target) if target else table.find("y", "target")

@@ -43,13 +43,10 @@ class Expressions:
         self.primitives = PrimitiveSet(arities, (*variables, *numerals), constants is None)
         self._variables, self._numerals = {*variables}, {"0", *numerals}
         self._parsed: dict[str, Tree] = {}  # Texts that were recently parsed or printed.
-        self._shown = lru_cache(CACHE_SIZE)(self._show)
+        self.show = lru_cache(CACHE_SIZE)(self._show)
 
     def grammar(self, terms: int) -> str:
         return infix_grammar(self.primitives, terms)
-
-    def show(self, tree: Tree) -> str:
-        return self._shown(tree)
 
     def _show(self, tree: Tree) -> str:
         """Print a tree with only the brackets that are needed to parse it back."""

@@ -7,13 +7,7 @@ Tree = tuple[str, ...]  # The nodes in prefix order: each node, and then its chi
 
 
 class PrimitiveSet:
-    """A primitive set, as in tree-based genetic programming.
-
-    Args:
-        functions: Each function's name and arity, which is 1 or 2.
-        terminals: The names of the variables, and the constants written as text.
-        any_number: Whether every number is a terminal too.
-    """
+    """Each function's arity is 1 or 2. With `any_number`, every number is a terminal too."""
 
     def __init__(
         self, functions: Mapping[str, int], terminals: Sequence[str], any_number: bool = False

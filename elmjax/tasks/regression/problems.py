@@ -24,9 +24,7 @@ class Problem(NamedTuple):
         count, (low, high) = self.truth.__code__.co_argcount, self.span
         if not self.points:
             return np.array(list(product(range(int(low), int(high) + 1), repeat=count)), float)
-        return np.array(
-            [[rng.uniform(low, high) for _ in range(count)] for _ in range(self.points)]
-        )
+        return np.reshape([rng.uniform(low, high) for _ in range(self.points * count)], (-1, count))
 
 
 def _harmonic(x: np.ndarray) -> np.ndarray:

@@ -5,19 +5,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from elmjax.core import Brief
-
 Function = Literal["+", "-", "*", "/", "**", "sin", "cos", "exp", "log", "sqrt", "abs", "tanh"]
 Share = Annotated[float, Meta(gt=0, le=0.9)]
-
-BRIEF = Brief(
-    "expression.py",
-    "",
-    "Symbolic regression: find one arithmetic expression whose mean squared error is lowest.",
-    {"Improved the fit.": 1.0},
-)
-SEEDS = {"zero": "0\n"}
-BOUNDS = {"size": (1.0, 64.0), "depth": (0.0, 12.0)}
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,23 @@
 """Symbolic regression, as a run sees it."""
 
-from elmjax.core import printable
-from elmjax.tasks.regression.settings import BOUNDS, BRIEF, SEEDS, RegressionSettings
+from elmjax.core import Brief, printable
+from elmjax.tasks.regression.settings import RegressionSettings
 from elmjax.tasks.spec import ClosableTask, TaskContext, TaskSpec
 
 
 def _make(context: TaskContext[RegressionSettings]) -> ClosableTask:
-    from elmjax.tasks.regression.data import load
     from elmjax.tasks.regression.task import Regression
 
-    data, language = load(context.settings, context.data, context.target)
-    return Regression(data, language, context.settings, context.split)
+    return Regression(context)
 
 
+GOAL = "Symbolic regression: find one arithmetic expression whose mean squared error is lowest."
 SPEC = TaskSpec(
-    BRIEF,
-    SEEDS,
-    BOUNDS,
-    _make,
-    "regression",
+    Brief("expression.py", "", GOAL, {"Improved the fit.": 1.0}),
+    seeds={"zero": "0\n"},
+    bounds={"size": (1.0, 64.0), "depth": (0.0, 12.0)},
+    make=_make,
+    group="regression",
     method="llm-gp",
     splits=("test", "held-out"),
     reads_data=True,

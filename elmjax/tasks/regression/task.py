@@ -6,29 +6,27 @@ from collections.abc import Sequence
 import numpy as np
 
 from elmjax.core import Artifact, Outcome, Status, printable
-from elmjax.tasks.regression.data import Data, take_split
-from elmjax.tasks.regression.expressions import Expressions, NotAllowed, squared_error
+from elmjax.tasks.regression.data import load, take_split
+from elmjax.tasks.regression.expressions import NotAllowed, squared_error
 from elmjax.tasks.regression.settings import RegressionSettings
+from elmjax.tasks.spec import ClosableTask, TaskContext
 
 
-class Regression:
+class Regression(ClosableTask):
     """A `core.Task` that holds the rows of one split, and no others."""
 
-    def __init__(
-        self, data: Data, language: Expressions, settings: RegressionSettings, split: str
-    ) -> None:
+    def __init__(self, context: TaskContext[RegressionSettings]) -> None:
+        data, self.language = load(context.settings, context.data, context.target)
         content = repr(data.variables).encode() + data.inputs.tobytes() + data.target.tobytes()
         # A named problem's values may round otherwise on another machine.
         self.checksum = hashlib.sha256(content).hexdigest()[:16] if data.predicted else None
-        variables, self.inputs, self.target, _, predicted = take_split(data, settings, split)
-        rows = f"{len(self.inputs):,} of {len(data.inputs):,} rows"
-        self.about = predicted and printable(
-            f"Predicting {predicted} from {', '.join(variables)}, on {rows}."
-        )
+        split = take_split(data, context.settings, context.split)
+        variables, self.inputs, self.target, _, predicted = split
+        names, rows = ", ".join(variables), f"{len(self.inputs):,} of {len(data.inputs):,} rows"
+        self.about = predicted and printable(f"Predicting {predicted} from {names}, on {rows}.")
         self._values = dict(zip(variables, np.ascontiguousarray(self.inputs.T), strict=True))
-        self.language = language
-        for name in {*language.primitives.terminals} - {*variables}:  # numpy is slower on a float.
-            self._values[name] = np.array(float(name))
+        for name in {*self.language.primitives.terminals} - {*variables}:
+            self._values[name] = np.array(float(name))  # numpy is slower on a float.
 
     def build(self, programs: Sequence[str]) -> list[Artifact | Outcome]:
         return list(map(self._score, programs))
@@ -36,9 +34,6 @@ class Regression:
     def score(self, artifacts: Sequence[Artifact]) -> list[Outcome]:
         """`build` leaves nothing to score."""
         return []
-
-    def close(self) -> None:
-        """It holds nothing open."""
 
     def _score(self, program: str) -> Outcome:
         try:

@@ -4,10 +4,6 @@ from collections.abc import Callable
 from itertools import product
 from typing import NamedTuple
 
-from elmjax.core import Brief
-
-BOUNDS = {"length": (0.0, 1200.0)}
-
 
 class Problem(NamedTuple):
     function: str
@@ -24,11 +20,6 @@ class Problem(NamedTuple):
             before, _, after = program.rpartition(right)
             seeds[f"bugs-{count}"] = program = before + wrong + after
         return dict(reversed(seeds.items()))
-
-    @property
-    def brief(self) -> Brief:
-        goal = f"{self.function}() has bugs. Fix them, so that it does what its docstring says."
-        return Brief(f"{self.function}.py", self.function, goal, {"Fixed bugs.": 1.0})
 
 
 PARITY = Problem(

@@ -1,5 +1,6 @@
 """The bug-fixing tasks, as a run sees them."""
 
+from elmjax.core import Brief
 from elmjax.tasks.repair import problems
 from elmjax.tasks.spec import ClosableTask, TaskContext, TaskSpec
 
@@ -8,9 +9,11 @@ def _spec(problem: problems.Problem) -> TaskSpec[None]:
     def make(context: TaskContext[None]) -> ClosableTask:
         from elmjax.tasks.repair.task import Repair
 
-        return Repair(problem, context.limits, context.workers)
+        return Repair(context, problem)
 
-    return TaskSpec(problem.brief, problem.seeds, problems.BOUNDS, make)
+    goal = f"{problem.function}() has bugs. Fix them, so that it does what its docstring says."
+    brief = Brief(f"{problem.function}.py", problem.function, goal, {"Fixed bugs.": 1.0})
+    return TaskSpec(brief, problem.seeds, {"length": (0.0, 1200.0)}, make)
 
 
 PARITY, QUADRATIC = _spec(problems.PARITY), _spec(problems.QUADRATIC)

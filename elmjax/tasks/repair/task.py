@@ -6,41 +6,32 @@ import math
 from collections.abc import Sequence
 
 from elmjax.core import Artifact, Outcome, Status, printable
-from elmjax.sandbox.limits import Limits
-from elmjax.sandbox.pool import Returned, Sandbox
 from elmjax.tasks.repair.problems import Problem
+from elmjax.tasks.sandbox_task import SandboxTask
+from elmjax.tasks.spec import TaskContext
 
 
-class Repair:
+class Repair(SandboxTask):
     """Fitness is the share of cases that pass, and the descriptor is the program's length.
 
     A case that raises counts as wrong, but does not make the program a failure. A seed with a
     wrong name in it raises on every case, and a search must be able to start from it.
     """
 
-    def __init__(self, problem: Problem, limits: Limits, workers: int | None) -> None:
+    def __init__(self, context: TaskContext[None], problem: Problem) -> None:
+        super().__init__("elmjax.tasks.repair.harness", context)
         self._problem = problem
-        self._sandbox = Sandbox("elmjax.tasks.repair.harness", limits, workers)
-
-    def build(self, programs: Sequence[str]) -> list[Artifact | Outcome]:
-        return [
-            self._check(result.value, len(program)) if isinstance(result, Returned) else result
-            for program, result in zip(programs, self._sandbox.run(programs), strict=True)
-        ]
 
     def score(self, artifacts: Sequence[Artifact]) -> list[Outcome]:
         return [self._outcome(*artifact.data) for artifact in artifacts]
 
-    def close(self) -> None:
-        self._sandbox.close()
-
-    def _check(self, returned: object, length: int) -> Artifact | Outcome:
+    def check(self, returned: object, program: str) -> Artifact | Outcome:
         outputs = returned.get(self._problem.function) if isinstance(returned, dict) else None
         if not isinstance(outputs, list) or len(outputs) != len(self._problem.cases):
             detail = f"the program defines no function {self._problem.function}()"
             return Outcome(Status.INVALID, detail=detail)
-        key = hashlib.blake2b(json.dumps([outputs, length]).encode(), digest_size=16)
-        return Artifact(key.digest(), (outputs, length))
+        key = hashlib.blake2b(json.dumps([outputs, len(program)]).encode(), digest_size=16)
+        return Artifact(key.digest(), (outputs, len(program)))
 
     def _outcome(self, outputs: list[object], length: int) -> Outcome:
         problem, errors = self._problem, []
@@ -50,7 +41,5 @@ class Repair:
                 errors.append(f"{problem.function}{case} {output!s:.80}")
             elif not math.isclose(output, truth, abs_tol=1e-9):
                 errors.append(f"{problem.function}{case} is {truth}, not {output:g}")
-        fitness = 1 - len(errors) / len(outputs)
-        return Outcome(
-            Status.OK, fitness, {"length": float(length)}, printable("".join(errors[:1]))
-        )
+        fitness, first_error = 1 - len(errors) / len(outputs), printable("".join(errors[:1]))
+        return Outcome(Status.OK, fitness, {"length": float(length)}, first_error)

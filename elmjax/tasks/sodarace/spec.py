@@ -10,14 +10,9 @@ if TYPE_CHECKING:
 
 
 def make(context: TaskContext[SodaraceSettings]) -> "SodaraceTask":
-    from elmjax.lm.mesh import make_mesh
     from elmjax.tasks.sodarace.task import SodaraceTask
 
-    # With no `data`, the mesh has all the devices.
-    devices = list(make_mesh(context.mesh).devices.flat) if context.mesh.data else None
-    return SodaraceTask(
-        context.settings, context.limits, context.workers, devices, context.function
-    )
+    return SodaraceTask(context)
 
 
 SPEC = TaskSpec(BRIEF, SEEDS, BOUNDS, make, "sodarace", races=True)

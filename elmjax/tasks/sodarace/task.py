@@ -5,35 +5,31 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 import physics
 from elmjax.core import Artifact, Outcome, Status, UsageError, printable
-from elmjax.sandbox.limits import Limits
-from elmjax.sandbox.pool import Returned, Sandbox
-from elmjax.tasks.sodarace.score import FITNESS, Score, apply_score
+from elmjax.lm.mesh import make_mesh
+from elmjax.tasks.sandbox_task import SandboxTask
+from elmjax.tasks.sodarace.score import FITNESS, apply_score
 from elmjax.tasks.sodarace.settings import SodaraceSettings
 from elmjax.tasks.sodarace.terrains import read_terrain
+from elmjax.tasks.spec import TaskContext
 from physics.constants import least_steps_per_second
 from physics.walkers import WalkerArrays, read_walker
 
 
-class SodaraceTask:
+class SodaraceTask(SandboxTask):
     """Fitness is the distance travelled, and the descriptors are height, width and mass as drawn.
 
     A `score` may replace any of them, and add descriptors.
     """
 
-    def __init__(
-        self,
-        settings: SodaraceSettings,
-        limits: Limits,
-        workers: int | None,
-        devices: Sequence[jax.Device] | None = None,
-        score: Score | None = None,
-    ) -> None:
-        self.settings, self._devices, self._score = settings, devices, score
+    def __init__(self, context: TaskContext[SodaraceSettings]) -> None:
+        self.settings = settings = context.settings
+        self._score = context.function
+        # With no `data`, the mesh has all the devices.
+        self._devices = list(make_mesh(context.mesh).devices.flat) if context.mesh.data else None
         # Evolution would find the bodies that an unstable step makes rattle along for free.
         if settings.steps_per_second <= (least := least_steps_per_second(settings.constants)):
             raise UsageError(
@@ -41,11 +37,17 @@ class SodaraceTask:
             )
         profiles = {name: p for name in ("floor", "ceiling") if (p := getattr(settings, name))}
         self.terrain = read_terrain(settings.terrain, **settings.dimensions | profiles)
-        self._sandbox = Sandbox("elmjax.tasks.sodarace.harness", limits, workers)
+        super().__init__("elmjax.tasks.sodarace.harness", context)
 
-    def build(self, programs: Sequence[str]) -> list[Artifact | Outcome]:
-        results = self._sandbox.run(programs)
-        return [_check(r.value) if isinstance(r, Returned) else r for r in results]
+    def check(self, returned: Any, program: str) -> Artifact | Outcome:
+        try:
+            walker = read_walker(returned)
+        except ValueError as error:
+            return Outcome(Status.INVALID, detail=printable(f"not a legal walker: {error}"))
+        key = hashlib.blake2b(len(walker.joints).to_bytes(4), digest_size=16)
+        for array in walker:
+            key.update((array + 0).tobytes())  # Adding 0 makes -0.0 into 0.0.
+        return Artifact(key.digest(), walker)
 
     def score(
         self, artifacts: Sequence[Artifact], terrain: physics.Terrain | None = None
@@ -71,9 +73,6 @@ class SodaraceTask:
             devices=self._devices,
         )
 
-    def close(self) -> None:
-        self._sandbox.close()
-
 
 def describe(walker: WalkerArrays) -> dict[str, float]:
     """Mass counts as in OpenELM: one for a joint, and a half for each unit of link length."""
@@ -93,15 +92,3 @@ def _outcome(
         if not math.isfinite(value):
             return Outcome(Status.INVALID, detail=f"the score's {name} is {value}")
     return Outcome(Status.OK, scores.pop(FITNESS, distance), describe(walker) | scores)
-
-
-def _check(data: Any) -> Artifact | Outcome:
-    """A program can bypass the builder, so nothing that it returns is taken on trust."""
-    try:
-        walker = read_walker(data)
-    except ValueError as error:
-        return Outcome(Status.INVALID, detail=printable(f"not a legal walker: {error}"))
-    key = hashlib.blake2b(len(walker.joints).to_bytes(4), digest_size=16)
-    for array in walker:
-        key.update((array + 0).tobytes())  # Adding 0 makes -0.0 into 0.0.
-    return Artifact(key.digest(), walker)

@@ -45,9 +45,8 @@ def split_periods(bars: Bars, settings: TradingSettings) -> Periods:
     if settings.train + settings.validation >= 1:
         raise UsageError("trading.train and trading.validation leave no bars for the test")
     count, days = len(bars.times), bars.times // DAY
-    first, second = (
-        round(s * count) for s in (settings.train, settings.train + settings.validation)
-    )
+    first = round(settings.train * count)
+    second = round((settings.train + settings.validation) * count)
 
     def after(cut: int) -> int:
         cleared = np.searchsorted(days, days[max(cut - 1, 0)] + settings.embargo, side="right")

@@ -25,11 +25,8 @@ def edit(strategy: Strategy, context: Context, kind: str | None = None) -> tuple
     for _ in range(MAX_ATTEMPTS):
         chosen = kind or rng.choices(list(KINDS), [weight for weight, _ in KINDS.values()])[0]
         at = rng.randrange(len(strategy))
-        path, node = (
-            ((), strategy[at])
-            if chosen == "signal"
-            else rng.choice([*_nodes_with_paths(strategy[at])])
-        )
+        places = list(_nodes_with_paths(strategy[at]))
+        path, node = places[0] if chosen == "signal" else rng.choice(places)
         if (new := KINDS[chosen][1](node, context)) is None or new == node:
             continue
         child = (*strategy[:at], _replaced(strategy[at], path, new), *strategy[at + 1 :])
@@ -94,9 +91,8 @@ def _clause(node: Boolean, context: Context) -> Boolean:
     rng = context.rng
     if isinstance(node, Logic) and node.operator != "~":
         return rng.choice(node.operands)
-    return Logic(
-        rng.choice("&&|"), (node, random_strategies.random_comparison(rng, context.volume))
-    )
+    operator = rng.choice("&&|")
+    return Logic(operator, (node, random_strategies.random_comparison(rng, context.volume)))
 
 
 def _subtree(node: Boolean, context: Context) -> Boolean:
@@ -134,9 +130,8 @@ def _replaced(node: Boolean, path: Path, new: Boolean) -> Boolean:
     if not path:
         return new
     assert isinstance(node, Logic)
-    operands = [
-        _replaced(o, path[1:], new) if n == path[0] else o for n, o in enumerate(node.operands)
-    ]
+    operands = list(node.operands)
+    operands[path[0]] = _replaced(operands[path[0]], path[1:], new)
     return Logic(node.operator, tuple(operands))
 
 

@@ -53,9 +53,8 @@ class Indicators:
                 return slide(values, period, mode="nearest", origin=(period - 1) // 2)
             case "rsi":
                 changes = np.diff(values)
-                rises, moves = (
-                    _exponential_average(x, 1 / period) for x in (changes.clip(0), abs(changes))
-                )
+                rises = _exponential_average(changes.clip(0), 1 / period)
+                moves = _exponential_average(abs(changes), 1 / period)
                 return np.append(50, np.where(moves > 0, 100 * rises / moves, 50))
             case "roc":
                 before = np.append(values[:period], values[:-period])

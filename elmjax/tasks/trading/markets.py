@@ -41,10 +41,8 @@ def synthetic(count: int, seed: int) -> Bars:
         volatility = 0.009 * 2**log_vol
         start = level + 0.2 * volatility * gap
         level = start + trend - 0.0005 * level + volatility * move
-        high, low = (
-            max(start, level) + volatility * abs(up) / 2,
-            min(start, level) - volatility * abs(down) / 2,
-        )
+        high = max(start, level) + volatility * abs(up) / 2
+        low = min(start, level) - volatility * abs(down) / 2
         rows.append((start, high, low, level, 9 + log_vol + 0.2 * activity))
     days = np.busday_offset(np.datetime64("2000-01-03"), np.arange(count)).astype(np.int64)
     return Bars(days * DAY, (100 * np.exp(np.array(rows).T)).round(2))

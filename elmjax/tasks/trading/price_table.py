@@ -9,8 +9,8 @@ from elmjax.tasks.tables import MISSING, Table, read_table, snake_case
 from elmjax.tasks.trading.bars import Bars
 from elmjax.tasks.trading.timestamps import read_timestamps
 
-DATES = ("date", "datetime", "date time", "timestamp", "time")
-DATES += ("gmt time", "local time", "open time", "datum", "day")
+DATES = ["date", "datetime", "date time", "timestamp", "time"]
+DATES += ["gmt time", "local time", "open time", "datum", "day"]
 PRICES = {
     "open": ("open", "o", "open price", "opening price"),
     "high": ("high", "h", "high price"),

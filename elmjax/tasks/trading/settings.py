@@ -5,24 +5,15 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from elmjax.core import Brief
-
 Cost = Annotated[float, Meta(ge=0, le=0.1)]
 Share = Annotated[float, Meta(gt=0, lt=1)]
 
-BRIEF = Brief(
-    "strategy.gptl",
-    "",
-    "A trading strategy in GPTL: four Boolean signals. Raise its Sharpe ratio.",
-    {"Improved the strategy.": 1.0},
-)
 SEEDS = {
     "averages": "long_entry: sma(close, 20) > sma(close, 50)\n"
     "short_entry: sma(close, 20) < sma(close, 50) & rsi(close, 14) > 55\n"
     "long_exit: close < ema(close, 100)\n"
     "short_exit: rsi(close, 14) < 40\n"
 }
-BOUNDS = {"exposure": (0.0, 1.0), "long_share": (0.0, 1.0)}
 
 
 @dataclass(frozen=True)

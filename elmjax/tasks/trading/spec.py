@@ -4,36 +4,24 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from elmjax.config import Layer
-from elmjax.core import Candidate, UsageError
+from elmjax.core import Brief, Candidate
 from elmjax.tasks.spec import TaskContext, TaskSpec
-from elmjax.tasks.trading.settings import BOUNDS, BRIEF, SEEDS, TradingSettings
+from elmjax.tasks.trading.settings import SEEDS, TradingSettings
 
 if TYPE_CHECKING:
     from elmjax.tasks.trading.task import Trading
 
 
 def trading_task(settings: TradingSettings, data: str | None) -> "Trading":
-    from elmjax.tasks.trading.markets import load
     from elmjax.tasks.trading.task import Trading
-    from physics.cache import enable_compilation_cache
 
-    bars = load(settings, data)
-    enable_compilation_cache()
-    return Trading(bars, settings)
+    return Trading(settings, data)
 
 
-def _final_test(
-    context: TaskContext[TradingSettings], program: str, checksum: str | None
-) -> dict[str, float]:
-    from elmjax.tasks.trading.markets import load
+def _final_test(context: TaskContext, program: str, checksum: str | None) -> dict[str, float]:
     from elmjax.tasks.trading.task import backtest_held_out
 
-    if not context.settings.final_test:
-        return {}
-    if (bars := load(context.settings, context.data)).checksum != checksum:
-        raise UsageError("the bars changed during the run; put them back, and resume to test it")
-    statistics = backtest_held_out(program, bars, context.settings)
-    return {"fitness": statistics.pop("sharpe"), **statistics}
+    return backtest_held_out(context, program, checksum) if context.settings.final_test else {}
 
 
 def _describe(settings: Layer, summary: Mapping[str, Any], best: Candidate) -> list[str]:
@@ -49,12 +37,13 @@ def _describe(settings: Layer, summary: Mapping[str, Any], best: Candidate) -> l
     return lines
 
 
+GOAL = "A trading strategy in GPTL: four Boolean signals. Raise its Sharpe ratio."
 SPEC = TaskSpec[TradingSettings](
-    BRIEF,
-    SEEDS,
-    BOUNDS,
-    lambda context: trading_task(context.settings, context.data),
-    "trading",
+    Brief("strategy.gptl", "", GOAL, {"Improved the strategy.": 1.0}),
+    seeds=SEEDS,
+    bounds={"exposure": (0.0, 1.0), "long_share": (0.0, 1.0)},
+    make=lambda context: trading_task(context.settings, context.data),
+    group="trading",
     method="elmer",
     defaults={"map": {"floor": -5, "bins": 8}},
     reads_data=True,

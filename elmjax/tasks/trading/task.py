@@ -11,13 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elmjax.core import Artifact, Outcome, Status, printable
-from elmjax.tasks.trading import descriptions, edits, gptl
+from elmjax.core import Artifact, Outcome, Status, UsageError, printable
+from elmjax.tasks.spec import ClosableTask, TaskContext
+from elmjax.tasks.trading import descriptions, edits, gptl, markets
 from elmjax.tasks.trading.backtest import Backtester, Statistics
 from elmjax.tasks.trading.bars import Bars, split_periods
 from elmjax.tasks.trading.parser import GptlError, parse
 from elmjax.tasks.trading.random_strategies import random_strategy
 from elmjax.tasks.trading.settings import SEEDS, TradingSettings
+from physics.cache import enable_compilation_cache
 
 
 class Behaviour(NamedTuple):
@@ -28,7 +30,7 @@ class Behaviour(NamedTuple):
     trace: np.ndarray  # [bars]: the signals at each bar.
 
 
-class Trading:
+class Trading(ClosableTask):
     """A `core.Task` that can also make, edit, describe and observe programs, as ELMER needs."""
 
     token_pattern = descriptions.TOKEN_PATTERN
@@ -39,7 +41,9 @@ class Trading:
         f"{', '.join(gptl.INDICATORS)}, each of a field and a period."
     )
 
-    def __init__(self, bars: Bars, settings: TradingSettings) -> None:
+    def __init__(self, settings: TradingSettings, data: str | None) -> None:
+        bars = markets.load(settings, data)
+        enable_compilation_cache()
         self._train, self._validation, _ = split_periods(bars, settings)
         seen = bars.until(self._validation.stop)
         self.checksum = bars.checksum
@@ -83,9 +87,8 @@ class Trading:
     def observe(self, programs: Sequence[str]) -> list[Behaviour | None]:
         """Each program's behaviour in the training period, or None if it is not legal."""
         strategies, observed = list(map(self._checked, programs)), []
-        for count, signals in self._backtester.signals(
-            [s for s in strategies if not isinstance(s, Outcome)]
-        ):
+        legal = [strategy for strategy in strategies if not isinstance(strategy, Outcome)]
+        for count, signals in self._backtester.signals(legal):
             train = self._backtester.trade(signals, self._train)
             traces = np.asarray(signals)[: self._train.stop].T
             observed += [
@@ -106,35 +109,34 @@ class Trading:
     def describe(self, program: str) -> str:
         return descriptions.describe(self._parse(program))
 
-    def close(self) -> None:
-        """It holds nothing open."""
-
     def _checked(self, program: str) -> gptl.Strategy | Outcome:
         try:
             strategy = self._parse(program)
         except GptlError as error:
             return Outcome(Status.SYNTAX_ERROR, detail=printable(str(error)))
-        if not self._volume and any(
-            s.field == "volume" for b in strategy for s in gptl.series_in(b)
-        ):
+        fields = (series.field for signal in strategy for series in gptl.series_in(signal))
+        if not self._volume and "volume" in fields:
             return Outcome(Status.INVALID, detail="it reads the volume, which these bars lack")
         return strategy
 
 
-def backtest_held_out(program: str, bars: Bars, settings: TradingSettings) -> dict[str, float]:
+def backtest_held_out(
+    context: TaskContext[TradingSettings], program: str, checksum: str | None
+) -> dict[str, float]:
     """The statistics of the test period, and buy-and-hold's Sharpe ratio there."""
-    train, _, test = split_periods(bars, settings)
-    backtester = _backtester(bars, settings, train)
+    if (bars := markets.load(context.settings, context.data)).checksum != checksum:
+        raise UsageError("the bars changed during the run; put them back, and resume to test it")
+    train, _, test = split_periods(bars, context.settings)
+    backtester = _backtester(bars, context.settings, train)
     ((_, signals),) = backtester.signals([parse(program)])
-    statistics = backtester.trade(signals, test)._asdict()
-    scalars = {name: float(row[0]) for name, row in statistics.items()}
+    scalars = {n: float(row[0]) for n, row in backtester.trade(signals, test)._asdict().items()}
+    scalars = {"fitness": scalars.pop("sharpe"), **scalars}
     return scalars | {"buy_and_hold": float(backtester.buy_and_hold(test).sharpe[0])}
 
 
 def _backtester(bars: Bars, settings: TradingSettings, train: range) -> Backtester:
-    return Backtester(
-        bars, settings.commission + settings.slippage, bars.until(train.stop).bars_per_year
-    )
+    cost = settings.commission + settings.slippage
+    return Backtester(bars, cost, bars.until(train.stop).bars_per_year)
 
 
 def _feedback(train: Statistics, i: int) -> str:
