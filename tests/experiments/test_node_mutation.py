@@ -4,7 +4,8 @@ from random import Random
 
 import pytest
 
-from experiments.node_mutation import fixes
+from elmjax.tasks.repair.problems import PROBLEMS
+from experiments.node_mutation import CASES, buggy_tree, fixes, outputs
 
 
 @pytest.mark.parametrize("task", ["parity", "quadratic"])
@@ -20,3 +21,10 @@ def test_one_bug_of_parity():
     chance = rate / 10 * (1 - 0.9 * rate) ** 4 * (1 - 0.8 * rate) * (1 - 0.6 * rate) ** 3
     count = fixes("parity", 1, rate, trials, Random(0))
     assert count == pytest.approx(chance * trials, rel=0.15)
+
+
+@pytest.mark.parametrize("task", ["parity", "quadratic"])
+def test_the_baseline_has_the_tasks_cases_and_answers(task):
+    problem = PROBLEMS[task]
+    assert CASES[task] == list(problem.cases)
+    assert outputs(task, buggy_tree(task, 0)).tolist() == [problem.truth(*c) for c in CASES[task]]
