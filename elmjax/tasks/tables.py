@@ -118,8 +118,8 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
         body[number] = cells
     if not body:
         raise UsageError(f"{path} holds no rows below its header")
-    frame = pd.DataFrame(body.values(), list(body), dtype=object).fillna("")
-    return Table(path, separator, header, frame.reindex(columns=range(len(header)), fill_value=""))
+    grid = [cells + [""] * (len(header) - len(cells)) for cells in body.values()]
+    return Table(path, separator, header, pd.DataFrame(grid, list(body), dtype=object))
 
 
 def _rows(text: str, separator: str, path: Path | None = None) -> Iterator[Row]:
