@@ -6,6 +6,7 @@ import io
 import json
 import os
 import re
+import zlib
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_type_hints
@@ -154,6 +155,13 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     return value.tolist() if hasattr(value, "tolist") else value
+
+
+def label_of(value: object) -> str:
+    """A setting as a message or a report shows it, with a short name for each `Terrain` object."""
+    return re.sub(
+        r"custom:\{.*?\}", lambda found: f"custom-{zlib.crc32(found[0].encode()):08x}", str(value)
+    )
 
 
 def _suggest(name: str, settings: Layer) -> str:

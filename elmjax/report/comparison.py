@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from elmjax.config import flatten
+from elmjax.config import flatten, label_of
 from elmjax.report import plots
 from elmjax.report.frame import fill
 from elmjax.store import folder as files
@@ -69,7 +69,9 @@ def by_settings(records: Sequence[Record]) -> list[Group]:
     groups = []
     for alike in _divide(records, names):
         own = alike[0].settings
-        label, note = ([f"{n} {own[n]!s:.200}" for n in p if n in own] for p in (telling, others))
+        label, note = (
+            [f"{n} {label_of(own[n]):.200}" for n in p if n in own] for p in (telling, others)
+        )
         places = [str(record.folder.resolve().relative_to(root)) for record in alike]
         if len(_divide(alike, ["seed"])) == len(alike):
             groups.append(Group(", ".join(label) or "all", alike, ", ".join(note + places)))

@@ -4,13 +4,18 @@ import os
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from elmjax.config import flatten, to_stored
 from elmjax.core import PathLike, UsageError
 from elmjax.runs import populations, tasks
 from elmjax.runs.settings import read_settings
 from elmjax.runtime import commands
 from elmjax.store import folder as files
 from elmjax.store.run import Run
+
+if TYPE_CHECKING:
+    from elmjax.report.comparison import Record
 
 
 def write_report(folder: PathLike) -> Path:
@@ -66,8 +71,18 @@ def compare(runs: Iterable[PathLike | Run], out: PathLike = "comparison.html") -
         raise UsageError(f"a comparison is a page, so its name must end in .html: {out}")
     named = (run.folder if isinstance(run, Run) else Path(run).expanduser() for run in runs)
     folders = (folder for given in named for folder in commands.made_by(given).compared(given))
-    if not (records := [comparison.read(f) for f in {f.resolve(): f for f in folders}.values()]):
+    if not (records := [_record(f) for f in {f.resolve(): f for f in folders}.values()]):
         raise UsageError("name at least one run folder")
     page.parent.mkdir(parents=True, exist_ok=True)
     files.write_text(page, comparison.render(page.stem, comparison.by_settings(records)))
     return page
+
+
+def _record(folder: Path) -> "Record":
+    """An older folder gets the defaults of newer settings, so that they do not set it apart."""
+    from elmjax.report import comparison
+
+    record = comparison.read(folder)
+    usual = to_stored(commands.load(commands.name_in(folder), commands.JobCommand).settings())
+    newer = {name: value for name, value in flatten(usual) if value != {}}
+    return record._replace(settings=newer | record.settings)
