@@ -11,12 +11,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from elmjax.config import Layer
 from elmjax.core import Outcome, PathLike, Status, UsageError
 from elmjax.lm.settings import MeshSettings
 from elmjax.runs import tasks
 from elmjax.runs.operators import uses_model
 from elmjax.runs.settings import Settings, read_settings
-from elmjax.runtime.commands import Inputs, JobCommand, Sweepable, deferred
+from elmjax.runtime.commands import OBJECT, Inputs, JobCommand, Sweepable, deferred
 from elmjax.store import folder as files
 from elmjax.store.run import Run
 from elmjax.tasks.source import read_program
@@ -27,6 +28,20 @@ FINAL = (
     *("valid_share", "runnable_share", "duplicates", "prompt_tokens", "completion_tokens"),
     *("evaluations", "test_fitness", "perturbed_fitness", "held_out_fitness"),
 )
+
+
+def _split(keywords: Layer) -> tuple[Layer, Layer]:
+    from elmjax.runs.objects import split_objects
+
+    objects, (_, named) = split_objects(keywords)
+    own = {name: keywords[name] for name in objects.given}
+    plain = {name: named[name] for name in keywords if name in named}
+    plain |= {name: OBJECT for name in own if name != "mutator"}  # That keeps names and weights.
+    if objects.model:
+        plain["model"] = f"{OBJECT}: {objects.model!r}"
+    if objects.start:  # It may have been an iterator, which is spent.
+        plain["start"], own["start"] = f"{OBJECT}: {named['start']}", objects.start
+    return plain, own
 
 
 def _check(**keywords: Any) -> Settings:
@@ -120,6 +135,7 @@ EVOLVE = JobCommand(
     settings=Settings,
     presets="funsearch-cpu, evotune-cpu or evotune-paper",
     check=_check,
+    split=_split,
     start=lambda **keywords: deferred("elmjax:evolve")(**keywords).folder,
     resume=lambda folder, **keywords: deferred("elmjax:resume")(folder, **keywords).folder,
     trace=deferred("elmjax.runs.dry_run:trace_run"),
@@ -132,6 +148,7 @@ EVOLVE = JobCommand(
 EVALUATE = Sweepable(
     inputs=Inputs("files", "FILE...", "The programs.", _read_programs),
     check=_check,
+    split=_split,
     start=_evaluate,
     metric="mean_fitness",
 )

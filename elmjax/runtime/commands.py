@@ -10,6 +10,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
+from elmjax.config import Layer
 from elmjax.core import UsageError
 from elmjax.store import folder as files
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 Settings = TypeVar("Settings")
 Role = TypeVar("Role")
+OBJECT = "python"  # It stands in stored settings for a Python object, which no folder can hold.
 
 
 class Entry(NamedTuple):
@@ -105,6 +107,8 @@ class Sweepable(Generic[Settings]):
     start: Callable[..., Path]
     metric: str  # The figure of that summary that a sweep compares, unless it names another.
     inputs: Inputs | None = None
+    # From keywords to plain data that stands for them, and to those that must stay Python objects.
+    split: Callable[[Layer], tuple[Layer, Layer]] = lambda keywords: (keywords, {})
     check_metric: Callable[[str], None] | None = None  # Refuses a figure that no summary has.
     running_metrics: tuple[str, ...] = ()  # Those that a `callback` can read after each batch.
 

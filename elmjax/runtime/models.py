@@ -3,11 +3,13 @@
 Heavy modules load inside the functions, so that a mistake in the settings is reported at once.
 """
 
+from collections.abc import Mapping
 from dataclasses import is_dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from elmjax.core import PathLike
+from elmjax.config import Layer
+from elmjax.core import PathLike, UsageError
 from elmjax.lm.settings import MeshSettings
 from elmjax.runtime.hosts import copies, exchange
 from elmjax.store import folder as files
@@ -15,6 +17,7 @@ from elmjax.train.settings import ScratchSettings, TrainSettings
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
+    from jax.sharding import Mesh
 
     from elmjax.lm.model import Model
 
@@ -72,3 +75,23 @@ def with_batches(settings: Group, copies: int) -> Group:
         return replace(settings, batch=settings.batch or copies)
     groups = {name: group for name, group in vars(settings).items() if is_dataclass(group)}
     return replace(settings, **{name: with_batches(g, copies) for name, g in groups.items()})
+
+
+def with_names(keywords: Layer) -> dict[str, Any]:
+    """A training's keywords, with a name in the place of each loaded model, in any group."""
+    named = {n: with_names(v) if isinstance(v, Mapping) else v for n, v in keywords.items()}
+    if (model := named.get("model")) and hasattr(model, "checksum"):
+        if model.checksum != _stored_checksum(model.name, model.dtype, model.transformer.mesh):
+            raise UsageError(
+                f"the model's weights are no longer those of {model.name}, and a training must be "
+                "able to load them again; give it model=model.save(folder)"
+            )
+        return {"dtype": model.dtype, **named, "model": model.name}
+    return named
+
+
+def _stored_checksum(name: str, dtype: str, mesh: "Mesh") -> str:
+    from elmjax.lm import hub
+    from elmjax.lm.model import Model
+
+    return Model(hub.locate(name), dtype, mesh).checksum

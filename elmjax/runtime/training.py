@@ -27,7 +27,6 @@ TrainingJob = Job[files.Training]
 Summary = dict[str, Any]  # What summary.json holds.
 
 FREE = ("mesh.model", "workers")  # They may change when a training resumes.
-FUNCTION = "python"  # The value of a setting that was given as a function.
 
 
 def resume_training(folder: PathLike, *, progress: bool = True, **settings: Any) -> Path:
@@ -57,6 +56,12 @@ def resume_training(folder: PathLike, *, progress: bool = True, **settings: Any)
     return _run(Path(folder).expanduser(), launch, given, functions, progress)
 
 
+def split_functions(keywords: Layer) -> tuple[Layer, Layer]:
+    """The keywords as plain data, and those of them that are functions."""
+    functions = {name: value for name, value in keywords.items() if callable(value)}
+    return models.with_names(keywords) | dict.fromkeys(functions, commands.OBJECT), functions
+
+
 @dataclass(frozen=True, kw_only=True)
 class TrainingCommand(commands.JobCommand[Settings]):
     """A kind of training. Its `start` calls `begin`."""
@@ -64,6 +69,7 @@ class TrainingCommand(commands.JobCommand[Settings]):
     # Takes the job, its settings, `progress` and the functions. Does the work that is left.
     advance: Callable[..., Summary]
     resume: Callable[..., Path] = resume_training
+    split: Callable[[Layer], tuple[Layer, Layer]] = split_functions
     stem: str = ""  # Of a new folder's name, if not the kind.
     functions: tuple[str, ...] = ()  # The dotted names of the settings that may be functions.
 
@@ -163,12 +169,12 @@ def _run(
 def _require_functions(
     command: TrainingCommand[Any], stored: Layer, functions: Mapping[str, object]
 ) -> None:
-    named = (name for name, value in flatten(stored) if value == FUNCTION)
+    named = (name for name, value in flatten(stored) if value == commands.OBJECT)
     needed = {name.rpartition(".")[2] for name in named if name in command.functions}
     for name in needed - functions.keys():
         raise UsageError(
-            f"this training's {name} is a Python function, which no folder holds; "
-            f"give it again, as in elmjax.resume_training(folder, {name}={name})"
+            f"this training's {name} is a Python function, which no folder holds; give it again, "
+            f"as in elmjax.resume_training(folder, {name}={name})"
         )
     for name in functions.keys() - needed:
         raise UsageError(f"this training began with no function for its {name}; leave out {name}")

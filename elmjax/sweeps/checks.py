@@ -1,5 +1,7 @@
 """Refuses a sweep that could not work, before its first trial."""
 
+import copy
+import json
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import Any
 
 from elmjax.config import NOT_STORED, Layer
 from elmjax.core import UsageError
-from elmjax.runtime.commands import Sweepable, load
+from elmjax.runtime.commands import OBJECT, Sweepable, load
 from elmjax.sweeps.settings import MAX_TRIALS, SweepSettings
 from elmjax.sweeps.space import Space, grid_size, nested, read_space
 
@@ -29,8 +31,7 @@ def checked(given: SweepSettings, objects: Layer) -> SweepSettings:
     for name in nested(given.settings, dict.fromkeys(space)):
         if remedy := OURS.get(name.replace("-", "_")):
             raise UsageError(f"a trial cannot be given {name}: {remedy}")
-    for name in nested(dict.fromkeys(space)).keys() & objects.keys():
-        raise UsageError(f"{name} is a Python object in the settings, so it cannot also vary")
+    _check_objects(given.settings, space, objects)
     if not given.run_seeds or len(set(given.run_seeds)) < len(given.run_seeds):
         raise UsageError("seeds is a count, or a list of different seeds")
     metric = given.metric or command.metric
@@ -58,6 +59,29 @@ def _total(given: SweepSettings, space: Space) -> int:
     if (total := min(given.trials or MAX_TRIALS + 1, grid_size(space))) > MAX_TRIALS:
         raise UsageError(f"the grid is past the limit of {MAX_TRIALS:,} points")
     return total
+
+
+def fresh(objects: Layer) -> dict[str, Any]:
+    """The objects for one run. A population holds the state of a run, so each gets a copy."""
+    return {n: copy.deepcopy(given) if n == "population" else given for n, given in objects.items()}
+
+
+def _check_objects(shared: Layer, space: Space, objects: Layer) -> None:
+    for name in nested(dict.fromkeys(space)).keys() & objects.keys():
+        raise UsageError(f"{name} is a Python object in the settings, so it cannot also vary")
+    for name, value in shared.items():
+        if name not in objects and str(value).partition(": ")[0] == OBJECT:
+            raise UsageError(
+                f"{name} is a Python object, which no folder holds; repeat the Python call"
+            )
+        try:
+            json.dumps(value)
+        except TypeError as error:
+            raise UsageError(f"a sweep of this command cannot store {name}: {error}") from None
+    try:
+        fresh(objects)
+    except Exception as error:  # A user's class may raise anything.
+        raise UsageError(f"each run needs a copy of the population, which fails: {error}") from None
 
 
 def _check_values(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from optuna.trial import FrozenTrial
 
-from elmjax.config import flatten, merge_into
+from elmjax.config import flatten, label_of, merge_into
 from elmjax.core import PathLike, UsageError
 from elmjax.store import folder as files
 from elmjax.sweeps.settings import SweepSettings
@@ -24,17 +24,31 @@ STATES = {"COMPLETE": "complete", "PRUNED": "pruned", "FAIL": "failed", "RUNNING
 
 @dataclass(frozen=True)
 class Trial:
+    """One point of a sweep, which is run once for each seed.
+
+    Attributes:
+        number: Its place in the sweep, from 0.
+        state: `complete`, `pruned`, `failed` or `open`.
+        settings: The values of the settings that vary, by their dotted names.
+        value: The mean of `values`, once it is complete.
+        values: The metric of each seed that has ended.
+        folders: The folder of each seed that has begun.
+        error: Why it failed, if it did.
+    """
+
     number: int
-    state: str  # complete, pruned, failed or open
-    settings: dict[str, Any]  # Those that vary, by their dotted names.
-    value: float | None  # The mean of `values`, once it is complete.
-    values: list[float]  # One for each seed that has ended.
-    folders: list[Path]  # One for each seed that has begun.
+    state: str
+    settings: dict[str, Any]
+    value: float | None
+    values: list[float]
+    folders: list[Path]
     error: str = ""
 
     @property
     def label(self) -> str:
-        shown = {n: f"{v:.4g}" if isinstance(v, float) else v for n, v in self.settings.items()}
+        """Its number and its settings, on one line."""
+        values = self.settings.items()
+        shown = {n: f"{v:.4g}" if isinstance(v, float) else label_of(v) for n, v in values}
         return f"{self.number}: " + ", ".join(f"{name} {value}" for name, value in shown.items())
 
 
@@ -53,11 +67,28 @@ def describe(trial: FrozenTrial, folder: Path, settings: SweepSettings) -> Trial
 
 
 def open_sweep(folder: PathLike) -> "Sweep":
-    """Open a sweep's folder for reading. The sweep may still be going."""
+    """Open a sweep's folder for reading. The sweep may still be going.
+
+    Args:
+        folder: The sweep's folder.
+
+    Returns:
+        The sweep.
+
+    Raises:
+        UsageError: If the folder holds no sweep.
+    """
     return Sweep(Path(folder).expanduser())
 
 
 class Sweep:
+    """The trials of a sweep, as its folder holds them now. `sweep` and `open_sweep` return one.
+
+    Attributes:
+        folder: Its absolute path.
+        settings: Those of the sweep itself, with the defaults filled in.
+    """
+
     folder: Path
     settings: dict[str, Any]
 
@@ -72,11 +103,12 @@ class Sweep:
 
     @property
     def trials(self) -> list[Trial]:
+        """Every trial that has begun, in order."""
         return [describe(trial, self.folder, self._settings) for trial in read_trials(self.folder)]
 
     @property
     def best(self) -> Trial | None:
-        """None until a trial is complete."""
+        """The complete trial with the best value, or None if there is none yet."""
         return next((trial for trial in self._ranked() if trial.state == "complete"), None)
 
     @property
@@ -104,6 +136,7 @@ class Sweep:
         return pandas.DataFrame(rows, columns=None if rows else ["trial"]).set_index("trial")
 
     def write_report(self) -> Path:
+        """Write the report.html of the sweep afresh, and return its path."""
         from elmjax.report import comparison, plots
 
         settings, trials = self._settings, self.trials

@@ -14,7 +14,6 @@ from elmjax import config as configuration
 from elmjax.config import Layer, flatten
 from elmjax.core import PathLike, Unavailable, UsageError, printable
 from elmjax.report.progress import say
-from elmjax.runs.objects import split_objects
 from elmjax.runtime.commands import Resumable, Sweepable, load
 from elmjax.runtime.hosts.cluster import place
 from elmjax.runtime.job import Job, open_job
@@ -51,11 +50,8 @@ def sweep(config: PathLike | None = None, *, progress: bool = True, **settings: 
             another sweep. A trial that fails later is recorded as failed.
         Unavailable: If trials stay open because something outside failed, such as a server.
     """
-    shared = settings.get("settings")
-    own, (_, named) = split_objects(shared if isinstance(shared, Mapping) else {})
-    objects = {name: shared[name] for name in own.given if shared}
-    layers = configuration.read_config(config), settings | ({"settings": named} if objects else {})
-    given = checked(configuration.merge_into(SweepSettings(), *layers), objects)
+    given, objects = _read(configuration.read_config(config), settings)
+    given = checked(given, objects)
     if given.jobs > 1 and (objects or given.mirror):
         raise UsageError("with a mirror, or with Python objects as settings, a sweep has one job")
     if place()[1] > 1:
@@ -84,6 +80,18 @@ def sweep(config: PathLike | None = None, *, progress: bool = True, **settings: 
         if waiting:
             raise Unavailable(f"{len(waiting)} trials could not end: {waiting.popitem()[1]}")
     return result
+
+
+def _read(in_file: Layer, keywords: Layer) -> tuple[SweepSettings, Layer]:
+    """The settings as plain data, and the Python objects among those that the trials share."""
+    objects: Layer = {}
+    if isinstance(shared := keywords.get("settings"), Mapping):
+        name = configuration.merge_into(
+            SweepSettings(), in_file, {**keywords, "settings": {}}
+        ).command
+        plain, objects = load(name, Sweepable).split(shared)
+        keywords = {**keywords, "settings": plain}
+    return configuration.merge_into(SweepSettings(), in_file, keywords), objects
 
 
 def _resume(folder: Path, **settings: Any) -> Path:

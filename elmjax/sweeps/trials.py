@@ -17,6 +17,7 @@ from elmjax.config import Layer, flatten
 from elmjax.core import Status, Unavailable, UsageError
 from elmjax.runtime.commands import Sweepable, load
 from elmjax.store import folder as files
+from elmjax.sweeps.checks import fresh
 from elmjax.sweeps.settings import SweepSettings
 from elmjax.sweeps.space import nested, values_of
 from elmjax.sweeps.study import TENTHS, Study, trial_folder
@@ -77,25 +78,22 @@ class TrialRunner:
         keywords |= command.inputs.keyword(settings.inputs) if command.inputs else {}
         for seed in seeds[len(values) :]:
             out = trial_folder(self.folder, trial.number) / f"seed-{seed}"
-            watch = {"callback": self._watch} if command.running_metrics and not values else {}
-            command.start(
-                out=out,
-                seed=seed,
-                resume=True,
-                progress=False,
-                **keywords | watch | dict(self.objects),
-            )
+            objects = fresh(self.objects)
+            if settings.pruner != "none" and command.running_metrics and not values:
+                objects["callback"] = self._after_batch
+            command.start(out=out, seed=seed, resume=True, progress=False, **keywords | objects)
             values.append(self._read(out))
             trial.set_user_attr("values", values)
             self._report(TENTHS * len(values), fmean(values), last=len(values) == len(seeds))
         return fmean(values)
 
-    def _watch(self, search: "Search") -> None:
+    def _after_batch(self, search: "Search") -> object:
         """Pruning compares the first seed at each tenth of its run, and then the means."""
         done = search.evaluations / search.settings["evaluations"]
         if (value := search.metrics.get(self.settings.metric or "")) is not None and done < 1:
             for tenth in range(1, math.floor(TENTHS * done + 1e-9) + 1):
                 self._report(tenth, value)
+        return (own := self.objects.get("callback")) is not None and own(search)
 
     def _report(self, step: int, value: float, last: bool = False) -> None:
         if self.settings.pruner == "none" or step <= self.trial.user_attrs.get("step", 0):

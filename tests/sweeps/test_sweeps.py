@@ -6,6 +6,7 @@ import math
 import shutil
 import signal
 import subprocess
+import threading
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,6 +17,7 @@ import pytest
 from helpers import COMMAND, SQUARE, TINY, compilations, processes_mentioning, wait_for
 
 import elmjax
+import physics
 from elmjax.core import Unavailable
 from elmjax.report import comparison
 from elmjax.runs import commands
@@ -231,6 +233,47 @@ def test_a_sweep_of_your_own_function(cli, tmp_path):
     for vary, cause in ({"mutator": ["ast"]}, "cannot also vary"), ({"batch": [max]}, "plain"):
         with pytest.raises(elmjax.UsageError, match=cause):
             elmjax.sweep(settings=shared, vary=vary, out=tmp_path)
+
+
+def test_real_runs_are_pruned_and_your_own_callback_still_stops_them(tmp_path):
+    shared = {
+        "task": elmjax.Problem("x = 0\n", lambda program: program.x),
+        "mutator": lambda program, rng: program + "x += 1\n",
+        "callback": lambda search: search.evaluations == 8,
+        **{"evaluations": 10, "population": "es-plus", "es.mu": 1},
+    }
+    # A generation gains 1, so a larger batch climbs more slowly.
+    vary = {"batch": [1, 2], "islands.count": [1, 2, 3]}
+    done = elmjax.sweep(settings=shared, vary=vary, trials=4, pruner="median", out=tmp_path)
+    assert [trial.value for trial in done.trials] == [8, 8, 8, None]
+    pruned = done.trials[3]
+    assert pruned.state == "pruned" and len(elmjax.open_run(pruned.folders[0])) == 1 + 4
+
+
+def test_each_run_gets_your_objects_and_a_fresh_population(cli, tmp_path, tiny):
+    def shared():
+        return SMALL | {
+            "task": elmjax.Sodarace(lambda batch, race: -race.distance),
+            "population": elmjax.MapElites({"height": (0, 36)}, 30),
+            "start": iter(["square", "radial"]),
+            "model": tiny,
+        }
+
+    given, ramp = shared(), physics.terrain("custom", floor=[(20, 0), (60, 4)])
+    vary = {"sodarace.terrain": ["bumpy", ramp]}
+    last = elmjax.sweep(settings=given, vary=vary, out=tmp_path / "s").trials[1]
+    own = shared() | {"sodarace": {"seconds": 2, "terrain": ramp}}
+    assert list(elmjax.open_run(last.folders[0])) == list(elmjax.evolve(**own, out=tmp_path / "r"))
+    assert last.value <= 0 and len(last.label) < 40 and not given["population"].members
+    assert "repeat the Python call" in cli("resume", tmp_path / "s")[2]
+
+    given["population"].lock = threading.Lock()
+    for settings, cause in (
+        (shared() | {"population": given["population"]}, "copy of the population"),
+        ({"lm": {"top_k": object()}}, "cannot store lm"),
+    ):
+        with pytest.raises(elmjax.UsageError, match=cause):
+            elmjax.sweep(settings=settings, vary=vary, out=tmp_path / "refused")
 
 
 def test_a_metric_that_these_runs_lack_can_be_mended_and_an_absent_status_is_zero(tmp_path):
