@@ -1,9 +1,11 @@
 """The data sets, Stages 2 and 3, the pipeline and `invent`."""
 
 import json
+import re
 import shutil
 from collections import defaultdict
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,14 +13,15 @@ from flax import nnx
 from helpers import DATA, SQUARE, TINY
 
 import elmjax
+import physics
+from elmjax.core import RUNNABLE
 from elmjax.lm import hub
 from elmjax.lm.tensors import read_json
-from elmjax.methods.invention import data, pipeline, terrains, warm_start
+from elmjax.methods.invention import data, diff_model, pipeline, terrains, warm_start
 from elmjax.methods.invention.evaluator import WalkerEvaluator
 from elmjax.methods.invention.policy import TerrainPolicy
 from elmjax.methods.invention.samples import Sample, start_tokens
 from elmjax.methods.invention.settings import SIZES, DataSettings, Stage3Training, WarmStart
-from elmjax.store import folder as files
 from elmjax.store.checkpoints import Checkpoints
 from elmjax.tasks.sodarace.terrains import read_terrain
 from elmjax.train import resnet
@@ -173,6 +176,104 @@ def test_inventions_score_as_they_say(whole, cli):
     assert [o.fitness for o in outcomes] == sorted((row["fitness"] for row in ran), reverse=True)
 
 
+def thrift(batch, race):
+    """It is far from any distance, and ranks walkers otherwise."""
+    return -1000 - race.energy / (1 + race.energy) - race.distance
+
+
+def test_a_pipeline_learns_your_reward_on_your_terrain(whole, tmp_path, monkeypatch, cli, caplog):
+    def stop(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(pipeline, "_evolve", lambda *arguments: [whole / "stage1/0-cppn-fixed"])
+    monkeypatch.setattr(
+        pipeline.stage2,
+        "train_stage2",
+        lambda _, out, **own: shutil.copytree(whole / "stage2", out),
+    )
+    ramp = physics.terrain("custom", floor=[(20, 0), (60, 4)])
+    stage3 = STAGE3 | {"terrains": ["flat", ramp], "iterations": 1, "failure_reward": -5000}
+    stage3["warm_start"] = STAGE3["warm_start"] | {"rounds": 1}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(warm_start, "_explore", stop)
+        elmjax.pipeline("smoke", **SETTINGS | {"stage3": stage3}, reward=thrift, out=tmp_path)
+    assert "reward=reward)" in caplog.text
+    code, _, said = cli("resume", tmp_path)
+    assert code == 2 and "give it again" in said
+    summary = read(elmjax.resume_training(tmp_path, reward=thrift))["stage3"]
+
+    label = [*summary["conditioned"]][1]
+    (best,) = elmjax.evaluate([summary["inventions"][label]], elmjax.Sodarace(thrift), ramp)
+    assert summary["conditioned"][label][label]["best"] == pytest.approx(best.fitness)
+    assert summary["mean_reward"] < -1000 and 0 < summary["mean_distance"] < 500
+    assert read(tmp_path / "stage3", "history.json")[0][f"reward/{label}"] < -1000
+    elites = (tmp_path / "stage3/warm-start/elites.jsonl").read_text().splitlines()
+    first, second = map(json.loads, elites[:2])
+    assert -1000 > first["reward"] > second["reward"] and first["distance"] > 0
+    page, said = (tmp_path / "report.html").read_text(), cli("resume", tmp_path)[2]
+    assert f"{label}: reward" in page and "custom:{" not in page and len(label) < 20
+    assert f"{label}: mean reward" in said and f"--terrain {label}" in said
+
+    by_reward = elmjax.invent(tmp_path, ramp, 8, reward=thrift)[0].outcome
+    assert "ranked by distance" not in caplog.text
+    furthest = elmjax.invent(tmp_path, label, 8)[0].outcome
+    assert "ranked by distance" in caplog.text
+    assert by_reward.fitness < -1000 and by_reward.descriptors["distance"] < furthest.fitness
+    with pytest.raises(
+        elmjax.UsageError, match=f"terrain custom-.{{8}}; ask for one of flat, {label}"
+    ):
+        elmjax.invent(tmp_path, physics.terrain("bumpy"))
+
+
+@pytest.mark.parametrize(
+    ("reward", "cause"),
+    [(lambda batch, race: race.distance.sum(), "one number for each"), (3, "cannot set .*reward")],
+)
+def test_a_wrong_reward_is_refused_before_any_training(whole, tmp_path, reward, cause):
+    for start in partial(elmjax.train_stage3, whole), partial(elmjax.pipeline, "smoke"):
+        with pytest.raises(elmjax.UsageError, match=cause):
+            start(reward=reward, out=tmp_path / "new")
+        assert not list(tmp_path.iterdir())
+
+
+def test_a_run_with_your_score_gives_its_own_champions_measured_by_distance(tmp_path):
+    def score(batch, race):
+        return {"fitness": -race.distance, "airborne": race.airborne}
+
+    run = elmjax.evolve(
+        task=elmjax.Sodarace(score, {"airborne": (0, 1), "mass": (0, 300)}),
+        map={"bins": {"airborne": 50, "mass": 60}},
+        start=["square", "cppn-fixed"],
+        **{"mutator": "ast", "evaluations": 200, "batch": 32, "out": tmp_path},
+    )
+    outcomes, champions = {c.program: c.outcome for c in run}, run.map.champions
+    for settings in DataSettings("final-maps"), DataSettings(threshold=1):
+        records, rules = data.gather([run], settings)
+        for record in records:
+            own = outcomes[record.program]
+            niche = min(int(own.descriptors["airborne"] * 50), 49), own.descriptors["mass"] // 5
+            assert own.fitness == champions[niche].outcome.fitness
+            assert record.properties["fitness"] == pytest.approx(-own.fitness)
+    with closing(WalkerEvaluator(rules, 1)) as evaluator:
+        assert evaluator.evaluate([Sample(SQUARE)]) == elmjax.evaluate([SQUARE])
+    with pytest.raises(elmjax.UsageError, match="leaves no run"):
+        data.gather([run], DataSettings(exclude=("cppn-fixed",)))
+    diffs = diff_model._gather([run], diff_model.choose(diffs="runnable"))
+    assert len(diffs) == sum(c.outcome.status in RUNNABLE for c in run if c.parents)
+
+
+def test_an_older_folder_is_pooled_and_compared_with_a_newer_one(finished, whole, tmp_path):
+    newer = elmjax.open_run(whole / "stage1" / "0-cppn-fixed")
+    manifest = read(older := shutil.copytree(finished.folder, tmp_path / "older"), "run.json")
+    del manifest["settings"]["sodarace"]["fitness"], manifest["settings"]["patience"]
+    manifest["settings"]["seed"] += 1
+    (older / "run.json").write_text(json.dumps(manifest))
+    mixed, _ = data.gather([newer, elmjax.open_run(older)], DataSettings())
+    assert mixed == data.gather([newer, finished], DataSettings())[0]
+    page = elmjax.compare([older, finished], tmp_path / "both.html").read_text()
+    assert re.search(r"older, \S+/run", page) and "sodarace.fitness" not in page
+
+
 def test_the_warm_start_keeps_each_terrains_best_distinct_walkers():
     found = [(0, 5.0, (1,)), (1, 2.0, (2,)), (0, 9.0, (3,)), (0, 9.0, (4,)), (0, 7.0, (5,))]
     settings = Stage3Training(warm_start=WarmStart(elites=2))
@@ -183,7 +284,7 @@ def test_the_warm_start_keeps_each_terrains_best_distinct_walkers():
 def test_a_giant_is_no_invention(whole):
     giant = SQUARE.replace("0, 0, 10, 10", "0, 0, 10, 100")
     with closing(
-        WalkerEvaluator(files.read_manifest(whole / "stage3", files.Training), 1)
+        WalkerEvaluator(read(whole / "stage3", "training.json")["run_settings"], 1)
     ) as evaluator:
         outcomes = evaluator.evaluate([Sample(SQUARE), Sample(giant), Sample(SQUARE, False)])
     assert [outcome.status for outcome in outcomes] == ["ok", "out_of_range", "bad_edit"]
@@ -247,7 +348,7 @@ def test_a_picture_shows_which_side_the_wall_is_on():
 
 @pytest.mark.parametrize("preset", ["smoke", "cpu", "paper"])
 def test_every_preset_resolves(preset, tmp_path, monkeypatch):
-    monkeypatch.setattr("elmjax.runtime.training.begin", lambda *arguments: arguments[1])
+    monkeypatch.setattr("elmjax.runtime.training.begin", lambda *arguments, **more: arguments[1])
     assert elmjax.pipeline(preset, out=tmp_path).preset == preset
     for own in ({"model": str(TINY)}, {"size": "1.7M"}):
         chosen = elmjax.pipeline(preset, stage2=own, out=tmp_path).stage2

@@ -4,12 +4,14 @@ import json
 import shutil
 from dataclasses import replace
 
+import jax
 import pytest
 from helpers import TINY
 from safetensors.numpy import load_file
 from transformers import AutoTokenizer
 
 import elmjax
+from elmjax.methods.invention import diff_model, pipeline
 from elmjax.mutate.commits import Commit
 from elmjax.runs.diff_examples import tokenise
 from elmjax.store.checkpoints import Checkpoints
@@ -116,6 +118,16 @@ def test_the_command_tunes_on_accepted_diffs(small, finished, tmp_path, cli):
 def test_a_mistake_leaves_nothing(finished, tmp_path, cli, flags, cause):
     code, _, said = cli("train", "diff", finished.folder, *flags, "--out", tmp_path / "model")
     assert code == 2 and cause in said and not list(tmp_path.iterdir())
+
+
+def test_a_loaded_model_is_taken_only_with_the_weights_of_its_folder(tiny, finished, tmp_path):
+    assert diff_model.choose(model=tiny) == diff_model.choose(model=TINY)
+    changed = tiny.with_transformer(jax.tree.map(lambda array: array + 1, tiny.transformer))
+    for start in elmjax.train_diff, elmjax.train_stage2, lambda _, **own: elmjax.train_elmer(**own):
+        with pytest.raises(elmjax.UsageError, match=r"no longer those.*model\.save"):
+            start(finished, model=changed, out=tmp_path)
+    saved = elmjax.load_model(changed.save(tmp_path / "saved"))
+    assert pipeline.choose("smoke", stage2={"model": saved}).stage2.model == saved.name
 
 
 def test_no_diffs_and_a_used_folder_are_refused(small, finished, tmp_path):

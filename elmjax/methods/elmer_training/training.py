@@ -62,6 +62,7 @@ def train_elmer(
 def choose(
     preset: str | None = None, config: PathLike | None = None, **keywords: Any
 ) -> ElmerTraining:
+    keywords = models.with_names(keywords)
     own = merge_into(ElmerTraining(), in_file := read_config(config), keywords)
     layers = read_preset(preset, __file__), in_file, keywords
     pretrained = merge_into(ElmerTraining(), *layers).model

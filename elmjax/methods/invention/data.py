@@ -1,19 +1,29 @@
 """From runs to the data set of Stage 2 (Lehman et al. 2022, section 6 and Appendix E)."""
 
 import hashlib
+import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from elmjax.core import Candidate, UsageError
+from elmjax.methods.invention.evaluator import WalkerEvaluator
+from elmjax.methods.invention.samples import Sample
 from elmjax.methods.invention.settings import DataSettings
+from elmjax.runs.operators import uses_model
+from elmjax.runs.settings import read_settings
 from elmjax.search.map_elites import MapElites
+from elmjax.store.folder import Manifest, read_manifest
 from elmjax.store.run import Run, read_database
-from elmjax.tasks.sodarace.settings import SEEDS
+from elmjax.tasks.sodarace.settings import BOUNDS, SEEDS
+from elmjax.tasks.source import read_program, tidy
+
+log = logging.getLogger("elmjax")
 
 FEWEST = 20
 PROPERTIES = ("height", "width", "mass", "fitness")
@@ -32,8 +42,8 @@ def gather(runs: list[Run], settings: DataSettings) -> tuple[list[WalkerRecord],
     for run in runs:
         if run.settings["task"] != "sodarace":
             raise UsageError(f"{run.folder} is a run of {run.settings['task']}, not of sodarace")
-    runs = list(compress(runs, included([run.settings["start"] for run in runs], settings.exclude)))
-    distinct: dict[Any, WalkerRecord] = {}
+    runs = list(compress(runs, included(map(_starts, runs), settings.exclude)))
+    distinct: dict[tuple[float, ...], WalkerRecord] = {}
     for record in sorted(_chosen(runs, settings), key=lambda s: (len(s.program), s.program)):
         # Programs with the same size and fitness make one body. The shortest stands for them.
         distinct.setdefault(tuple(record.properties.values()), record)
@@ -46,47 +56,82 @@ def gather(runs: list[Run], settings: DataSettings) -> tuple[list[WalkerRecord],
     shuffled = sorted(found, key=lambda program: hashlib.blake2b(program.encode()).digest())
     held = math.ceil(settings.held_out * len(found))
     records = [replace(found[p], held_out=rank < held) for rank, p in enumerate(shuffled)]
-    return records, runs[0].settings
+    return records, _by_distance(runs[0])
 
 
-def included(starts: Iterable[str], exclude: Iterable[str]) -> list[bool]:
-    """Which of the runs from these starts are in the data."""
+def included(starts: Iterable[Iterable[str]], exclude: Iterable[str]) -> list[bool]:
+    """Which of the runs, each with these starts, are in the data."""
 
     def seed(name: str) -> str:
         return Path(name).stem.lower().replace("_", "-")
 
-    seeds, unwanted = list(map(seed, starts)), set(map(seed, exclude))
-    if unknown := unwanted - {*seeds, *SEEDS}:
+    seeds, unwanted = [set(map(seed, own)) for own in starts], set(map(seed, exclude))
+    if unknown := unwanted.difference(SEEDS, *seeds):
         raise UsageError(f"data.exclude names {min(unknown)!r}, from which no run began")
-    if unwanted.issuperset(seeds):
+    if all(own & unwanted for own in seeds):
         raise UsageError("data.exclude leaves no run; add runs from other seeds, or exclude fewer")
-    return [own not in unwanted for own in seeds]
+    return [not own & unwanted for own in seeds]
+
+
+def _starts(run: Run) -> list[str]:
+    """A run with several starting programs began from each seed that is among them."""
+    manifest = read_manifest(run.folder, Manifest)
+    several = (manifest.program, *manifest.further_programs) if manifest.further_programs else ()
+    seeds = (name for name, path in SEEDS.items() if tidy(read_program(path)) in several)
+    return [run.settings["start"], *seeds]
 
 
 def _chosen(runs: list[Run], settings: DataSettings) -> list[WalkerRecord]:
-    """Fitness is compared only among runs with the same race and map."""
-    niches: dict[Any, list[WalkerRecord]] = defaultdict(list)
+    """Fitness is compared only among runs with the same race, map and score."""
+    niches: dict[object, list[tuple[Candidate, Run]]] = defaultdict(list)
     for run in runs:
-        archive = MapElites(run.settings["map"]["bounds"], run.settings["map"]["bins"])
+        own = read_settings(run.settings)  # An older folder gets the defaults of newer settings.
+        archive = MapElites(own.map.bounds, own.map.bins)
         with read_database(run.folder) as database:
             kept = [c for c in database.admitted(0, len(database)) if archive.add(c)]
-        setting = repr([run.settings[group] for group in ("sodarace", "map")])
-        for candidate in kept if settings.keep == "threshold" else archive.champions.values():
-            niche = archive.niche(candidate.outcome.descriptors)
-            niches[setting, niche].append(_record(candidate, run))
-    share, chosen = settings.threshold if settings.keep == "threshold" else 0, []
+        rules = repr([own.sodarace, own.map, _has_own_score(run) and run.folder])
+        for candidate in kept if settings.keep == "threshold" else archive.members:
+            niches[rules, archive.niche(candidate.outcome.descriptors)].append((candidate, run))
+    chosen: dict[Run, list[Candidate]] = defaultdict(list)
     for rivals in niches.values():
-        least = share * max(record.properties["fitness"] for record in rivals)
-        chosen += [record for record in rivals if record.properties["fitness"] >= least]
-    return chosen
+        best = max(candidate.merit[0] for candidate, _ in rivals)
+        least = best * (settings.threshold if best >= 0 else 2 - settings.threshold)
+        for candidate, run in rivals:
+            if settings.keep != "threshold" or candidate.merit[0] >= least:
+                chosen[run].append(candidate)
+    return [record for run in runs for record in _records(chosen[run], run)]
 
 
-def _record(candidate: Candidate, run: Run) -> WalkerRecord:
-    operator = candidate.operator
-    if candidate.parents and operator != "ast":
-        operator += f" ({Path(run.settings['model']).name})"
-    properties = {**candidate.outcome.descriptors, "fitness": candidate.merit[0]}
-    return WalkerRecord(candidate.program, properties, operator)
+def _has_own_score(run: Run) -> bool:
+    return run.settings["sodarace"].get("fitness") == "python"
+
+
+def _by_distance(run: Run) -> dict[str, Any]:
+    """The run's settings, without its own score and the axes of its map that only that gives."""
+    if not _has_own_score(run):
+        return run.settings
+    bounds = {name: run.settings["map"]["bounds"].get(name, BOUNDS[name]) for name in BOUNDS}
+    race = run.settings["sodarace"] | {"fitness": "distance"}
+    return run.settings | {"sodarace": race, "map": {"bounds": bounds}}
+
+
+def _records(candidates: list[Candidate], run: Run) -> Iterator[WalkerRecord]:
+    """No folder holds a user's score, so the later tests measure distance. Then so must these."""
+    outcomes = [candidate.outcome for candidate in candidates]
+    if _has_own_score(run):
+        with closing(WalkerEvaluator(_by_distance(run), None)) as evaluator:
+            outcomes = evaluator.evaluate([Sample(c.program) for c in candidates])
+        left_out = sum(outcome.fitness is None for outcome in outcomes)
+        note = "%s has a score of its own. It chooses the walkers, and distance measures them."
+        more = f" {left_out} lie outside the bounds of size, and are left out." if left_out else ""
+        log.warning(note + more, run.folder)
+    model = f" ({Path(run.settings['model']).name})" * uses_model(read_settings(run.settings))
+    for candidate, outcome in zip(candidates, outcomes, strict=True):
+        if outcome.fitness is not None:
+            operator = candidate.operator
+            operator += model if candidate.parents and operator != "ast" else ""
+            properties = {**outcome.descriptors, "fitness": outcome.fitness}
+            yield WalkerRecord(candidate.program, properties, operator)
 
 
 def operators(records: Iterable[WalkerRecord]) -> dict[str, int]:

@@ -53,7 +53,7 @@ def train_diff(
 
 
 def choose(config: PathLike | None = None, **keywords: Any) -> DiffTraining:
-    given = merge_into(DiffTraining(), read_config(config), keywords)
+    given = merge_into(DiffTraining(), read_config(config), models.with_names(keywords))
     return replace(given, model=given.model and models.lasting_name(given.model))
 
 

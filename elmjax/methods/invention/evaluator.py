@@ -1,33 +1,58 @@
-"""Judges sampled programs by the rules of the runs that the data came from."""
+"""Evaluates sampled programs by the rules of the runs that the data came from."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from elmjax.config import Layer
 from elmjax.core import Artifact, Outcome, Status
 from elmjax.lm.settings import MeshSettings
 from elmjax.methods.invention.samples import Sample
 from elmjax.runs import tasks
 from elmjax.runs.settings import read_settings
 from elmjax.runtime.hosts.exchange import share
+from elmjax.search.evaluator import evaluate
 from elmjax.search.map_elites import MapElites
-from elmjax.store.folder import Training
+from elmjax.tasks.sodarace.score import FITNESS, Score, Sodarace
+from elmjax.tasks.sodarace.settings import SEEDS
+from elmjax.tasks.source import read_program
 
 if TYPE_CHECKING:
-    from physics import Terrain
+    from physics import Batch, Race, Terrain
 
 CUT_SHORT = Outcome(Status.BAD_EDIT, detail="the model had not finished at the limit of tokens")
+
+
+def distance_of(outcome: Outcome) -> float:
+    """With a reward it is a descriptor, and otherwise the fitness. A failure goes no distance."""
+    return 0.0 if outcome.fitness is None else outcome.descriptors.get("distance", outcome.fitness)
+
+
+@dataclass
+class _Task:
+    build: Callable[[Sequence[str]], list[Artifact | Outcome]]
+    score: Callable[[Sequence[Artifact]], list[Outcome]]
 
 
 class WalkerEvaluator:
     """The map's bounds hold here too. Without them a model learns giants, which step over walls."""
 
     def __init__(
-        self, manifest: Training, workers: int | None, mesh: MeshSettings | None = None
+        self,
+        run_settings: Layer | None,
+        workers: int | None,
+        mesh: MeshSettings | None = None,
+        reward: Score | None = None,
     ) -> None:
-        settings = read_settings(manifest.run_settings or {})
-        self.task = tasks.make_race(replace(settings, workers=workers, mesh=mesh or MeshSettings()))
+        def score(batch: "Batch", race: "Race") -> dict[str, object]:
+            given = reward(batch, race) if reward else None
+            fitness = given.get(FITNESS) if isinstance(given, Mapping) else given
+            return {FITNESS: fitness, "distance": race.distance}
+
+        settings = read_settings(run_settings or {})
+        settings = replace(settings, workers=workers, mesh=mesh or MeshSettings())
+        self.task = tasks.make_race(settings, Sodarace(score) if reward else None)
         self._map = settings.map
 
     def empty_map(self) -> MapElites:
@@ -36,21 +61,20 @@ class WalkerEvaluator:
     def race(self, samples: Sequence[Sample], terrains: Sequence["Terrain"]) -> list[list[Outcome]]:
         """[terrains, samples]. A program is built once, and a body raced once on each terrain."""
         programs = list(dict.fromkeys(sample.program for sample in samples if sample.whole))
-        built: dict[str, Artifact | Outcome] = dict(
-            zip(programs, share(self.task.build, programs), strict=True)
-        )
-        made = [built[sample.program] if sample.whole else CUT_SHORT for sample in samples]
-        bodies = {body.key: body for body in made if isinstance(body, Artifact)}
-        outcomes, screen = [], self.empty_map().screen
+        built, screen, rows = share(self.task.build, programs), self.empty_map().screen, []
         for terrain in terrains:
-            raced = share(partial(self.task.score, terrain=terrain), list(bodies.values()))
-            scores = dict(zip(bodies, map(screen, raced), strict=True))
-            outcomes.append([scores[m.key] if isinstance(m, Artifact) else m for m in made])
-        return outcomes
+            task = _Task(lambda _: built, partial(share, partial(self.task.score, terrain=terrain)))
+            outcomes = dict(zip(programs, map(screen, evaluate(task, programs)), strict=True))
+            rows.append([outcomes[s.program] if s.whole else CUT_SHORT for s in samples])
+        return rows
 
     def evaluate(self, samples: Sequence[Sample]) -> list[Outcome]:
         """On the terrain of those runs."""
         return self.race(samples, [self.task.terrain])[0]
+
+    def check_reward(self) -> None:
+        """Call it on one walker, so that a mistake in it does not wait for a long training."""
+        self.evaluate([Sample(read_program(SEEDS["square"]))])
 
     def close(self) -> None:
         self.task.close()

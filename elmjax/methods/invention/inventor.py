@@ -1,24 +1,38 @@
 """Asking a trained model for a walker."""
 
+import logging
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from elmjax import config
 from elmjax.core import Outcome, PathLike, UsageError
 from elmjax.methods.invention.evaluator import WalkerEvaluator
 from elmjax.methods.invention.settings import InventSettings, Stage3Training
 from elmjax.runs.commands import write_summary
-from elmjax.runtime.commands import Inputs, Sweepable
+from elmjax.runtime.commands import OBJECT, Inputs, Sweepable
+from elmjax.runtime.training import split_functions
 from elmjax.store import folder as files
+from elmjax.tasks.sodarace.score import Score
+
+if TYPE_CHECKING:
+    from physics import Terrain
+
+log = logging.getLogger("elmjax")
 
 MAX_SAMPLES = 2**20
 
 
 @dataclass(frozen=True)
 class Invention:
-    """A program, and how it did on the terrain that it was invented for."""
+    """A walker that `invent` sampled.
+
+    Attributes:
+        program: Its text.
+        outcome: How it did on the terrain. The fitness is its distance, unless `invent` was given
+            a reward; the distance is then among the descriptors.
+    """
 
     program: str
     outcome: Outcome
@@ -26,27 +40,47 @@ class Invention:
 
 def invent(
     folder: PathLike,
-    terrain: str,
+    terrain: "str | Terrain",
     samples: int = 64,
     *,
     temperature: float = 1.0,
     seed: int = 0,
+    reward: Score | None = None,
 ) -> list[Invention]:
-    """Sample walkers for a terrain from a pipeline's or a Stage 3 folder, and race them on it.
+    """Sample walkers for a terrain from a trained model, and race them on it.
 
-    The furthest comes first, and failures last.
+    Args:
+        folder: The folder of Stage 3, or of a pipeline.
+        terrain: A name such as `tunnel:headroom=8`, a `physics.Terrain`, or the label that the
+            training's report gives one. A model without a ResNet knows only its own terrains.
+        samples: The number of walkers.
+        temperature: A higher one gives more varied walkers, and 0 gives the likeliest.
+        seed: The same seed gives the same walkers.
+        reward: Scores the walkers, as in `train_stage3`. Without it they are scored by distance,
+            even if the model was trained on a reward.
+
+    Returns:
+        Every sample. The best comes first, and the failures come last.
+
+    Raises:
+        UsageError: If the folder holds no finished Stage 3, or its model cannot see this terrain.
     """
+    if not (reward is None or callable(reward)):
+        raise UsageError(f"reward must be a function reward(batch, race), not {reward!r:.60}")
     if not 1 <= samples <= MAX_SAMPLES:
         raise UsageError(f"samples must be from 1 to {MAX_SAMPLES:,}, not {samples}")
     stage, manifest = find_stage(folder, "stage3")
     from elmjax.methods.invention.policy import TerrainPolicy
     from elmjax.tasks.sodarace.terrains import read_terrain
 
-    ground = read_terrain(terrain)
     settings = config.merge_into(Stage3Training(), manifest.settings, {"mesh": {"model": 1}})
+    name = config.merge_into(InventSettings(), {"terrain": terrain}).terrain
+    ground = read_terrain(name := settings.by_label.get(name, name))
+    if settings.reward == OBJECT and not reward:
+        log.warning("The model was trained on a reward, but these walkers are ranked by distance.")
     policy = TerrainPolicy.load(stage / files.MODEL, settings)
-    written = policy.sample(policy.vector(terrain), [0] * samples, f"invent {seed}", temperature)
-    with closing(WalkerEvaluator(manifest, None)) as evaluator:
+    written = policy.sample(policy.vector(name), [0] * samples, f"invent {seed}", temperature)
+    with closing(WalkerEvaluator(manifest.run_settings, None, reward=reward)) as evaluator:
         (outcomes,) = evaluator.race(written, [ground])
     inventions = map(Invention, [sample.program for sample in written], outcomes)
     return sorted(inventions, key=lambda i: (i.outcome.fitness is None, -(i.outcome.fitness or 0)))
@@ -77,20 +111,24 @@ def stage_inputs(name: str, kind: str) -> Inputs:
     return Inputs(name, "DIR", about, lambda folder: find_stage(folder, kind))
 
 
-def _check(**keywords: Any) -> InventSettings:
+def _check(reward: Score | None = None, **keywords: Any) -> InventSettings:
     from elmjax.tasks.sodarace.terrains import read_terrain
 
-    read_terrain((settings := config.merge_into(InventSettings(), keywords)).terrain)
+    if not (settings := config.merge_into(InventSettings(), keywords)).terrain.startswith(
+        "custom-"
+    ):
+        read_terrain(settings.terrain)
     return settings
 
 
 def _start(folder: PathLike, out: Path, resume: bool, progress: bool, **keywords: Any) -> Path:
-    made = invent(folder, **asdict(_check(**keywords)))
+    made = invent(folder, **asdict(_check(**keywords)), reward=keywords.get("reward"))
     return write_summary([invention.outcome for invention in made], out)
 
 
 COMMAND = Sweepable(
     inputs=stage_inputs("folder", "stage3"),
+    split=split_functions,
     check=_check,
     start=_start,
     metric="best_fitness",

@@ -4,6 +4,7 @@ import shlex
 import shutil
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import asdict, replace
 from itertools import pairwise, product
 from pathlib import Path
@@ -13,37 +14,59 @@ from elmjax import config as configuration
 from elmjax.core import PathLike, Unavailable, UsageError
 from elmjax.methods.invention import data, stage2, stage3
 from elmjax.methods.invention.diff_model import train_diff
+from elmjax.methods.invention.evaluator import WalkerEvaluator
 from elmjax.methods.invention.report import write_report
 from elmjax.methods.invention.settings import PipelineSettings, Stage1Settings
 from elmjax.report.progress import say
 from elmjax.runs import defaults, search
 from elmjax.runs.start import find_start
-from elmjax.runtime import training
+from elmjax.runtime import models, training
 from elmjax.runtime.commands import deferred
 from elmjax.store import folder as files
+from elmjax.tasks.sodarace.score import Score
 from elmjax.train.settings import ScratchSettings
 
 
 def pipeline(
     preset: str | None = None,
     *,
+    reward: Score | None = None,
     config: PathLike | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Path:
-    """Evolve walkers, train a model on them, and teach it to invent for a terrain.
+    """Evolve walkers, train a model on them, and teach it to invent one for a terrain.
 
-    The keywords beat the YAML file `config`, and both beat the preset, which is cpu if unset.
-    Returns the new folder.
+    Args:
+        preset: smoke, cpu or paper; cpu if unset. The file and the keywords beat it.
+        reward: What Stage 3 maximises, as in `train_stage3`. Stage 1 still evolves for distance.
+        config: A YAML file of settings.
+        progress: Whether to show progress on stderr.
+        **settings: Those of `elmjax pipeline`, with groups such as `stage3` as dicts. They beat
+            the file.
+
+    Returns:
+        The new folder, which `invent` takes. Each stage has a folder inside it.
+
+    Raises:
+        UsageError: If a setting of any stage is wrong, or a stage cannot learn from the one before
+            it. The earlier stages are then kept.
     """
-    return training.begin("pipeline", choose(preset, config, **settings), progress)
+    chosen = choose(preset, config, reward, **settings)
+    return training.begin("pipeline", chosen, progress, reward=reward)
 
 
 def choose(
-    preset: str | None = None, config: PathLike | None = None, **keywords: Any
+    preset: str | None = None,
+    config: PathLike | None = None,
+    reward: Score | None = None,
+    **keywords: Any,
 ) -> PipelineSettings:
     """A mistake in a later stage's settings must not wait for the earlier stages."""
-    layers = [configuration.read_config(config), keywords, {"preset": preset} if preset else {}]
+    if any(map(callable, dict(configuration.flatten(keywords)).values())):
+        raise UsageError("the only function that a pipeline takes is its own keyword reward=")
+    arguments = {"stage3": stage3.named(reward)} | ({"preset": preset} if preset else {})
+    layers = [configuration.read_config(config), models.with_names(keywords), arguments]
     own = configuration.merge_into(PipelineSettings(), *layers)
     layers.insert(0, _read_preset(own))
     given = configuration.merge_into(PipelineSettings(), *layers)
@@ -53,7 +76,7 @@ def choose(
         stage2=stage2.resolve(given.stage2),
         stage3=stage3.resolve(given.stage3),
     )
-    data.included(chosen.stage1.starts, chosen.stage2.data.exclude)
+    data.included([[start] for start in chosen.stage1.starts], chosen.stage2.data.exclude)
     return chosen
 
 
@@ -81,9 +104,12 @@ def _resolve(stage: Stage1Settings, layers: Sequence[configuration.Layer]) -> St
 
 
 def advance(
-    job: training.TrainingJob, settings: PipelineSettings, progress: bool
+    job: training.TrainingJob, settings: PipelineSettings, progress: bool, **functions: Score
 ) -> training.Summary:
     _fetch_models(folder := job.folder, settings)
+    if reward := functions.get("reward"):
+        with closing(WalkerEvaluator(None, 1, reward=reward)) as evaluator:
+            evaluator.check_reward()
     job.begin(settings)
     plain, times = configuration.to_plain(settings), [time.perf_counter()]
     launch = {"mesh": plain["mesh"], "progress": progress}
@@ -92,7 +118,12 @@ def advance(
     def train(name: str, start: Callable[..., Path], source: Path | list[Path], **own: Any) -> Path:
         try:
             if _has_begun(folder / name):
-                return training.resume_training(folder / name, workers=settings.workers, **launch)
+                again = {
+                    key: value
+                    for key, value in own.items()
+                    if key in (*launch, "workers") or callable(value)
+                }
+                return training.resume_training(folder / name, **again)
             return start(source, out=folder / name, **own)
         except Unavailable:
             raise
@@ -113,7 +144,7 @@ def advance(
     times.append(time.perf_counter())
     second = train("stage2", stage2.train_stage2, made, **plain["stage2"], **common)
     times.append(time.perf_counter())
-    third = train("stage3", stage3.train_stage3, second, **plain["stage3"], **common)
+    third = train("stage3", stage3.train_stage3, second, **plain["stage3"] | functions, **common)
     spans = enumerate(pairwise([*times, time.perf_counter()]), 1)
     return {
         "stage1": {run.name: files.read_result(run, files.SUMMARY) for run in made},
@@ -165,6 +196,7 @@ def _has_begun(stage: Path) -> bool:
 COMMAND = training.TrainingCommand(
     description="Evolve walkers, train a model on them, and teach it to invent one for a terrain.",
     settings=PipelineSettings,
+    functions=("stage3.reward",),
     check=choose,
     start=pipeline,
     advance=advance,

@@ -9,6 +9,7 @@ import jax
 import msgspec
 from flax import nnx
 
+from elmjax.config import label_of
 from elmjax.core import UsageError
 from elmjax.lm import hub
 from elmjax.lm.model import Model
@@ -90,9 +91,10 @@ class TerrainPolicy:
             if same(terrain, read_terrain(own)):
                 return self.ten()[row : row + 1]
         if shape is None:
+            asked, *learned = map(label_of, (name, *known))
             raise UsageError(
-                f"this model's table never learned the terrain {name}; ask for one of "
-                f"{', '.join(known)}, or train Stage 3 on it, or with --ten resnet"
+                f"this model's table never learned the terrain {asked}; ask for one of "
+                f"{', '.join(learned)}, or train Stage 3 on it, or with --ten resnet"
             )
         return self.ten(pictures([terrain], shape.pixels))
 

@@ -8,6 +8,7 @@ from random import Random
 from statistics import fmean
 from typing import Any
 
+from elmjax.config import label_of
 from elmjax.lm.model import Model
 from elmjax.methods.invention.evaluator import WalkerEvaluator
 from elmjax.methods.invention.policy import TerrainPolicy
@@ -104,8 +105,11 @@ class PpoLoop:
             ]
             episodes += [Episode(sample.tokens) for sample in own]
             scores += rewards
-            figures[f"reward/{name}"] = fmean(rewards)
+            figures[f"reward/{label_of(name)}"] = fmean(rewards)
             failed += sum(outcome.fitness is None for outcome in outcomes)
+        if not step and min(scores) < settings.failure_reward:
+            advice = "A walker's reward is %.4g, so a failure pays better; lower failure_reward."
+            log.warning(advice, min(scores))
         overall = {"reward": fmean(scores), "failed_share": failed / len(rows)}
         return episodes, scores, overall | figures
 

@@ -4,7 +4,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from elmjax.config import label_of, merge_into
 from elmjax.methods.invention.evaluator import WalkerEvaluator
+from elmjax.methods.invention.settings import Stage3Training
 from elmjax.store import folder as files
 from elmjax.store.folder import read_result
 from elmjax.store.run import Run
@@ -28,10 +30,13 @@ def _stage(folder: Path) -> dict[str, Any]:
 
     manifest = files.read_manifest(folder, files.Training)
     summary = read_result(folder, files.SUMMARY)
-    races = {}
-    if summary and manifest.kind == "stage3":
-        with closing(WalkerEvaluator(manifest, 1)) as evaluator:
-            for name, program in summary["inventions"].items():
-                races[name] = program and record(program, evaluator.task, read_terrain(name))
+    settings, races = dict(manifest.settings), {}
+    if manifest.kind == "stage3":
+        names = merge_into(Stage3Training(), settings).by_label
+        settings |= {key: [*map(label_of, settings[key])] for key in ("terrains", "unseen")}
+        with closing(WalkerEvaluator(manifest.run_settings, 1)) as evaluator:
+            for label, program in summary["inventions"].items() if summary else ():
+                terrain = read_terrain(names[label])
+                races[label] = program and record(program, evaluator.task, terrain)
     history = read_result(folder, files.HISTORY, [])
-    return {"settings": manifest.settings, "summary": summary, "history": history, "races": races}
+    return {"settings": settings, "summary": summary, "history": history, "races": races}

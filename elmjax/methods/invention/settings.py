@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from elmjax.config import label_of
 from elmjax.runs.settings import Evolution
 from elmjax.runtime.launch import Precision, Seeded
 from elmjax.train.settings import PpoSettings, ScratchSettings, TrainSettings
@@ -111,8 +112,10 @@ class Stage3Settings(Precision):
     """Of PPO."""
     episodes: Annotated[int, Meta(ge=2, le=2**20)] = 256
     """Walkers in each iteration, divided among the terrains."""
+    reward: Literal["distance", "python"] = "distance"
+    """The second is recorded for a training that is given a function as its reward."""
     failure_reward: Annotated[float, Meta(ge=-1e9, le=1e9)] = -10.0
-    """For a program that makes no walker for its terrain. The others get their distance."""
+    """For a program that makes no walker for its terrain. Keep it below any walker's reward."""
     samples: Samples = 1024
     """In the final test: for each terrain, and for each baseline."""
     warm_start: WarmStart = field(default_factory=WarmStart)
@@ -126,6 +129,11 @@ class Stage3Settings(Precision):
             checkpoint_every=5,
         )
     )
+
+    @property
+    def by_label(self) -> dict[str, str]:
+        """The terrains, and then the unseen ones."""
+        return {label_of(name): name for name in (*self.terrains, *self.unseen)}
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ def train_stage2(
 
 
 def choose(config: PathLike | None = None, **keywords: Any) -> Stage2Training:
-    return resolve(merge_into(Stage2Training(), read_config(config), keywords))
+    return resolve(merge_into(Stage2Training(), read_config(config), models.with_names(keywords)))
 
 
 def resolve(settings: Settings) -> Settings:
@@ -104,7 +104,8 @@ def advance(
     from elmjax.train.learner import Learner
     from elmjax.train.sft import SftTrainer, mean_loss
 
-    folder, walkers = job.folder, _held_out_walkers(settings.complete)
+    folder, rules = job.folder, job.manifest.run_settings
+    walkers = _held_out_walkers(settings.complete)
     records = files.read_lines(folder / files.PROGRAMS, data.WalkerRecord)
     texts = [
         [data.text_of(s, settings.annotate) for s in records if s.held_out == held]
@@ -130,7 +131,7 @@ def advance(
         files.write_json(folder / files.HISTORY, history)
         return losses
 
-    with closing(WalkerEvaluator(job.manifest, settings.workers, settings.mesh)) as evaluator:
+    with closing(WalkerEvaluator(rules, settings.workers, settings.mesh)) as evaluator:
         metrics, usable = Stage2Metrics(records, evaluator, settings), []
         for name, program in walkers.items():
             if not (problem := metrics.why_unusable(model, program)):

@@ -8,19 +8,20 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from elmjax.config import merge_into, read_config
+from elmjax.config import Layer, label_of, merge_into, read_config
 from elmjax.core import Outcome, PathLike, UsageError
 from elmjax.methods.invention.data import WalkerRecord, operators
-from elmjax.methods.invention.evaluator import WalkerEvaluator
+from elmjax.methods.invention.evaluator import WalkerEvaluator, distance_of
 from elmjax.methods.invention.inventor import find_stage, stage_inputs
 from elmjax.methods.invention.report import write_report
 from elmjax.methods.invention.samples import Sample, sample_programs, start_tokens
 from elmjax.methods.invention.settings import Stage3Settings, Stage3Training
 from elmjax.report.progress import say
 from elmjax.runtime import models, training
-from elmjax.runtime.commands import deferred
+from elmjax.runtime.commands import OBJECT, deferred
 from elmjax.runtime.hosts import exchange
 from elmjax.store import folder as files
+from elmjax.tasks.sodarace.score import Score
 
 if TYPE_CHECKING:
     from elmjax.lm.model import Model
@@ -32,34 +33,58 @@ Settings = TypeVar("Settings", bound=Stage3Settings)
 def train_stage3(
     stage2: PathLike,
     *,
+    reward: Score | None = None,
     config: PathLike | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Path:
-    """Train an inventor from a Stage 2 folder and test it, in a new folder, which is returned.
+    """Teach a Stage 2 model to invent a walker for a terrain, and test it.
 
-    The keywords are the settings, with groups as dicts, and they beat the YAML file `config`.
+    Args:
+        stage2: The folder of Stage 2, or of a pipeline.
+        reward: What to maximise in place of the distance, in the warm start and in PPO. It is
+            called with a `physics.Batch` and its `physics.Race`, and returns an array of
+            [walkers]. A program that fails gets `failure_reward`, so keep that below every
+            reward. No folder can hold a function, so `resume_training` needs it again.
+        config: A YAML file of settings.
+        progress: Whether to show progress on stderr.
+        **settings: Those of `elmjax train stage3`, with groups as dicts. They beat the file.
+            `terrains` and `unseen` are lists of names or of `physics.Terrain` objects.
+
+    Returns:
+        The new folder, which `invent` takes.
+
+    Raises:
+        UsageError: If a setting is wrong, the folder holds no finished Stage 2, or the reward
+            does not return one number for each walker.
     """
-    chosen = choose(config, **settings)
+    chosen = choose(config, reward, **settings)
 
     def gather() -> training.Sources[Stage3Training]:
         source, manifest = find_stage(Path(stage2).expanduser().absolute(), "stage2")
         data = {files.PROGRAMS: files.read_lines(source / files.PROGRAMS, WalkerRecord)}
         return training.Sources(chosen, data, manifest.run_settings, str(source))
 
-    return training.begin("stage3", chosen, progress, gather)
+    return training.begin("stage3", chosen, progress, gather, reward=reward)
 
 
-def choose(config: PathLike | None = None, **keywords: Any) -> Stage3Training:
-    return resolve(merge_into(Stage3Training(), read_config(config), keywords))
+def choose(
+    config: PathLike | None = None, reward: Score | None = None, **keywords: Any
+) -> Stage3Training:
+    return resolve(merge_into(Stage3Training(), read_config(config), keywords, named(reward)))
+
+
+def named(reward: Score | str | None) -> Layer:
+    """The setting that stands for this reward."""
+    return {} if reward is None else {"reward": OBJECT if callable(reward) else reward}
 
 
 def resolve(settings: Settings) -> Settings:
     from elmjax.methods.invention.terrains import same
     from elmjax.tasks.sodarace.terrains import read_terrain
 
-    named = [(name, read_terrain(name)) for name in (*settings.terrains, *settings.unseen)]
-    for (name, one), (other_name, other) in combinations(named, 2):
+    read = [(label_of(n), read_terrain(n)) for n in (*settings.terrains, *settings.unseen)]
+    for (name, one), (other_name, other) in combinations(read, 2):
         if same(one, other):
             raise UsageError(f"the terrains {name} and {other_name} are the same; give it once")
     if not 1 <= len(settings.terrains) <= settings.episodes:
@@ -72,7 +97,7 @@ def resolve(settings: Settings) -> Settings:
 
 
 def advance(
-    job: training.TrainingJob, settings: Stage3Training, progress: bool
+    job: training.TrainingJob, settings: Stage3Training, progress: bool, reward: Score | None = None
 ) -> training.Summary:
     from elmjax.methods.invention.ppo import PpoLoop
     from elmjax.methods.invention.warm_start import warm_start
@@ -82,8 +107,11 @@ def advance(
         _copy_start(Path(manifest.source or ""), folder / files.START, settings)
     reference = models.open_model(folder / files.START, settings.dtype, settings.mesh)
     job.require_same("model", reference.checksum)
-    job.begin(settings)
-    with closing(WalkerEvaluator(manifest, settings.workers, settings.mesh)) as evaluator:
+    rules = manifest.run_settings
+    with closing(WalkerEvaluator(rules, settings.workers, settings.mesh, reward)) as evaluator:
+        if reward:
+            evaluator.check_reward()
+        job.begin(settings)
         policy = warm_start(folder, evaluator, settings, progress)
         say("Stage 3: PPO.", progress)
         ending = PpoLoop(policy, evaluator, settings, progress).optimise(reference, folder)
@@ -114,28 +142,31 @@ def _test(
     from elmjax.methods.invention.metrics import draws
     from elmjax.tasks.sodarace.terrains import read_terrain
 
-    names, count = (*settings.terrains, *settings.unseen), settings.samples
-    terrains, seed = list(map(read_terrain, names)), f"test {settings.seed}"
+    names, count, seed = settings.by_label, settings.samples, f"test {settings.seed}"
+    terrains = list(map(read_terrain, names.values()))
 
     def figures(samples: list[Sample]) -> dict[str, dict[str, Any]]:
         raced = zip(names, evaluator.race(samples, terrains), strict=True)
-        return {name: _describe(samples, outcomes) for name, outcomes in raced}
+        return {label: _describe(samples, outcomes, settings) for label, outcomes in raced}
 
     matrix = {
-        name: figures(policy.sample(policy.vector(name), [0] * count, seed)) for name in names
+        label: figures(policy.sample(policy.vector(name), [0] * count, seed))
+        for label, name in names.items()
     }
-    plain = sample_programs(
-        reference, [start_tokens(reference)] * count, policy.description.max_tokens, seed
-    )
+    prompts = [start_tokens(reference)] * count
+    plain = sample_programs(reference, prompts, policy.description.max_tokens, seed)
     drawn = [Sample(record.program) for record in draws(records, count, settings.seed)]
     baselines = {"stage2": figures(plain), "data": figures(drawn)}
-    inventions = {name: matrix[name][name]["program"] for name in names}
+    inventions = {label: matrix[label][label]["program"] for label in names}
     for row in (*matrix.values(), *baselines.values()):
         for cell in row.values():
             del cell["program"]
+    own = [matrix[label][label] for label in map(label_of, settings.terrains)]
+    means = {"mean_distance": "mean_distance", "mean_reward": "mean"}
+    means = means if settings.reward == OBJECT else {"mean_distance": "mean"}
     return {
         "samples": count,
-        "mean_distance": fmean(matrix[name][name]["mean"] for name in settings.terrains),
+        **{name: fmean(cell[key] for cell in own) for name, key in means.items()},
         "conditioned": matrix,
         "baselines": baselines,
         "inventions": inventions,
@@ -143,16 +174,20 @@ def _test(
     }
 
 
-def _describe(samples: list[Sample], outcomes: list[Outcome]) -> dict[str, Any]:
-    """A failure counts as no distance."""
+def _describe(
+    samples: list[Sample], outcomes: list[Outcome], settings: Stage3Settings
+) -> dict[str, Any]:
+    """`mean` and `best` are of the reward. A failure goes no distance, or gets `failure_reward`."""
+    failure = settings.failure_reward if (own := settings.reward == OBJECT) else 0.0
     ran = {s.program: o for s, o in zip(samples, outcomes, strict=True) if o.fitness is not None}
     best = max(ran, key=lambda program: ran[program].fitness or 0, default=None)
     return {
-        "mean": fmean(outcome.fitness or 0 for outcome in outcomes),
-        "best": 0.0 if best is None else ran[best].fitness,
+        "mean": fmean(failure if o.fitness is None else o.fitness for o in outcomes),
+        "best": failure if best is None else ran[best].fitness,
+        **({"mean_distance": fmean(map(distance_of, outcomes))} if own else {}),
         "height_of_best": None if best is None else ran[best].descriptors["height"],
         "failed_share": fmean(outcome.fitness is None for outcome in outcomes),
-        "distinct": len({outcome.fitness for outcome in ran.values()}),
+        "distinct": len(set(map(distance_of, ran.values()))),
         "program": best,
     }
 
@@ -160,12 +195,13 @@ def _describe(samples: list[Sample], outcomes: list[Outcome]) -> dict[str, Any]:
 def announce(folder: Path) -> list[str]:
     summary = files.read_result(find_stage(folder, "stage3")[0], files.SUMMARY)
     before, rows = summary["baselines"]["stage2"], summary["conditioned"]
+    measure, form = ("reward", ".4g") if "mean_reward" in summary else ("distance", ".1f")
     return [
         *([f"{summary['diverged']}."] if summary["diverged"] else []),
         *(
-            f"Stage 3, {name}: mean distance {row[name]['mean']:.1f}, "
-            f"best {row[name]['best']:.1f}; "
-            f"Stage 2's, {before[name]['mean']:.1f} and {before[name]['best']:.1f}."
+            f"Stage 3, {name}: mean {measure} {row[name]['mean']:{form}}, "
+            f"best {row[name]['best']:{form}}; "
+            f"Stage 2's, {before[name]['mean']:{form}} and {before[name]['best']:{form}}."
             for name, row in rows.items()
         ),
         f"To use it: {shlex.join(['elmjax', 'invent', str(folder), '--terrain', [*rows][-1]])}",
@@ -176,6 +212,7 @@ COMMAND = training.TrainingCommand(
     description="Teach a Stage 2 model to invent a walker for a terrain, and test it.",
     settings=Stage3Training,
     inputs=stage_inputs("stage2", "stage2"),
+    functions=("reward",),
     check=choose,
     start=train_stage3,
     advance=advance,

@@ -1,15 +1,17 @@
 """The warm start that Appendix I proposes: rounds of training on each terrain's best samples."""
 
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from elmjax.core import UsageError
-from elmjax.methods.invention.evaluator import WalkerEvaluator
+from elmjax.methods.invention.evaluator import WalkerEvaluator, distance_of
 from elmjax.methods.invention.policy import TerrainPolicy
 from elmjax.methods.invention.settings import Stage3Training
 from elmjax.report.progress import say
 from elmjax.runtime import job
+from elmjax.runtime.commands import OBJECT
 from elmjax.store import folder as files
 from elmjax.tasks.sodarace.terrains import read_terrain
 from elmjax.train.learner import Diverged, Learner
@@ -19,11 +21,11 @@ from elmjax.train.sft import SftTrainer
 WARM, ELITES = "warm-start", "elites.jsonl"
 
 
-@dataclass(frozen=True)
-class Elite:
+class Elite(msgspec.Struct, frozen=True, omit_defaults=True):
     terrain: int
     distance: float
     tokens: tuple[int, ...]
+    reward: float | None = None  # If it is not the distance.
 
 
 def warm_start(
@@ -52,7 +54,8 @@ def best(found: list[Elite], settings: Stage3Training) -> list[Elite]:
     kept = []
     for terrain in range(len(settings.terrains)):
         own = {elite.distance: elite for elite in reversed(found) if elite.terrain == terrain}
-        kept += [own[far] for far in sorted(own, reverse=True)[: settings.warm_start.elites]]
+        ranked = sorted(own.values(), key=lambda e: (e.reward or 0, e.distance), reverse=True)
+        kept += ranked[: settings.warm_start.elites]
     return kept
 
 
@@ -63,11 +66,12 @@ def _explore(
     warm, terrains = settings.warm_start, list(map(read_terrain, settings.terrains))
     rows = [index % len(terrains) for index in range(warm.samples)]
     samples = policy.sample(policy.ten(), rows, f"warm {settings.seed} {round}", warm.temperature)
+    own = settings.reward == OBJECT
     return [
-        Elite(terrain, outcome.fitness, sample.tokens[1:])
+        Elite(terrain, distance_of(outcome), sample.tokens[1:], outcome.fitness if own else None)
         for terrain, outcomes in enumerate(evaluator.race(samples, terrains))
         for sample, outcome in zip(samples, outcomes, strict=True)
-        if outcome.fitness
+        if distance_of(outcome)
     ]
 
 
