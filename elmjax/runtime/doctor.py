@@ -22,7 +22,7 @@ EXTRAS = {
     "tpu": ("libtpu",),
     "cuda": ("jax-cuda12-plugin", "jax-cuda13-plugin"),
     "gcs": ("gcsfs",),
-    "notebooks": ("pandas",),
+    "notebooks": ("ipykernel",),
     "trading": ("arch",),
     "brax": ("brax",),
 }

@@ -28,10 +28,21 @@ class Hosts:
 def join_hosts(
     coordinator: str | None = None, count: int | None = None, index: int | None = None
 ) -> int:
-    """Wait for the other hosts, if there are any, and return this one's number. Host 0 writes.
+    """Wait for the other hosts of a job, if there are any. Call it before jax uses its devices.
 
     On a TPU pod and under Slurm's srun it needs no arguments, and runs and trainings call it by
-    themselves. It must come before any use of jax's devices.
+    themselves. Elsewhere, give all three on every host.
+
+    Args:
+        coordinator: The address of host 0 and a free port there, as in `node0:7777`.
+        count: The number of hosts. With 1, this process works alone even under Slurm.
+        index: This host's number, from 0.
+
+    Returns:
+        This host's number. Host 0 writes the folder.
+
+    Raises:
+        UsageError: If the arguments are incomplete, or the other hosts cannot be joined.
     """
     global _settled
     named = _check(Hosts(coordinator, count, index))

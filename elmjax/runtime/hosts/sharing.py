@@ -27,19 +27,19 @@ class SharedTask:
 
 
 class SharedModel:
-    def __init__(self, writer: LanguageModel) -> None:
-        self._writer = writer
-        self.chats, self.writes_diffs, self.notes = writer.chats, writer.writes_diffs, writer.notes
+    def __init__(self, model: LanguageModel) -> None:
+        self._model = model
+        self.chats, self.writes_diffs, self.notes = model.chats, model.writes_diffs, model.notes
 
     def complete(
-        self, questions: Sequence[Prompt], seeds: Sequence[int], settings: SamplingSettings
+        self, prompts: Sequence[Prompt], seeds: Sequence[int], settings: SamplingSettings
     ) -> list[Completion]:
-        def answer(own: Sequence[int]) -> list[Completion]:
-            return self._writer.complete(
-                [questions[i] for i in own], [seeds[i] for i in own], settings
+        def complete_own(own: Sequence[int]) -> list[Completion]:
+            return self._model.complete(
+                [prompts[i] for i in own], [seeds[i] for i in own], settings
             )
 
-        return share(answer, range(len(questions)))
+        return share(complete_own, range(len(prompts)))
 
 
 def shared_mutator(mutate: Mutator) -> Mutator:
