@@ -16,9 +16,10 @@ import physics
 from elmjax.lm import mesh as meshes
 from elmjax.store.checkpoints import Checkpoints
 from elmjax.train.dpo import DpoTrainer, PreferenceGroup
+from elmjax.train.episodes import Episode
 from elmjax.train.learner import Learner, Network
-from elmjax.train.ppo import Episode, PpoTrainer
-from elmjax.train.settings import DpoSettings, PpoSettings, TrainSettings
+from elmjax.train.ppo import PpoTrainer
+from elmjax.train.settings import TrainSettings
 from elmjax.train.sft import SftTrainer
 from elmjax.train.ten import Ten
 from tests.train.test_learning import ADAM, siblings
@@ -40,7 +41,7 @@ def start_of(learner):
 
 def sft(model, folder):
     learner = Learner(model.transformer, TrainSettings(**ADAM, epochs=3, remat=True), 0)
-    before, trainer = start_of(learner), SftTrainer.from_learner(learner, siblings(), 0)
+    before, trainer = start_of(learner), SftTrainer(learner, siblings(), seed=0)
     steps = metrics_of(trainer.run())
     Checkpoints(folder / f"host-{jax.process_index()}").save(1, trainer.optimizer.state)
     state = [trainer.optimizer.state["weights"]["blocks-0-up-weight"]]
@@ -57,7 +58,7 @@ def dpo(model):
         PreferenceGroup(tuple(range(k, k + 20)), [((1, 2), (3,)), ((4,), (5, k))]) for k in range(6)
     ]
     before = start_of(learner)
-    steps = metrics_of(DpoTrainer.from_learner(learner, groups, DpoSettings(), 0).run())
+    steps = metrics_of(DpoTrainer(learner, groups, beta=0.4, kl="forward").run())
     return {"dpo": steps, "dpo change": change(learner, before)}
 
 
@@ -66,8 +67,8 @@ def ppo(model):
     ten = Ten(model.transformer.vocabulary.input.embedding[...][0], 2)
     policy = Learner(model.transformer, settings, 0, prefix=ten)
     reference, before = Network(model.transformer, ten), start_of(policy)
-    trainer = PpoTrainer.from_learner(
-        policy, model.transformer, reference, PpoSettings(value_learning_rate=1e-3), 0, prefix=ten
+    trainer = PpoTrainer(
+        policy, reference=reference, kl_cost=0.2, reward_scale=100, value_learning_rate=1e-3
     )
     episodes = [Episode((~(k % 2), *rng.integers(1, 9, 12).tolist())) for k in range(16)]
     rewards = 9.0 * np.arange(16)

@@ -51,8 +51,8 @@ class EvoTune(Learning):
         learner = self._new_learner(until)
         try:
             if groups := list(self.preference_groups(until)):
-                seed = self._run.schedule.seed + until
-                list(DpoTrainer.from_learner(learner, groups, self._dpo, seed).run())
+                seed, dpo = self._run.schedule.seed + until, self._dpo
+                list(DpoTrainer(learner, groups, beta=dpo.beta, kl=dpo.kl, seed=seed).run())
             else:
                 log.warning("No reply so far beats another, so there is nothing to learn yet.")
         except Diverged:  # To stop would leave a run that could never be resumed.

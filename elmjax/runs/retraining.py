@@ -43,7 +43,7 @@ class Retraining(Learning):
         try:
             if examples := tokenise(run.model, accepted):
                 seed = run.schedule.seed + until
-                list(SftTrainer.from_learner(self._learner, examples, seed).run())
+                list(SftTrainer(self._learner, examples, seed=seed).run())
         except Diverged:  # To stop would leave a run that could never be resumed.
             log.warning("Training diverged after %d evaluations; that round is dropped.", until)
             self._learner.weights = before

@@ -1,10 +1,10 @@
 from .dpo import DpoTrainer as DpoTrainer
+from .episodes import Episode as Episode
 from .losses import cross_entropy_loss as cross_entropy_loss
 from .losses import dpo_loss as dpo_loss
 from .losses import generalized_advantage_estimation as generalized_advantage_estimation
 from .losses import ppo_policy_loss as ppo_policy_loss
 from .losses import ppo_value_loss as ppo_value_loss
-from .ppo import Episode as Episode
 from .ppo import PpoTrainer as PpoTrainer
 from .scratch import create_model as create_model
 from .sft import SftTrainer as SftTrainer

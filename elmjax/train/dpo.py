@@ -4,23 +4,24 @@ All the completions of a prompt lie in one tree, so the prompt runs once for all
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import product
 from numbers import Real
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from elmjax.config import merge_into
 from elmjax.core import UsageError
-from elmjax.lm.mesh import fetch, shard_batch
 from elmjax.lm.model import Model
 from elmjax.lm.prefill import round_up
 from elmjax.lm.tree import Tokens, Tree, build_tree
 from elmjax.train import inputs
-from elmjax.train.learner import Arrays, Layout, Learner, LossAndGradient, assemble
+from elmjax.train.learner import Learner, Network, Sums
 from elmjax.train.losses import cross_entropy_loss, dpo_loss
 from elmjax.train.packing import stack_trees
 from elmjax.train.settings import DpoSettings
@@ -37,21 +38,13 @@ class PreferenceGroup(NamedTuple):
 
 
 class Pack(NamedTuple):
+    """One row. A batch has rows as a first axis, and pads with pairs that have no predictions."""
+
     tree: Tree
     edges: np.ndarray  # [2, predictions]: the node that predicts, and the next token
     sides: np.ndarray  # [2, pairs, predictions]: those of each chosen and rejected completion
     reference: np.ndarray  # [2, pairs]: their log-probabilities under the reference
     offsets: np.ndarray  # [pairs]
-
-
-class Batch(NamedTuple):
-    """As Pack, with rows as the first axis. A pair with no predictions is padding."""
-
-    tree: Tree
-    edges: np.ndarray
-    sides: np.ndarray
-    reference: np.ndarray
-    offsets: np.ndarray
 
 
 class DpoTrainer(Trainer[Pack]):
@@ -62,7 +55,7 @@ class DpoTrainer(Trainer[Pack]):
         >>> tuned = DpoTrainer(model, pairs, beta=0.1, epochs=20).train()
 
     Args:
-        model: The model to start from. It is not changed.
+        model: The `Model` to start from. It is not changed. A `Learner` is for elmjax's own use.
         pairs: Each is `(prompt, chosen, rejected)` or a dict with those keys. A dict may also have
             an `offset`, as in `dpo_loss`. A prompt is as for `Model.generate`. An end token is
             added to both completions.
@@ -79,88 +72,58 @@ class DpoTrainer(Trainer[Pack]):
 
     def __init__(
         self,
-        model: Model,
+        model: Model | Learner,
         pairs: Iterable[DpoRecord],
         *,
-        reference: Model | None = None,
+        reference: Model | Network | None = None,
         beta: float = 0.1,
         kl: Literal["reverse", "forward"] = "reverse",
         seed: int = 0,
         **settings: Any,
     ) -> None:
         dpo = merge_into(DpoSettings(), {"beta": beta, "kl": kl})
-        learner = scorer = inputs.make_learner(model, seed, settings)
-        if reference is not None:
-            inputs.check_reference(reference, model)
-            scorer = Learner(reference.transformer, learner.settings, seed)
-        self._base = model
-        self._prepare(learner, scorer, _read_groups(model, pairs), dpo, seed)
+        learner = inputs.make_learner(model, seed, settings)
+        network = inputs.make_reference(reference, model, learner)
+        slots = learner.settings.pack_tokens
+        self._loss = Partial(_LOSSES[dpo.kl], dpo.beta)
+        groups = inputs.read_records("pairs", pairs, partial(_read_pair, model))
+        packs = list(map(_pack, _fill_rows(groups, slots)))
+        most = round_up(max(len(pack.offsets) for pack in packs), 32)
+        self._stack = partial(_stack, rows=learner.pass_rows, slots=slots, pairs=most)
+        batches = learner.batches(packs, self._stack)
+        log_probs = learner.per_row(Partial(_log_probs, network), batches, len(packs))
+        for pack, row in zip(packs, log_probs, strict=True):
+            pack.reference[:] = row[:, : len(pack.offsets)]
+        super().__init__(model, learner, packs, seed)
 
-    @classmethod
-    def from_learner(
-        cls, learner: Learner, groups: Sequence[PreferenceGroup], settings: DpoSettings, seed: int
-    ) -> Self:
-        """For the package's own trainings. The reference is the learner as it is at this call."""
-        trainer = cls.__new__(cls)
-        trainer._prepare(learner, learner, groups, settings, seed)
-        return trainer
-
-    def _prepare(
-        self,
-        learner: Learner,
-        reference: Learner,
-        groups: Sequence[PreferenceGroup],
-        settings: DpoSettings,
-        seed: int,
-    ) -> None:
-        self._learner, self._dpo = learner, settings
-        packs = list(map(_pack, _fill_rows(groups, learner.settings.pack_tokens)))
-        self._pairs = round_up(max(pack.sides.shape[1] for pack in packs), 32)
-        for some, batch in self._batches(packs):
-            log_probs = fetch(_score(reference.weights, reference.frozen, batch, reference.layout))
-            for pack, row in zip(some, log_probs, strict=False):
-                pack.reference[:] = row[:, : pack.sides.shape[1]]
-        self._start(learner, packs, seed)
-
-    def _gradients(self, packs: list[Pack]) -> tuple[Iterable[LossAndGradient], int]:
-        learner = self._learner
-        static = learner.layout, learner.settings.remat, self._dpo.kl
-        passes = (
-            _gradient(learner.weights, learner.frozen, batch, self._dpo.beta, *static)
-            for _, batch in self._batches(packs)
+    def _step(self, packs: list[Pack], rate: float) -> dict[str, float]:
+        pairs = sum(len(pack.offsets) for pack in packs)
+        return self.optimizer.step(
+            self._learner.batches(packs, self._stack), self._loss, pairs, rate
         )
-        return passes, sum(pack.sides.shape[1] for pack in packs)
-
-    def _batches(self, packs: list[Pack]) -> Iterator[tuple[list[Pack], Batch]]:
-        mesh, settings = self._learner.mesh, self._learner.settings
-        rows, even = settings.batch or 1, self._learner.rows
-        for start in range(0, len(packs), rows):
-            some = packs[start : start + rows]
-            yield some, shard_batch(mesh, _stack(some, even, settings.pack_tokens, self._pairs))
 
 
 def trace_step(learner: Learner, dpo: DpoSettings) -> jax.stages.Traced:
     """The trace of a pass over full rows, each of one pair."""
-    settings, slots = learner.settings, learner.settings.pack_tokens
+    slots = learner.settings.pack_tokens
     packs = [_pack([PreferenceGroup((0,), [((0,) * (slots // 2 - 1), (1,) * (slots // 2))])])]
-    batch = shard_batch(learner.mesh, _stack(packs, learner.rows, slots, 32))
-    static = learner.layout, settings.remat, dpo.kl
-    return _gradient.trace(learner.weights, learner.frozen, batch, dpo.beta, *static)
+    return learner.trace(
+        Partial(_LOSSES[dpo.kl], dpo.beta), _stack(packs, learner.pass_rows, slots, 32)
+    )
 
 
-def _read_groups(model: Model, records: Iterable[DpoRecord]) -> list[PreferenceGroup]:
-    """A group for each pair: `_fill_rows` brings the pairs of one prompt together."""
-
-    def read(record: DpoRecord) -> PreferenceGroup:
-        given, *texts = inputs.fields_of(record, "prompt", "chosen", "rejected")
-        prompt = inputs.encode_prompt(model, given)
-        chosen, rejected = (inputs.encode_completion(model, prompt, text) for text in texts)
-        offset = record.get("offset", 0.0) if isinstance(record, Mapping) else 0.0
-        if not isinstance(offset, Real) or not math.isfinite(offset):
-            raise UsageError(f"the offset must be a finite number, not {offset!r:.80}")
-        return PreferenceGroup(prompt, [(chosen, rejected)], (float(offset),))
-
-    return inputs.read_records("pairs", records, read)
+def _read_pair(model: Model | Learner, record: DpoRecord) -> PreferenceGroup:
+    """As a group of its own: `_fill_rows` brings the pairs of one prompt together."""
+    if isinstance(record, PreferenceGroup):
+        return record
+    assert isinstance(model, Model)
+    given, *texts = inputs.fields_of(record, "prompt", "chosen", "rejected")
+    prompt = inputs.encode_prompt(model, given)
+    chosen, rejected = (inputs.encode_completion(model, prompt, text) for text in texts)
+    offset = record.get("offset", 0.0) if isinstance(record, Mapping) else 0.0
+    if not isinstance(offset, Real) or not math.isfinite(offset):
+        raise UsageError(f"the offset must be a finite number, not {offset!r:.80}")
+    return PreferenceGroup(prompt, [(chosen, rejected)], (float(offset),))
 
 
 def _sequences(groups: Iterable[PreferenceGroup]) -> list[Tokens]:
@@ -188,16 +151,15 @@ def _pack(groups: list[PreferenceGroup]) -> Pack:
         for edge in zip(sources, pair[side], strict=True):
             sides[side, index, edges.setdefault(edge, len(edges))] = 1
     reference = np.zeros((2, len(pairs)), np.float32)
-    offsets = np.concatenate([c.offsets or np.zeros(len(c.pairs)) for c in groups])
-    return Pack(
-        tree, np.array(list(edges), np.int32).T, sides[..., : len(edges)], reference, offsets
-    )
+    offsets = np.concatenate([g.offsets or np.zeros(len(g.pairs)) for g in groups])
+    predictions = np.array(list(edges), np.int32).T
+    return Pack(tree, predictions, sides[..., : len(edges)], reference, offsets)
 
 
-def _stack(packs: Sequence[Pack], rows: int, slots: int, pairs: int) -> Batch:
+def _stack(packs: Sequence[Pack], rows: int, slots: int, pairs: int) -> Pack:
     trees = stack_trees([pack.tree for pack in packs], rows, slots)
     width = round_up(max(pack.edges.shape[1] for pack in packs), slots // 2)
-    batch = Batch(
+    batch = Pack(
         trees,
         np.zeros((rows, 2, width), np.int32),
         np.zeros((rows, 2, pairs, width), np.float32),
@@ -210,30 +172,18 @@ def _stack(packs: Sequence[Pack], rows: int, slots: int, pairs: int) -> Batch:
     return batch
 
 
-def _log_probs(
-    weights: Arrays, frozen: Arrays, batch: Batch, layout: Layout, remat: bool = False
-) -> jax.Array:
+def _log_probs(network: Network, batch: Pack) -> jax.Array:
     """[rows, 2, pairs], each summed over its completion."""
-    network = assemble(layout, weights, frozen)
-    scored = jnp.take_along_axis(network(batch.tree, remat), batch.edges[:, 0, :, None], axis=1)
-    logits = network.logits(scored)
+    logits = network.logits(network(batch.tree, batch.edges[:, 0]))
     losses = cross_entropy_loss(logits, batch.edges[:, 1])
     return -jnp.einsum("rspe,re->rsp", batch.sides, losses, precision="highest")
 
 
-def _loss(
-    weights: Arrays,
-    frozen: Arrays,
-    batch: Batch,
-    beta: float,
-    layout: Layout,
-    remat: bool,
-    kl: Divergence,
-) -> jax.Array:
-    log_ratios = _log_probs(weights, frozen, batch, layout, remat) - batch.reference
+def _loss(kl: Divergence, beta: float, network: Network, batch: Pack) -> Sums:
+    log_ratios = _log_probs(network, batch) - batch.reference
     losses = dpo_loss(log_ratios[:, 0], log_ratios[:, 1], beta=beta, offset=batch.offsets, kl=kl)
-    return jnp.sum(losses, where=batch.sides.any(axis=(1, 3)))
+    return jnp.sum(losses, where=batch.sides.any(axis=(1, 3))), {}
 
 
-_score = jax.jit(_log_probs, static_argnums=3)
-_gradient = jax.jit(jax.value_and_grad(_loss), static_argnums=(4, 5, 6))
+# They are made once, so that trainers with the same divergence share a compilation.
+_LOSSES = {kl: partial(_loss, kl) for kl in get_args(Divergence)}

@@ -7,31 +7,47 @@ from typing import Any, TypeVar
 
 from elmjax.config import merge_into
 from elmjax.core import UsageError
+from elmjax.lm.architecture import Architecture
+from elmjax.lm.mesh import move_to_mesh
 from elmjax.lm.model import Model, ModelInput
 from elmjax.lm.tree import Tokens
-from elmjax.train.learner import Learner
+from elmjax.train.learner import Learner, Network
 from elmjax.train.settings import TrainSettings
 
 Record = TypeVar("Record")
 
 
-def make_learner(model: Model, seed: int, settings: Mapping[str, Any]) -> Learner:
+def make_learner(model: Model | Learner, seed: int, settings: Mapping[str, Any]) -> Learner:
+    """The package's own trainings bring a learner, which has its settings already."""
+    if isinstance(model, Learner):
+        return model
     _require_model("model", model)
     if not isinstance(seed, Integral):
         raise UsageError(f"seed must be an integer, not {seed!r}")
     if "checkpoint_every" in settings:
         raise UsageError("a trainer writes no checkpoints; call trainer.model.save(folder)")
+    _ = model.tokenizer  # It is loaded here, so that every copy of the model shares it.
     return Learner(model.transformer, merge_into(TrainSettings(), settings), int(seed))
 
 
-def check_reference(reference: Model, model: Model) -> None:
-    """Both must give a probability to the same tokens, on the same devices."""
-    _require_model("reference", reference)
-    ours, theirs = model.transformer, reference.transformer
-    if reference.tokenizer.as_json() != model.tokenizer.as_json():
-        raise UsageError("the reference must have the same tokenizer as the model")
-    if theirs.shape.context < ours.shape.context or theirs.mesh != ours.mesh:
-        raise UsageError("the reference must have the model's mesh, and at least its context")
+def make_reference(
+    reference: Model | Network | None, model: Model | Learner, learner: Learner
+) -> Network:
+    """The network that a policy is held near. By default it is the model as it starts."""
+    if reference is None:
+        if isinstance(model, Learner):
+            return model.network()
+        reference = Network(model.transformer)
+    elif not isinstance(reference, Network):
+        _require_model("reference", reference)
+        assert isinstance(model, Model)
+        ours, theirs = model.transformer, reference.transformer
+        if reference.tokenizer.as_json() != model.tokenizer.as_json():
+            raise UsageError("the reference must have the same tokenizer as the model")
+        if theirs.shape.context < ours.shape.context or theirs.mesh != ours.mesh:
+            raise UsageError("the reference must have the model's mesh, and at least its context")
+        reference = Network(theirs)
+    return move_to_mesh(reference, learner.mesh)
 
 
 def read_records(name: str, records: Iterable[Any], read: Callable[[Any], Record]) -> list[Record]:
@@ -70,12 +86,11 @@ def encode_completion(model: Model, prompt: Tokens, text: str) -> Tokens:
         raise UsageError(f"a completion must be a string, not {text!r:.80}")
     if not (tokens := model.tokenizer.encode_completion(text) + model.end_tokens[:1]):
         raise UsageError("the completion is empty, and this model has no end token")
-    check_tokens(model, prompt + tokens)
+    check_tokens(model.transformer.shape, prompt + tokens)
     return tokens
 
 
-def check_tokens(model: Model, tokens: Tokens) -> None:
-    shape = model.transformer.shape
+def check_tokens(shape: Architecture, tokens: Tokens) -> None:
     if len(tokens) > shape.context:
         raise UsageError(f"{len(tokens)} tokens do not fit the context of {shape.context}")
     if not all(isinstance(token, Integral) and 0 <= token < shape.vocabulary for token in tokens):

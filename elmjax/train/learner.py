@@ -1,28 +1,36 @@
 """What every kind of training shares: the weights that learn, and the steps that change them."""
 
+import copy
 import math
-from collections.abc import Iterable, Sequence
-from functools import cache, partial
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import nnx
 from jax.sharding import Mesh, NamedSharding
+from jax.tree_util import Partial
 
 from elmjax.core import UsageError
 from elmjax.lm import lora
+from elmjax.lm import mesh as meshes
 from elmjax.lm.attention import TokenLayout
-from elmjax.lm.mesh import global_mesh, move_to_mesh, parameter_sharding, place, replicated
+from elmjax.lm.mesh import move_to_mesh, parameter_sharding, place, replicated
 from elmjax.lm.transformer import Transformer
 from elmjax.lm.tree import Tree
 from elmjax.train.settings import TrainSettings
 from elmjax.train.ten import Ten
 
 Part = TypeVar("Part", bound=nnx.Module)
+Row = TypeVar("Row")
+Batch = TypeVar("Batch")
 Arrays = dict[str, jax.Array]
-LossAndGradient = tuple[jax.Array, Arrays]
+# What a loss function gives for a network and a batch: the summed loss, and any further sums.
+Sums = tuple[jax.Array, Arrays]
 
 
 class Diverged(UsageError):
@@ -33,6 +41,7 @@ class Network(nnx.Module):
     """A transformer, with whatever is trained beside it.
 
     `prefix()` gives the input embeddings that negative tokens stand for; `head` reads features.
+    With `remat`, a gradient runs each block again instead of keeping its activations.
     """
 
     def __init__(
@@ -41,18 +50,19 @@ class Network(nnx.Module):
         prefix: Ten | None = None,
         head: nnx.Module | None = None,
         mesh: Mesh | None = None,
+        remat: bool = False,
     ) -> None:
         self.transformer, self.prefix, self.head = transformer, nnx.data(prefix), nnx.data(head)
-        self.mesh = mesh
+        self.mesh, self.remat = mesh, remat
 
-    def __call__(self, tree: Tree, remat: bool = False) -> jax.Array:
-        layout, vectors = (
-            TokenLayout(tree.positions, reach=tree.reach),
-            None if self.prefix is None else self.prefix(),
+    def __call__(self, tree: Tree, slots: np.ndarray) -> jax.Array:
+        """The [rows, chosen, width] features of the nodes in these [rows, chosen] slots."""
+        layout = TokenLayout(tree.positions, reach=tree.reach)
+        vectors = None if self.prefix is None else self.prefix()
+        features, _ = self.transformer(
+            tree.tokens, layout, vectors=vectors, remat=self.remat, gather=self._gather
         )
-        return self.transformer(
-            tree.tokens, layout, vectors=vectors, remat=remat, gather=self._gather
-        )[0]
+        return jnp.take_along_axis(features, slots[..., None], axis=1)
 
     def logits(self, features: jax.Array) -> jax.Array:
         return self._gather(self.transformer.vocabulary, "vocabulary").logits(features)
@@ -86,20 +96,35 @@ class Learner:
     def __init__(
         self, model: Transformer, settings: TrainSettings, seed: int, **modules: nnx.Module
     ) -> None:
-        self._local_mesh, self.mesh = model.mesh, global_mesh(model.mesh)
+        self.shape = model.shape
+        self._local_mesh, self.mesh = model.mesh, meshes.global_mesh(model.mesh)
         size = sum(array.size for array in jax.tree.leaves(model))
         self.settings = settings = settings.resolved(size, self.mesh.shape["data"])
-        batch = settings.batch or 1
-        self.rows = batch + -batch % self.mesh.shape["data"]  # Of a pass, with its padding.
+        self._batch = batch = settings.batch or 1
+        self.pass_rows = batch + -batch % self.mesh.shape["data"]  # With the padding.
+        self.step_rows = batch * (settings.accumulate or 1)
         if settings.lora_rank:
             model = lora.with_adapters(model, settings.lora_rank, settings.lora_alpha, seed % 2**31)
-        network = Network(model, mesh=self.mesh, **jax.device_put(modules, replicated(model.mesh)))
+        modules = jax.device_put(modules, replicated(model.mesh))
+        network = Network(model, mesh=self.mesh, remat=settings.remat, **modules)
+        self._split(move_to_mesh(network, self.mesh))
+
+    def with_head(self, head: nnx.Module) -> "Learner":
+        """A second learner, which starts from the same weights and also trains this head."""
+        other, network = copy.copy(self), self.network()
+        network.head = jax.tree.map(partial(place, sharding=replicated(self.mesh)), head)
+        other._split(network)
+        return other
+
+    def _split(self, network: Network) -> None:
         trainable = {
             _name(path)
             for path, variable in nnx.to_flat_state(nnx.state(network, nnx.Param))
-            if not settings.lora_rank or path[0] in modules or isinstance(variable, nnx.LoRAParam)
+            if not self.settings.lora_rank
+            or path[0] != "transformer"
+            or isinstance(variable, nnx.LoRAParam)
         }
-        leaves, structure = jax.tree.flatten_with_path(move_to_mesh(network, self.mesh))
+        leaves, structure = jax.tree.flatten_with_path(network)
         arrays = {_name(_keys(path)): array for path, array in leaves}
         shardings = {n: self._sharding(n, array, n in trainable) for n, array in arrays.items()}
         self.layout = Layout(structure, tuple(arrays), tuple(shardings.values()))
@@ -111,13 +136,17 @@ class Learner:
         }
 
     def network(self) -> Network:
-        return assemble(self.layout, self.weights, self.frozen)
+        return _assemble(self.layout, self.weights, self.frozen)
 
     def model(self) -> Transformer:
         """As it is now, on this host's devices, with any adapters folded in."""
-        model = self.network().transformer
-        dtype = jnp.float32 if self.settings.lora_rank else model.shape.dtype
-        return lora.merged(self._on_local_mesh(dtype).transformer)
+        dtype = jnp.float32 if self.settings.lora_rank else self.shape.dtype
+        whole = {
+            name: jax.device_put(array.astype(dtype), self._sharding(name, array, False))
+            for name, array in self.weights.items()
+        }
+        network = move_to_mesh(_assemble(self.layout, whole, self.frozen), self._local_mesh)
+        return lora.merged(network.transformer)
 
     def prefix(self) -> Ten:
         """The prefix module as it is now, on this host's devices."""
@@ -125,12 +154,23 @@ class Learner:
         assert prefix is not None
         return move_to_mesh(prefix, self._local_mesh)
 
-    def _on_local_mesh(self, dtype: jax.typing.DTypeLike) -> Network:
-        whole = {
-            name: jax.device_put(array.astype(dtype), self._sharding(name, array, False))
-            for name, array in self.weights.items()
-        }
-        return move_to_mesh(assemble(self.layout, whole, self.frozen), self._local_mesh)
+    def batches(self, rows: list[Row], stack: Callable[[list[Row]], Batch]) -> Iterator[Batch]:
+        """The rows of each pass in turn, stacked into arrays and put on the devices."""
+        for start in range(0, len(rows), self._batch):
+            yield meshes.shard_batch(self.mesh, stack(rows[start : start + self._batch]))
+
+    def per_row(self, readout: Partial, batches: Iterable[Any], rows: int) -> Any:
+        """The arrays that `readout(batch)` gives, joined over the batches and without padding."""
+
+        def join(*parts: jax.Array) -> np.ndarray:
+            return np.concatenate([meshes.fetch(part)[: self._batch] for part in parts])[:rows]
+
+        return jax.tree.map(join, *(_call(readout, batch) for batch in batches))
+
+    def trace(self, loss: Partial, batch: Any) -> jax.stages.Traced:
+        """The trace of a pass of `Optimizer.step`, for a dry run."""
+        batch = meshes.shard_batch(self.mesh, batch)
+        return _gradient.trace(self.weights, self.frozen, batch, loss, self.layout)
 
     def _sharding(self, name: str, array: jax.Array, learns: bool) -> NamedSharding:
         return parameter_sharding(self.mesh, tuple(name.split("-")), array.shape, learns)
@@ -158,20 +198,28 @@ class Optimizer:
             jax.tree.structure(self._opt_state), state["optimizer"]
         )
 
-    def step(self, passes: Iterable[LossAndGradient], tokens: int, rate: float) -> dict[str, float]:
-        """From each pass's summed loss and its gradient, one step on the mean over `tokens`."""
-        total = None
-        for part in passes:
-            total = part if total is None else _add(total, part)
-        assert total
-        weights, opt_state, norm = update(
-            self._learner.weights, self._opt_state, total[1], 1 / tokens, rate, self._optimizer
+    def step(
+        self, batches: Iterable[Any], loss: Partial, terms: int, rate: float
+    ) -> dict[str, float]:
+        """One step on the mean loss, with a pass over each batch.
+
+        `loss(network, batch)` returns `Sums`, and the batches' losses have `terms` terms in all.
+        It is compiled once for its function, whatever numbers the `Partial` binds.
+        """
+        learner = self._learner
+        passes = (
+            _gradient(learner.weights, learner.frozen, b, loss, learner.layout) for b in batches
         )
-        loss, norm = float(total[0]) / tokens, float(norm)
-        if not math.isfinite(loss + norm):
+        (total, sums), gradient = reduce(_add, passes)
+        weights, opt_state, norm = update(
+            learner.weights, self._opt_state, gradient, 1 / terms, rate, self._optimizer
+        )
+        mean, norm = float(total) / terms, float(norm)
+        if not math.isfinite(mean + norm):
             raise Diverged("a loss or a gradient is not finite")
-        self._learner.weights, self._opt_state = weights, opt_state
-        return {"loss": loss, "gradient_norm": norm, "learning_rate": rate}
+        learner.weights, self._opt_state = weights, opt_state
+        metrics = {"loss": mean, "gradient_norm": norm, "learning_rate": rate}
+        return metrics | {name: float(number) for name, number in sums.items()}
 
 
 def learning_rate_at(step: int, steps: int, settings: TrainSettings) -> float:
@@ -182,7 +230,7 @@ def learning_rate_at(step: int, steps: int, settings: TrainSettings) -> float:
     return settings.learning_rate * share
 
 
-def assemble(layout: Layout, weights: Arrays, frozen: Arrays) -> Network:
+def _assemble(layout: Layout, weights: Arrays, frozen: Arrays) -> Network:
     arrays = weights | frozen
     leaves = [arrays[name] for name in layout.names]
     if layout.shardings[0].mesh.size > 1 and any(isinstance(a, jax.core.Tracer) for a in leaves):
@@ -196,6 +244,13 @@ def optimizer_of(settings: TrainSettings) -> optax.GradientTransformation:
 
 
 _add = jax.jit(partial(jax.tree.map, jnp.add), donate_argnums=0)
+_call = jax.jit(operator.call)
+
+
+@partial(jax.jit, static_argnums=4)
+@partial(jax.value_and_grad, has_aux=True)
+def _gradient(weights: Arrays, frozen: Arrays, batch: Any, loss: Partial, layout: Layout) -> Sums:
+    return loss(_assemble(layout, weights, frozen), batch)
 
 
 @partial(jax.jit, static_argnames="optimizer")

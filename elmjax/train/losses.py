@@ -4,6 +4,7 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.typing import ArrayLike
 
@@ -27,7 +28,8 @@ def cross_entropy_loss(
         [...], the loss of each token in nats.
 
     Raises:
-        UsageError: The shapes do not agree, or the labels are not integers.
+        UsageError: The shapes do not agree, or a label is no token id. Under `jax.jit` the labels'
+            range cannot be checked.
     """
     logits, labels = jnp.asarray(logits), jnp.asarray(labels)
     if logits.shape[:-1] != labels.shape or not jnp.issubdtype(labels.dtype, jnp.integer):
@@ -35,6 +37,13 @@ def cross_entropy_loss(
             f"labels must be integers of shape {list(logits.shape[:-1])}, one for each row of "
             f"logits, not {labels.dtype} of shape {list(labels.shape)}"
         )
+    if not isinstance(labels, jax.core.Tracer):
+        ids = np.asarray(labels)
+        if (ids < 0).any() or (ids >= logits.shape[-1]).any():
+            raise UsageError(
+                f"labels must lie between 0 and {logits.shape[-1] - 1}; "
+                "to leave a token out, give it a weight of 0"
+            )
     losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
     return losses if weights is None else _same_shape(labels=labels, weights=weights)[1] * losses
 
@@ -107,8 +116,8 @@ def generalized_advantage_estimation(
     """
     mask = jnp.ones_like(jnp.asarray(rewards), bool) if mask is None else mask
     rewards, values, mask = _same_shape(rewards=rewards, values=values, mask=mask)
-    if not rewards.ndim:
-        raise UsageError("rewards must have a time axis")
+    if not rewards.ndim or not rewards.shape[-1]:
+        raise UsageError("rewards must have a time axis of at least one step")
     values = jnp.where(mask, values, 0.0)
     next_values = jnp.roll(values, -1, axis=-1).at[..., -1].set(0)
     td_errors = jnp.moveaxis(jnp.where(mask, rewards + discount * next_values - values, 0), -1, 0)
@@ -165,7 +174,7 @@ def _safe_exp(exponent: jax.Array) -> jax.Array:
 
 
 def _same_shape(**given: ArrayLike) -> list[jax.Array]:
-    """The arguments as arrays. Broadcasting [n] against [n, 1] would be wrong without a sign."""
+    """The arguments as arrays. Broadcasting [n] against [n, 1] would silently go wrong."""
     arrays = {name: jnp.asarray(array) for name, array in given.items()}
     if len({array.shape for array in arrays.values()}) > 1:
         shapes = ", ".join(f"{name} is {list(array.shape)}" for name, array in arrays.items())

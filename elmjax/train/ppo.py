@@ -1,99 +1,27 @@
-"""PPO over tokens (Schulman et al. 2017), with a KL reward (Ziegler et al. 2019).
-
-Episodes are packed into trees, so a token that many of them sampled is one node. It carries the sum
-of their advantages, and the losses are just what they would be with a row for each episode. The
-more a policy has settled, the less an iteration costs.
-"""
+"""PPO over tokens (Schulman et al. 2017), with a KL reward (Ziegler et al. 2019)."""
 
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from random import Random
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from flax import nnx
+from jax.tree_util import Partial
 
 from elmjax.config import merge_into
 from elmjax.core import UsageError
-from elmjax.lm.mesh import fetch, move_to_mesh, shard_batch
 from elmjax.lm.model import Model, ModelInput
 from elmjax.lm.next_token import Sampling
-from elmjax.lm.prefill import round_up
-from elmjax.lm.transformer import Transformer
-from elmjax.lm.tree import Tokens, Tree, build_tree
-from elmjax.train import inputs, losses
-from elmjax.train.learner import (
-    Arrays,
-    Diverged,
-    Layout,
-    Learner,
-    LossAndGradient,
-    Network,
-    Optimizer,
-    assemble,
-)
-from elmjax.train.packing import fill_rows, stack_trees
+from elmjax.train import actor_critic, inputs, losses
+from elmjax.train.episodes import Episode, Nodes, PpoBatch, Rows, pack_episodes, take_rows
+from elmjax.train.learner import Diverged, Learner, Network, Optimizer
 from elmjax.train.settings import PpoSettings
 
-Rows = TypeVar("Rows")
 _gae = jax.jit(losses.generalized_advantage_estimation)
-
-
-@dataclass(frozen=True)
-class Episode:
-    """A prompt and the completion that the policy sampled. `PpoTrainer.sample` makes them.
-
-    Attributes:
-        tokens: The prompt's tokens, and then the sampled ones, which are the actions.
-        prompt_length: How many of the tokens are the prompt's.
-        prompt: The prompt as it was given.
-        completion: The text of the completion.
-    """
-
-    tokens: Tokens = field(repr=False)
-    _: KW_ONLY
-    prompt_length: int = field(default=1, repr=False)
-    prompt: ModelInput = ""
-    completion: str = ""
-
-
-class Nodes(NamedTuple):
-    """Rows of trees. A node is the action that sampled its token. Each array is [rows, slots]."""
-
-    tree: Tree
-    parents: np.ndarray  # The slot of the state in which it was sampled.
-
-
-class PpoBatch(NamedTuple):
-    """The nodes, and the targets that their episodes give them. Each array is [rows, slots]."""
-
-    nodes: Nodes
-    old_log_probs: np.ndarray  # When it was sampled.
-    # The policy's loss is linear in advantages of one sign, so those can be summed beforehand.
-    positive_advantages: np.ndarray
-    negative_advantages: np.ndarray
-    returns: np.ndarray  # Their mean.
-    visits: np.ndarray  # The number of episodes in which the node is an action.
-
-
-# From a network, a batch, the clip range and `remat`: the summed loss, and the clipped actions.
-Loss = Callable[[Network, PpoBatch, float, bool], tuple[jax.Array, jax.Array]]
-Readout = Callable[[Network, Nodes], list[jax.Array]]
-
-
-class ValueHead(nnx.Module):
-    """One number from a token's features. It starts at zero."""
-
-    def __init__(self, width: int) -> None:
-        self.direction, self.bias = nnx.Param(jnp.zeros(width)), nnx.Param(jnp.zeros(1))
-
-    def __call__(self, features: jax.Array) -> jax.Array:
-        return jax.nn.standardize(features) @ self.direction[...] + self.bias[...]
 
 
 class PpoTrainer:
@@ -110,7 +38,7 @@ class PpoTrainer:
         >>> tuned = trainer.model
 
     Args:
-        model: The model to start from. It is not changed.
+        model: The `Model` to start from. It is not changed. A `Learner` is for elmjax's own use.
         reference: The model that the policy is held near. By default it is `model`.
         kl_cost: The reward that is taken off for each nat of divergence from the reference.
         clip_range: A token is pushed no further once its probability has changed by this share.
@@ -133,9 +61,9 @@ class PpoTrainer:
 
     def __init__(
         self,
-        model: Model,
+        model: Model | Learner,
         *,
-        reference: Model | None = None,
+        reference: Model | Network | None = None,
         kl_cost: float = 0.05,
         clip_range: float = 0.2,
         discount: float = 1.0,
@@ -155,56 +83,19 @@ class PpoTrainer:
             raise UsageError(str(error).replace("set clip ", "set clip_range ")) from None
         defaults = {"optimizer": "adamw", "weight_decay": 0.0}
         policy = inputs.make_learner(model, seed, defaults | settings)
-        if reference is not None:
-            inputs.check_reference(reference, model)
-        _ = model.tokenizer  # It is loaded now, so that every copy of the model shares it.
-        self._base, self._rng = model, Random(f"ppo {seed}")
-        self.history: list[dict[str, float]] = []
-        anchor = Network((reference or model).transformer)
-        self._prepare(policy, model.transformer, anchor, ppo, int(seed))
-
-    @classmethod
-    def from_learner(
-        cls,
-        policy: Learner,
-        start: Transformer,
-        reference: Network,
-        settings: PpoSettings,
-        seed: int,
-        **modules: nnx.Module,
-    ) -> Self:
-        """For the package's own trainings, which call `make_batch` and `update` themselves.
-
-        The value model starts from `start` and the `modules` that are trained with it.
-        """
-        trainer = cls.__new__(cls)
-        trainer._prepare(policy, start, reference, settings, seed, **modules)
-        return trainer
-
-    def _prepare(
-        self,
-        policy: Learner,
-        start: Transformer,
-        reference: Network,
-        settings: PpoSettings,
-        seed: int,
-        **modules: nnx.Module,
-    ) -> None:
-        rate = settings.value_learning_rate or 8 * (policy.settings.learning_rate or 0)
-        value_settings, head = (
-            replace(policy.settings, learning_rate=rate),
-            ValueHead(start.shape.width),
-        )
+        self._reference = inputs.make_reference(reference, model, policy)
+        self._base, self._settings, self._rng = model, ppo, Random(f"ppo {seed}")
         self._policy, self._value = (
             policy,
-            Learner(start, value_settings, seed, head=head, **modules),
+            policy.with_head(actor_critic.ValueHead(policy.shape.width)),
         )
-        self._reference, self._settings = move_to_mesh(reference, policy.mesh), settings
         self._optimizers = Optimizer(self._policy), Optimizer(self._value)
+        self.history: list[dict[str, float]] = []
 
     @property
     def model(self) -> Model:
         """A new `Model` with the policy's weights as they are now, and any adapters merged in."""
+        assert isinstance(self._base, Model)
         return self._base.with_transformer(self._policy.model())
 
     def sample(
@@ -231,6 +122,7 @@ class PpoTrainer:
         """
         if max_new_tokens < 1:
             raise UsageError(f"max_new_tokens must be 1 or more, not {max_new_tokens}")
+        assert isinstance(self._base, Model)
         policy = copy.copy(self._base)  # Unlike `self.model`, it costs no checksum.
         policy.transformer = self._policy.model()
         samples = policy.sample(prompts, max_new_tokens, Sampling(), self._rng, stop)
@@ -278,7 +170,7 @@ class PpoTrainer:
     def _checked(self, episode: Episode) -> Episode:
         if not isinstance(episode, Episode):
             raise UsageError(f"expected an Episode from sample(), not {episode!r:.80}")
-        inputs.check_tokens(self._base, episode.tokens)
+        inputs.check_tokens(self._policy.shape, episode.tokens)
         if not 0 < episode.prompt_length < len(episode.tokens):
             raise UsageError("an episode needs at least one token of prompt and one of completion")
         return replace(episode, tokens=tuple(episode.tokens))
@@ -297,10 +189,12 @@ class PpoTrainer:
     ) -> tuple[PpoBatch, dict[str, float]]:
         """The first half of `step`: the targets for episodes of the present policy, and metrics."""
         settings = self._settings
-        nodes, paths, mask = self._pack(episodes)
-        log_probs, entropy = self._forward(nodes, _log_probs_and_entropy, self._policy.network())
-        reference, _ = self._forward(nodes, _log_probs_and_entropy, self._reference)
-        (values,) = self._forward(nodes, _values, self._value.network())
+        nodes, paths, mask = pack_episodes(episodes, self._policy.settings.pack_tokens)
+        log_probs, entropy = self._read(
+            actor_critic.log_probs_and_entropy, self._policy.network(), nodes
+        )
+        reference, _ = self._read(actor_critic.log_probs_and_entropy, self._reference, nodes)
+        values = self._read(actor_critic.values, self._value.network(), nodes)
 
         kl, values = mask * (log_probs - reference).take(paths), values.take(paths)
         rewards = -settings.kl_cost * kl
@@ -334,131 +228,30 @@ class PpoTrainer:
 
     def update(self, batch: PpoBatch, rate: float, seed: int) -> dict[str, float]:
         """The second half of `step`: `epochs` passes over the rows, with both models."""
-        settings, policy, value = self._policy.settings, self._policy, self._value
-        assert settings.batch and settings.learning_rate and value.settings.learning_rate
-        rates = rate, rate * value.settings.learning_rate / settings.learning_rate
+        epochs, peak = self._policy.settings.epochs, self._policy.settings.learning_rate
+        assert peak
+        value_rate = rate * (self._settings.value_learning_rate or 8 * peak) / peak
         count, rng = len(batch.visits), np.random.default_rng(seed)
-        order = np.concatenate([rng.permutation(count) for _ in range(math.ceil(settings.epochs))])
-        order = order[: math.ceil(settings.epochs * count)]
-        size = min(settings.batch * (settings.accumulate or 1), count)
-        clipped: list[jax.Array] = []
-
-        def passes(learner: Learner, loss: Loss, rows: np.ndarray) -> Iterator[LossAndGradient]:
-            for part in self._minibatches(batch, rows):
-                options = self._settings.clip, learner.layout, loss, settings.remat
-                (total, outside), gradient = _gradient(
-                    learner.weights, learner.frozen, part, *options
-                )
-                clipped.append(outside)
-                yield total, gradient
-
+        order = np.concatenate([rng.permutation(count) for _ in range(math.ceil(epochs))])
+        order = order[: math.ceil(epochs * count)]
+        size, clipped = min(self._policy.step_rows, count), 0.0
         # Each step has the same divisor, so that a token counts the same in a crowded row.
         tokens = math.ceil(batch.visits.sum() * size / count)
-        parts = self._optimizers, (policy, value), (_policy_loss, _value_loss), rates
+        policy_loss = Partial(actor_critic.policy_loss, self._settings.clip)
+        value_loss, (policy, value) = Partial(actor_critic.value_loss), self._optimizers
         for start in range(0, len(order), size):
-            for optimizer, learner, loss, own_rate in zip(*parts, strict=True):
-                optimizer.step(passes(learner, loss, order[start : start + size]), tokens, own_rate)
-        return {"clip_share": float(sum(map(float, clipped)) / batch.visits[order].sum())}
+            rows = order[start : start + size].tolist()
+            clipped += policy.step(self._batches(batch, rows), policy_loss, tokens, rate)["clipped"]
+            value.step(self._batches(batch, rows), value_loss, tokens, value_rate)
+        return {"clip_share": float(clipped / batch.visits[order].sum())}
 
-    def _pack(self, episodes: Sequence[Episode]) -> tuple[Nodes, np.ndarray, np.ndarray]:
-        """The rows; the [episodes, time] nodes of the actions, counted through all rows; a mask."""
-        slots = self._policy.settings.pack_tokens
-        rows = fill_rows((e.tokens for e in episodes), slots, stretch=False)
-        built = list(map(build_tree, rows))
-        trees = stack_trees([tree for tree, _ in built], len(built), slots)
-        parents, found = np.zeros_like(trees.tokens), {}
-        for row, (_, own) in enumerate(built):
-            for tokens, path in own.items():
-                parents[row, path[1:]], found[tokens] = path[:-1], path + row * len(parents[0])
-        actions = [found[e.tokens][e.prompt_length :] for e in episodes]
-        lengths = np.array(list(map(len, actions)))
-        mask = np.arange(round_up(int(lengths.max()), 128)) < lengths[:, None]
-        paths = np.zeros(mask.shape, int)
-        paths[mask] = np.concatenate(actions)
-        return Nodes(trees, parents), paths, mask
+    def _batches(self, arrays: Rows, rows: list[int]) -> Iterator[Rows]:
+        return self._policy.batches(rows, partial(take_rows, arrays, self._policy.pass_rows))
 
-    def _minibatches(self, arrays: Rows, rows: np.ndarray) -> Iterator[Rows]:
-        """A short one is padded with rows of zeros, which carry no loss."""
-        mesh, size = self._policy.mesh, self._policy.settings.batch or 1
-        for start in range(0, len(rows), size):
-            chosen = rows[start : start + size]
-            spare = self._policy.rows - len(chosen)
-            yield shard_batch(mesh, jax.tree.map(partial(_take, chosen, spare), arrays))
-
-    def _forward(self, nodes: Nodes, readout: Readout, network: Network) -> np.ndarray:
-        size, rows = self._policy.settings.batch, np.arange(len(nodes.parents))
-        parts = [_read_out(network, part, readout) for part in self._minibatches(nodes, rows)]
-        return np.concatenate([fetch(part)[:, :size] for part in parts], 1)[:, : len(rows)]
-
-
-def trace_step(
-    policy: Learner, value: Learner, settings: PpoSettings, longest: int
-) -> list[jax.stages.Traced]:
-    """The traces of both models' passes, over full rows or rows of the longest episode."""
-    own, mesh = policy.settings, policy.mesh
-    trees = stack_trees([build_tree([(0,) * longest])[0]], policy.rows, own.pack_tokens)
-    targets = np.zeros((5, *trees.tokens.shape), "f4")
-    batch = shard_batch(mesh, PpoBatch(Nodes(trees, trees.positions), *targets))
-    return [
-        _gradient.trace(m.weights, m.frozen, batch, settings.clip, m.layout, loss, own.remat)
-        for m, loss in ((policy, _policy_loss), (value, _value_loss))
-    ]
-
-
-def _take(rows: np.ndarray, spare: int, array: np.ndarray) -> np.ndarray:
-    return np.pad(array[rows], [(0, spare), (0, 0)])
-
-
-def _states(network: Network, nodes: Nodes, remat: bool) -> jax.Array:
-    # A node always sees itself, even in a row of zeros.
-    reach: Any = jnp.maximum(nodes.tree.reach, jnp.arange(1, nodes.parents.shape[1] + 1))
-    tree = nodes.tree._replace(reach=reach)
-    return jnp.take_along_axis(network(tree, remat), nodes.parents[..., None], axis=1)
-
-
-def _log_probs_and_entropy(network: Network, nodes: Nodes, remat: bool = False) -> list[jax.Array]:
-    """Each node's log-probability, and the entropy of the distribution that it came from."""
-    log_probs = jax.nn.log_softmax(network.logits(_states(network, nodes, remat)))
-    taken = jnp.take_along_axis(log_probs, nodes.tree.tokens.clip(min=0)[..., None], axis=-1)
-    return [taken[..., 0], -jnp.sum(jnp.exp(log_probs) * log_probs, axis=-1)]
-
-
-def _values(network: Network, nodes: Nodes, remat: bool = False) -> list[jax.Array]:
-    assert network.head is not None
-    return [network.head(_states(network, nodes, remat))]
-
-
-@partial(jax.jit, static_argnames="readout")
-def _read_out(network: Network, nodes: Nodes, readout: Readout) -> jax.Array:
-    return jnp.stack(readout(network, nodes))
-
-
-def _policy_loss(
-    network: Network, batch: PpoBatch, clip: float, remat: bool
-) -> tuple[jax.Array, jax.Array]:
-    log_probs, _ = _log_probs_and_entropy(network, batch.nodes, remat)
-    log_ratios = jnp.where(batch.visits > 0, log_probs - batch.old_log_probs, 0)
-    signed = jnp.stack([batch.positive_advantages, batch.negative_advantages])
-    loss = jax.vmap(partial(losses.ppo_policy_loss, log_ratios, clip_range=clip))(signed)
-    return loss.sum(), jnp.sum(batch.visits * (abs(jnp.expm1(log_ratios)) > clip))
-
-
-def _value_loss(
-    network: Network, batch: PpoBatch, clip: float, remat: bool
-) -> tuple[jax.Array, jax.Array]:
-    (values,) = _values(network, batch.nodes, remat)
-    return jnp.sum(batch.visits * losses.ppo_value_loss(values, batch.returns)), jnp.zeros(())
-
-
-@partial(jax.jit, static_argnums=(4, 5, 6))
-@partial(jax.value_and_grad, has_aux=True)
-def _gradient(
-    weights: Arrays,
-    frozen: Arrays,
-    batch: PpoBatch,
-    clip: float,
-    layout: Layout,
-    loss: Loss,
-    remat: bool,
-) -> tuple[jax.Array, jax.Array]:
-    return loss(assemble(layout, weights, frozen), batch, clip, remat)
+    def _read(
+        self, readout: Callable[[Network, Nodes], Any], network: Network, nodes: Nodes
+    ) -> Any:
+        rows = list(range(len(nodes.parents)))
+        return self._policy.per_row(
+            Partial(readout, network), self._batches(nodes, rows), len(rows)
+        )

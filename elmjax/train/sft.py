@@ -1,19 +1,18 @@
 """Supervised training, of every weight or of adapters alone."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from elmjax.core import UsageError
-from elmjax.lm.mesh import shard_batch
 from elmjax.lm.model import Model
 from elmjax.lm.prefill import round_up
 from elmjax.train import inputs
-from elmjax.train.learner import Arrays, Layout, Learner, LossAndGradient, assemble
+from elmjax.train.learner import Learner, Network, Sums
 from elmjax.train.losses import cross_entropy_loss
 from elmjax.train.packing import Batch, Example, Pack, pack, stack
 from elmjax.train.trainer import Trainer
@@ -32,7 +31,7 @@ class SftTrainer(Trainer[Pack]):
         >>> tuned.generate(["3 + 4 ="], temperature=0)
 
     Args:
-        model: The model to start from. It is not changed.
+        model: The `Model` to start from. It is not changed. A `Learner` is for elmjax's own use.
         examples: Each is `(prompt, completion)` or a dict with those keys, and then only the
             completion is learned. A prompt is as for `Model.generate`. A plain string, `{"text":
             ...}` or `{"input_ids": ...}` is learned whole. An end token is added to every text.
@@ -46,17 +45,17 @@ class SftTrainer(Trainer[Pack]):
     """
 
     def __init__(
-        self, model: Model, examples: Iterable[SftRecord], *, seed: int = 0, **settings: Any
+        self,
+        model: Model | Learner,
+        examples: Iterable[SftRecord],
+        *,
+        seed: int = 0,
+        **settings: Any,
     ) -> None:
-        learner, self._base = inputs.make_learner(model, seed, settings), model
-        self._prepare(learner, self._tokenise(examples), seed)
-
-    @classmethod
-    def from_learner(cls, learner: Learner, examples: Sequence[Example], seed: int) -> Self:
-        """For the package's own trainings: it takes tokens, and changes the learner's weights."""
-        trainer = cls.__new__(cls)
-        trainer._prepare(learner, examples, seed)
-        return trainer
+        learner = inputs.make_learner(model, seed, settings)
+        packs = pack(_read_examples(model, examples), learner.settings.pack_tokens)
+        self._stack = _stacker(learner, packs)
+        super().__init__(model, learner, packs, seed)
 
     def evaluate(self, examples: Iterable[SftRecord]) -> float:
         """The loss of the weights as they are now, such as on held-out examples.
@@ -67,26 +66,24 @@ class SftTrainer(Trainer[Pack]):
         Returns:
             The mean cross entropy of the tokens that would be learned, in nats.
         """
-        return mean_loss(self._learner, self._tokenise(examples))
+        learner, network = self._learner, self._learner.network()
+        packs = pack(_read_examples(self._base, examples), learner.settings.pack_tokens)
+        batches = learner.batches(packs, _stacker(learner, packs))
+        return sum(float(_score(network, batch)[0]) for batch in batches) / _tokens(packs)
 
-    def _tokenise(self, examples: Iterable[SftRecord]) -> list[Example]:
-        return inputs.read_records("examples", examples, partial(_read_example, self._base))
-
-    def _prepare(self, learner: Learner, examples: Sequence[Example], seed: int) -> None:
-        packs = pack(examples, learner.settings.pack_tokens)
-        self._predictions = _predictions(packs)
-        self._start(learner, packs, seed)
-
-    def _gradients(self, packs: list[Pack]) -> tuple[Iterable[LossAndGradient], int]:
-        learner, remat = self._learner, self._learner.settings.remat
-        passes = (
-            _gradient(learner.weights, learner.frozen, batch, learner.layout, remat)
-            for batch in batches(learner, packs, self._predictions)
-        )
-        return passes, _tokens(packs)
+    def _step(self, packs: list[Pack], rate: float) -> dict[str, float]:
+        batches = self._learner.batches(packs, self._stack)
+        return self.optimizer.step(batches, Partial(_loss), _tokens(packs), rate)
 
 
-def _read_example(model: Model, record: SftRecord) -> Example:
+def _read_examples(model: Model | Learner, records: Iterable[SftRecord]) -> list[Example]:
+    return inputs.read_records("examples", records, partial(_read_example, model))
+
+
+def _read_example(model: Model | Learner, record: SftRecord) -> Example:
+    if isinstance(record, Example):
+        return record
+    assert isinstance(model, Model)
     fields = record if isinstance(record, Mapping) and "prompt" not in record else {}
     if "input_ids" in fields:
         tokens = tuple(np.atleast_1d(fields["input_ids"]).tolist())
@@ -96,51 +93,33 @@ def _read_example(model: Model, record: SftRecord) -> Example:
         given, completion = inputs.fields_of(record, "prompt", "completion")
         prompt = inputs.encode_prompt(model, given)
         return Example(prompt + inputs.encode_completion(model, prompt, completion), len(prompt))
-    inputs.check_tokens(model, tokens)
+    inputs.check_tokens(model.transformer.shape, tokens)
     if len(tokens) < 2:
         raise UsageError("it has fewer than two tokens, so there is nothing to predict")
     return Example(tokens, 1)
-
-
-def mean_loss(learner: Learner, examples: Sequence[Example]) -> float:
-    """In nats for each token that carries loss."""
-    packs = pack(examples, learner.settings.pack_tokens)
-    total = sum(
-        float(_score(learner.weights, learner.frozen, batch, learner.layout, False))
-        for batch in batches(learner, packs, _predictions(packs))
-    )
-    return total / _tokens(packs)
 
 
 def trace_step(learner: Learner, longest: int) -> jax.stages.Traced:
     """The trace of a pass over full rows, or rows of the longest example if those are longer."""
     slots = learner.settings.pack_tokens
     packs = pack([Example((0,) * max(slots, longest), 1)], slots)
-    batch, remat = next(batches(learner, packs, _predictions(packs))), learner.settings.remat
-    return _gradient.trace(learner.weights, learner.frozen, batch, learner.layout, remat)
+    return learner.trace(Partial(_loss), _stacker(learner, packs)(packs))
 
 
-def batches(learner: Learner, packs: Sequence[Pack], predictions: int) -> Iterator[Batch]:
-    rows, slots = learner.settings.batch or 1, learner.settings.pack_tokens
-    for start in range(0, len(packs), rows):
-        some = packs[start : start + rows]
-        yield shard_batch(learner.mesh, stack(some, learner.rows, slots, predictions))
+def _stacker(learner: Learner, packs: list[Pack]) -> Callable[[list[Pack]], Batch]:
+    """Stacks any of these rows into a batch with room for the most predictions that one has."""
+    predictions = round_up(max(scored.shape[1] for _, scored in packs), 128)
+    slots = learner.settings.pack_tokens
+    return partial(stack, rows=learner.pass_rows, slots=slots, predictions=predictions)
 
 
-def _loss(weights: Arrays, frozen: Arrays, batch: Batch, layout: Layout, remat: bool) -> jax.Array:
-    network = assemble(layout, weights, frozen)
+def _loss(network: Network, batch: Batch) -> Sums:
     # Only the tokens that carry loss are multiplied by the vocabulary, the model's largest matrix.
-    scored = jnp.take_along_axis(network(batch.tree, remat), batch.sources[..., None], axis=1)
-    logits = network.logits(scored)
-    return cross_entropy_loss(logits, batch.targets, batch.weights).sum()
+    logits = network.logits(network(batch.tree, batch.sources))
+    return cross_entropy_loss(logits, batch.targets, batch.weights).sum(), {}
 
 
-_score = jax.jit(_loss, static_argnums=(3, 4))
-_gradient = jax.jit(jax.value_and_grad(_loss), static_argnums=(3, 4))
-
-
-def _predictions(packs: Sequence[Pack]) -> int:
-    return round_up(max(scored.shape[1] for _, scored in packs), 128)
+_score = jax.jit(_loss)
 
 
 def _tokens(packs: Sequence[Pack]) -> int:

@@ -6,43 +6,45 @@ that number are all that a checkpoint needs.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from itertools import count, islice
-from typing import Generic, TypeVar
+from typing import Generic
 
 import numpy as np
 
 from elmjax.lm.model import Model
-from elmjax.train.learner import Diverged, Learner, LossAndGradient, Optimizer, learning_rate_at
-
-Row = TypeVar("Row")
+from elmjax.train.learner import Diverged, Learner, Optimizer, Row, learning_rate_at
 
 
 class Trainer(ABC, Generic[Row]):
     """What `SftTrainer` and `DpoTrainer` share.
+
+    A user gives them a `Model` and texts. The package's own trainings give them a `Learner` and
+    tokens, and read the trained weights from that learner.
 
     Attributes:
         steps: The number of optimiser steps in the whole training.
         history: The `loss`, `gradient_norm` and `learning_rate` of each step taken so far.
     """
 
-    _base: Model  # A trainer that was made from a `Learner` has none: its caller reads the learner.
-
-    def _start(self, learner: Learner, packs: Sequence[Row], seed: int) -> None:
-        self._learner, self._packs, self._seed = learner, packs, int(seed) % 2**63
-        settings = learner.settings
-        self._rows = min((settings.batch or 1) * (settings.accumulate or 1), len(packs))
-        self.steps = math.ceil(settings.epochs * len(packs) / self._rows)
+    def __init__(
+        self, base: Model | Learner, learner: Learner, packs: list[Row], seed: int
+    ) -> None:
+        self._base, self._learner = base, learner
+        self._packs, self._seed = packs, int(seed) % 2**63
+        self._rows = min(learner.step_rows, len(packs))
+        self.steps = math.ceil(learner.settings.epochs * len(packs) / self._rows)
         self.optimizer = Optimizer(learner)
         self.history: list[dict[str, float]] = []
 
     @abstractmethod
-    def _gradients(self, packs: list[Row]) -> tuple[Iterable[LossAndGradient], int]:
-        """Each pass's summed loss with its gradient, and how many terms the sums have in all."""
+    def _step(self, packs: list[Row], rate: float) -> dict[str, float]:
+        """Take one step of the optimiser on these rows."""
 
     @property
     def model(self) -> Model:
         """A new `Model` with the weights as they are now, and any LoRA adapters merged in."""
+        assert isinstance(self._base, Model)
         return self._base.with_transformer(self._learner.model())
 
     def train(self) -> Model:
@@ -62,10 +64,9 @@ class Trainer(ABC, Generic[Row]):
         """Take the steps after the first `done`, and yield the metrics of each."""
         order = islice(self._shuffled(), done * self._rows, None)
         for step in range(done, self.steps):
-            passes, terms = self._gradients(list(islice(order, self._rows)))
             rate = learning_rate_at(step, self.steps, self._learner.settings)
             try:
-                self.history.append(self.optimizer.step(passes, terms, rate))
+                self.history.append(self._step(list(islice(order, self._rows)), rate))
             except Diverged:
                 raise Diverged(
                     f"training diverged at step {step + 1}; "

@@ -27,7 +27,7 @@ from elmjax.train.dpo import DpoTrainer, PreferenceGroup
 from elmjax.train.learner import Learner
 from elmjax.train.losses import dpo_loss
 from elmjax.train.scratch import write_new_model
-from elmjax.train.settings import ChainSettings, DpoSettings, ScratchSettings, TrainSettings
+from elmjax.train.settings import ChainSettings, ScratchSettings, TrainSettings
 
 SEED = SEEDS["averages"]
 
@@ -99,7 +99,7 @@ def test_odpo_by_hand_and_at_its_first_step(tiny):
         PreferenceGroup((5,), [((7,), (8,))], (1.0,)),
     ]
     learner = Learner(tiny.transformer, TrainSettings(pack_tokens=32), 0)
-    (step,) = DpoTrainer.from_learner(learner, contests, DpoSettings("reverse", 0.3), 0).run()
+    (step,) = DpoTrainer(learner, contests, beta=0.3).run()
     assert step["loss"] == pytest.approx(np.log1p(np.exp([0.2, 0.1, 1.0])).mean(), abs=1e-4)
 
 

@@ -24,7 +24,7 @@ from elmjax.train.dpo import DpoTrainer, PreferenceGroup
 from elmjax.train.learner import Learner
 from elmjax.train.losses import dpo_loss
 from elmjax.train.pairs import preference_pairs
-from elmjax.train.settings import DpoSettings, TrainSettings
+from elmjax.train.settings import TrainSettings
 
 
 def test_the_losses_match_hand_worked_values():
@@ -75,7 +75,7 @@ def test_packed_pairs_have_the_loss_of_separate_sequences_and_learn(tiny, kl):
         lora_rank=4, learning_rate=3e-3, epochs=6, pack_tokens=16, accumulate=9
     )
     learner = Learner(tiny.transformer, settings, 0)
-    steps = DpoTrainer.from_learner(learner, CONTESTS, DpoSettings(kl=kl), 0).run()
+    steps = DpoTrainer(learner, CONTESTS, beta=0.4, kl=kl).run()
     assert next(steps)["loss"] == pytest.approx(math.log(2), abs=1e-4)
     for _ in range(2):
         next(steps)

@@ -13,7 +13,7 @@ from elmjax.train.learner import Learner
 from elmjax.train.losses import cross_entropy_loss
 from elmjax.train.packing import Example, pack
 from elmjax.train.settings import TrainSettings
-from elmjax.train.sft import SftTrainer, mean_loss
+from elmjax.train.sft import SftTrainer
 
 ADAM = {"pack_tokens": 32, "optimizer": "adamw", "learning_rate": 0.01, "batch": 4}
 
@@ -31,7 +31,11 @@ def siblings(count=12):
 
 def trained(model, **settings):
     learner = Learner(model.transformer, TrainSettings(**ADAM | settings), 0)
-    return learner, list(SftTrainer.from_learner(learner, siblings(), 0).run())
+    return learner, list(SftTrainer(learner, siblings()).run())
+
+
+def packed_loss(learner):
+    return SftTrainer(learner, siblings()).evaluate(siblings())
 
 
 def plain_loss(model, examples):
@@ -71,7 +75,7 @@ def test_siblings_share_their_prompt_even_if_it_outgrows_a_row():
 def test_the_packed_loss_is_that_of_the_completions_alone(name):
     model = elmjax.load_model(DATA / name)
     learner = Learner(model.transformer, TrainSettings(**ADAM), 0)
-    assert mean_loss(learner, siblings()) == pytest.approx(plain_loss(model, siblings()), rel=1e-5)
+    assert packed_loss(learner) == pytest.approx(plain_loss(model, siblings()), rel=1e-5)
 
 
 def test_accumulation_and_remat_change_no_step(tiny):
@@ -80,7 +84,7 @@ def test_accumulation_and_remat_change_no_step(tiny):
         for change in ({}, {"batch": 2, "accumulate": 2, "remat": True})
     )
     assert same == [pytest.approx(step, rel=1e-3) for step in steps]
-    assert mean_loss(split, siblings()) == pytest.approx(mean_loss(whole, siblings()), rel=1e-3)
+    assert packed_loss(split) == pytest.approx(packed_loss(whole), rel=1e-3)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -94,13 +98,11 @@ def test_lora_learns_leaves_the_base_alone_and_exports(tmp_path, dtype):
     model.transformer = learner.model()
     model.export(tmp_path)
     exported = plain_loss(elmjax.load_model(tmp_path), siblings())
-    assert exported == pytest.approx(
-        mean_loss(learner, siblings()), rel=1e-4 if "32" in dtype else 0.03
-    )
+    assert exported == pytest.approx(packed_loss(learner), rel=1e-4 if "32" in dtype else 0.03)
 
 
 def test_a_diverged_step_stops_training(tiny):
     learner = Learner(tiny.transformer, TrainSettings(**ADAM), 0)
     learner.weights["vocabulary-norm-scale"] *= np.inf
     with pytest.raises(elmjax.UsageError, match="diverged at step 1"):
-        next(SftTrainer.from_learner(learner, siblings(), 0).run())
+        next(SftTrainer(learner, siblings()).run())

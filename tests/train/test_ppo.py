@@ -14,9 +14,10 @@ from elmjax.lm.sampler import Row, sample
 from elmjax.methods.invention.settings import PipelineSettings, Stage3Training
 from elmjax.train import generalized_advantage_estimation as gae
 from elmjax.train import ppo_policy_loss, ppo_value_loss
+from elmjax.train.episodes import Episode
 from elmjax.train.learner import Learner, Network
-from elmjax.train.ppo import Episode, PpoTrainer
-from elmjax.train.settings import PpoSettings, TrainSettings
+from elmjax.train.ppo import PpoTrainer
+from elmjax.train.settings import TrainSettings
 from elmjax.train.ten import Ten
 
 
@@ -68,11 +69,8 @@ def make(model, **settings):
     train = TrainSettings(optimizer="adamw", learning_rate=0.01, pack_tokens=32, weight_decay=0)
     ten = Ten(model.transformer.vocabulary.input.embedding[...][0], 2)
     policy = Learner(model.transformer, train, 0, prefix=ten)
-    reference, ppo = (
-        Network(model.transformer, ten),
-        PpoSettings(value_learning_rate=0.01, **settings),
-    )
-    return policy, PpoTrainer.from_learner(policy, model.transformer, reference, ppo, 0, prefix=ten)
+    reference, settings = Network(model.transformer, ten), {"kl_cost": 0.2} | settings
+    return policy, PpoTrainer(policy, reference=reference, value_learning_rate=0.01, **settings)
 
 
 def log_probs(model, tokens):

@@ -155,6 +155,12 @@ def test_a_new_model_spells_any_text_and_is_refused_as_a_reference(tiny, tmp_pat
         (lambda m: train.dpo_loss([1, 2], [[1], [2]]), r"rejected_log_ratios is \[2, 1\]"),
         (lambda m: train.dpo_loss(1, 2, kl="js"), "'reverse' or 'forward'"),
         (lambda m: train.cross_entropy_loss(np.ones((2, 3)), np.ones(2)), "must be integers"),
+        (lambda m: train.cross_entropy_loss(np.ones((2, 3)), [0, -100]), "between 0 and 2"),
+        (lambda m: train.cross_entropy_loss(np.ones((2, 3)), [0, 3]), "between 0 and 2"),
+        (lambda m: train.cross_entropy_loss(np.ones((2, 3)), [0, 1], [1]), r"weights is \[1\]"),
+        (lambda m: train.ppo_policy_loss([1, 2], [[1], [2]]), r"advantages is \[2, 1\]"),
+        (lambda m: train.ppo_value_loss([1, 2], [1]), r"returns is \[1\]"),
+        (lambda m: train.generalized_advantage_estimation([], []), "at least one step"),
         (lambda m: train.generalized_advantage_estimation([1, 2], [1, 2, 0]), "same shape"),
     ],
 )

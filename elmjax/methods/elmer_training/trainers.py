@@ -22,7 +22,6 @@ from elmjax.train.displacement import Bins
 from elmjax.train.dpo import DpoTrainer, PreferenceGroup
 from elmjax.train.learner import Learner
 from elmjax.train.packing import Example
-from elmjax.train.settings import DpoSettings
 from elmjax.train.sft import SftTrainer
 
 
@@ -49,7 +48,7 @@ class ElmerTrainer:
         if not examples:
             raise UsageError("no example fits the model's context")
         learner = Learner(model.transformer, settings.sft, settings.seed)
-        trainer = SftTrainer.from_learner(learner, examples, settings.seed)
+        trainer = SftTrainer(learner, examples, seed=settings.seed)
         folder.mkdir(exist_ok=True)
         training.train(trainer, folder, settings.sft.checkpoint_every, self.progress)
         model.transformer = learner.model()
@@ -60,7 +59,7 @@ class ElmerTrainer:
         """The model as it is now is the reference. Each round has parents of its own."""
         odpo, seed, steps, pairs = self.settings.odpo, self.settings.seed, 0, 0
         learner = Learner(self.model.transformer, odpo, seed)
-        reference, loss = learner.weights, DpoSettings("reverse", odpo.beta)
+        reference = learner.network()
         for number in range(min(odpo.rounds, len(groups))):
             (place := folder / f"round-{number + 1}").mkdir(parents=True, exist_ok=True)
             some = self._with_own_children(groups[number :: odpo.rounds], place)
@@ -73,9 +72,9 @@ class ElmerTrainer:
                 for prompt, own in preference_pairs(some, self.text, bins).items()
             ]
             if preferences:
-                latest, learner.weights = learner.weights, reference
-                trainer = DpoTrainer.from_learner(learner, preferences, loss, seed)
-                learner.weights = latest
+                trainer = DpoTrainer(
+                    learner, preferences, reference=reference, beta=odpo.beta, seed=seed
+                )
                 training.train(trainer, place, odpo.checkpoint_every, self.progress)
                 self.model.transformer = learner.model()
                 steps, pairs = steps + trainer.steps, pairs + sum(len(p.pairs) for p in preferences)

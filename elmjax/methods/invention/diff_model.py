@@ -88,7 +88,7 @@ def _gather(runs: list[Run], settings: DiffTraining) -> list[Commit]:
 
 def advance(job: training.TrainingJob, settings: DiffTraining, progress: bool) -> training.Summary:
     from elmjax.train.learner import Learner
-    from elmjax.train.sft import SftTrainer, mean_loss
+    from elmjax.train.sft import SftTrainer
 
     folder, started = job.folder, time.perf_counter()
     learned, held_out = _split(files.read_lines(folder / files.COMMITS, Commit), settings)
@@ -102,8 +102,8 @@ def advance(job: training.TrainingJob, settings: DiffTraining, progress: bool) -
     job.require_same("model", model.checksum)
     job.begin(replace(settings, train=learner.settings))
 
-    before = mean_loss(learner, tests) if tests else None
-    trainer = SftTrainer.from_learner(learner, examples, settings.seed)
+    trainer = SftTrainer(learner, examples, seed=settings.seed)
+    before = trainer.evaluate(tests) if tests else None
     training.train(trainer, folder, settings.train.checkpoint_every, progress)
     model.transformer, model.writes_diffs = learner.model(), True
     model.export(folder)
@@ -114,7 +114,7 @@ def advance(job: training.TrainingJob, settings: DiffTraining, progress: bool) -
         "trained_parameters": sum(array.size for array in learner.weights.values()),
         "steps": trainer.steps,
         "held_out_loss_before": before,
-        "held_out_loss": mean_loss(learner, tests) if tests else None,
+        "held_out_loss": trainer.evaluate(tests) if tests else None,
         "seconds": round(time.perf_counter() - started, 1),
     }
 

@@ -1,6 +1,7 @@
 """The steps of the three stages, for `--dry-run`."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
@@ -28,7 +29,7 @@ from elmjax.runtime.dry_run.memory import Need, Traces, abstract_learner, size_o
 from elmjax.runtime.training import Runs, open_runs
 from elmjax.store import folder as files
 from elmjax.tasks.sodarace.settings import SodaraceSettings
-from elmjax.train import ppo, resnet
+from elmjax.train import actor_critic, resnet
 from elmjax.train.settings import TrainSettings
 from elmjax.train.ten import Ten
 
@@ -87,10 +88,10 @@ def _stage3(
 
     def trace_ppo(model: Transformer, train: TrainSettings) -> Traces:
         policy = abstract_learner(model, train, prefix)
-        value = abstract_learner(
-            model, policy.settings, lambda: prefix() | {"head": ppo.ValueHead(model.shape.width)}
-        )
-        return [policy, value], ppo.trace_step(policy, value, settings.ppo, longest + 1)
+        head = partial(actor_critic.ValueHead, model.shape.width)
+        value = abstract_learner(model, policy.settings, lambda: prefix() | {"head": head()})
+        traces = actor_critic.trace_step(policy, value, settings.ppo.clip, longest + 1)
+        return [policy, value], traces
 
     if warm.rounds:
         yield steps.sft_step("warm start", model, warm.train, longest + 1, prefix)

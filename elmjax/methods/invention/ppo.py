@@ -18,8 +18,9 @@ from elmjax.runtime.checkpointer import Checkpointer
 from elmjax.store import folder as files
 from elmjax.store.events import Events
 from elmjax.tasks.sodarace.terrains import read_terrain
+from elmjax.train.episodes import Episode
 from elmjax.train.learner import Diverged, Learner, Network, learning_rate_at
-from elmjax.train.ppo import Episode, PpoTrainer
+from elmjax.train.ppo import PpoTrainer
 from elmjax.train.ten import Ten
 
 log = logging.getLogger("elmjax")
@@ -86,8 +87,15 @@ class PpoLoop:
         settings, model, ten = self.settings, self.policy.model.transformer, self.policy.ten
         policy = Learner(model, settings.train, settings.seed, prefix=ten)
         unconditional = Network(reference.transformer, Ten(ten.start[...], len(settings.terrains)))
-        return policy, PpoTrainer.from_learner(
-            policy, model, unconditional, settings.ppo, settings.seed, prefix=ten
+        return policy, PpoTrainer(
+            policy,
+            reference=unconditional,
+            kl_cost=settings.ppo.kl_cost,
+            clip_range=settings.ppo.clip,
+            discount=settings.ppo.discount,
+            gae_lambda=settings.ppo.gae_lambda,
+            reward_scale=settings.ppo.reward_scale,
+            value_learning_rate=settings.ppo.value_learning_rate,
         )
 
     def _explore(self, step: int) -> tuple[list[Episode], list[float], dict[str, float]]:

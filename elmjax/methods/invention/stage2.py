@@ -102,7 +102,7 @@ def advance(
 ) -> training.Summary:
     from elmjax.methods.invention.metrics import Stage2Metrics
     from elmjax.train.learner import Learner
-    from elmjax.train.sft import SftTrainer, mean_loss
+    from elmjax.train.sft import SftTrainer
 
     folder, rules = job.folder, job.manifest.run_settings
     walkers = _held_out_walkers(settings.complete)
@@ -121,7 +121,7 @@ def advance(
         """At each checkpoint. The training loss is that of as many programs as are held out."""
         history[:] = [row for row in history if row["step"] < step]
         sets = zip(LOWEST, (examples[: len(tests)], tests), strict=True)
-        losses = {name: mean_loss(learner, chosen) for name, chosen in sets}
+        losses = {name: trainer.evaluate(chosen) for name, chosen in sets}
         model.transformer, model.writes_diffs = learner.model(), False
         for name, loss in losses.items():
             if all(loss < row[name] for row in history):
@@ -142,7 +142,7 @@ def advance(
         job.begin(replace(settings, train=learner.settings))
 
         say(f"Stage 2: training on {len(examples):,} programs.", progress)
-        trainer = SftTrainer.from_learner(learner, examples, settings.seed)
+        trainer = SftTrainer(learner, examples, seed=settings.seed)
         training.train(trainer, folder, learner.settings.checkpoint_every, progress, measure)
         say("Stage 2: testing.", progress)
         fitted, general = (

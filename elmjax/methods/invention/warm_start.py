@@ -87,7 +87,7 @@ def _learn(
     examples = [Example((~elite.terrain, *elite.tokens), 1) for elite in elites]
     learner = Learner(policy.model.transformer, warm.train, seed, prefix=policy.ten)
     try:
-        list(SftTrainer.from_learner(learner, examples, seed + round).run())
+        list(SftTrainer(learner, examples, seed=seed + round).run())
     except Diverged:
         raise Diverged("the warm start diverged; lower warm_start.train.learning_rate") from None
     policy.adopt(learner)
