@@ -60,7 +60,7 @@ def main(arguments: list[str]) -> None:
 
 def _restored(given: Arguments) -> Path:
     """The folder, fetched from the mirror if it is gone."""
-    if given.mirror and not any(files.lasting_files(given.folder)):
+    if given.mirror and not any(files.persistent_files(given.folder)):
         from elmjax.store.mirror import Mirror
 
         Mirror(given.mirror, given.folder).attach(restore=True)

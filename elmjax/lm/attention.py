@@ -88,10 +88,8 @@ class Attention(nnx.Module):
             attended = _attend(query, own, mask)
         if shared is not None and layout.shared_index is not None:
             attended = _merge(attended, _attend_shared(query, shared, layout.shared_index, shape))
-        output = (
-            (attended.output / attended.total).reshape(batch, shape.heads, time, -1).swapaxes(1, 2)
-        )
-        return self.output(output.reshape(batch, time, -1)), own
+        output = (attended.output / attended.total).reshape(batch, shape.heads, time, -1)
+        return self.output(output.swapaxes(1, 2).reshape(batch, time, -1)), own
 
 
 def _rotate(x: jax.Array, positions: ArrayLike, shape: Architecture) -> jax.Array:
@@ -102,11 +100,10 @@ def _rotate(x: jax.Array, positions: ArrayLike, shape: Architecture) -> jax.Arra
     cos, sin = jnp.cos(angles) * shape.rope_gain, jnp.sin(angles) * shape.rope_gain
     rotated, rest = x[..., : 2 * pairs], x[..., 2 * pairs :]
     # Neighbours come out apart, but in queries and keys alike, which leaves their product as it is.
-    a, b = (
-        (rotated[..., ::2], rotated[..., 1::2])
-        if shape.rope_neighbours
-        else jnp.split(rotated, 2, -1)
-    )
+    if shape.rope_neighbours:
+        a, b = rotated[..., ::2], rotated[..., 1::2]
+    else:
+        a, b = jnp.split(rotated, 2, -1)
     return jnp.concatenate([a * cos - b * sin, b * cos + a * sin, rest], axis=-1)
 
 
@@ -149,17 +146,15 @@ def _attend_shared(
         mask = jnp.asarray(shared_index.mask)[cache, lane, None]
         return _PartialSoftmax(*native.attend(query, *shared, mask, cache))
     gathered = jnp.moveaxis(query[:, :, :, 0][shared_index.rows], 1, 3)
-    return jax.tree.map(
-        lambda part: jax.lax.collapse(jnp.moveaxis(part, 3, 1), 0, 2)[shared_index.lanes][
-            :, :, :, None
-        ],
-        _attend(gathered, shared, shared_index.mask),
-    )
+
+    def by_row(part: jax.Array) -> jax.Array:
+        return jax.lax.collapse(jnp.moveaxis(part, 3, 1), 0, 2)[shared_index.lanes][:, :, :, None]
+
+    return jax.tree.map(by_row, _attend(gathered, shared, shared_index.mask))
 
 
 def _merge(a: _PartialSoftmax, b: _PartialSoftmax) -> _PartialSoftmax:
     max_score = jnp.maximum(a.max_score, b.max_score)
     of_a, of_b = jnp.exp(a.max_score - max_score), jnp.exp(b.max_score - max_score)
-    return _PartialSoftmax(
-        a.output * of_a + b.output * of_b, a.total * of_a + b.total * of_b, max_score
-    )
+    output, total = a.output * of_a + b.output * of_b, a.total * of_a + b.total * of_b
+    return _PartialSoftmax(output, total, max_score)

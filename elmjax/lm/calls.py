@@ -7,7 +7,7 @@ from elmjax.core import TokenUsage
 
 
 class Call(NamedTuple):
-    """One question to a model, where the reply is more than a child."""
+    """One request to a model, and its reply."""
 
     operator: str
     key: str  # With the operator, it names the call within its run.

@@ -22,9 +22,9 @@ from elmjax.lm.transformer import Transformer
 
 
 class Naming(NamedTuple):
-    trunk: str  # Comes before every name but the head's; some checkpoints leave it out.
+    prefix: str  # Comes before every name but the head's; some checkpoints leave it out.
     blocks: str
-    ends: dict[str, str]
+    vocabulary: dict[str, str]
     parts: dict[str, str]  # Projections with one name are fused, in the order given here.
     stripes: int = 1  # A fused tensor takes turns among its projections this many times.
     transposed: bool = False  # Projections are stored as [inputs, outputs].
@@ -78,7 +78,7 @@ CODEGEN = GPT2._replace(
 NAMINGS = {"llama": LLAMA, "qwen2": LLAMA, "qwen3": LLAMA, "gpt2": GPT2, "codegen": CODEGEN}
 
 
-class Stored(NamedTuple):
+class StoredTensor(NamedTuple):
     """One tensor of a checkpoint, and the parameters that it holds."""
 
     name: str
@@ -90,11 +90,11 @@ class Stored(NamedTuple):
 def read_transformer(folder: Path, shape: Architecture, mesh: Mesh) -> tuple[Transformer, int]:
     """The model, read shard by shard, and a checksum of its architecture and stored weights."""
     graph, state = nnx.split(nnx.eval_shape(lambda: Transformer(shape, mesh, nnx.Rngs(0))))
-    tensors, trunk = open_tensors(folder), NAMINGS[shape.family].trunk
+    tensors, prefix = open_tensors(folder), NAMINGS[shape.family].prefix
     checksum = _architecture_checksum(shape)
     for stored in _layout(state, shape):
         name, parameters, _, transposed = stored
-        if not (tensor := tensors.get(name) or tensors.get(name.removeprefix(trunk))):
+        if not (tensor := tensors.get(name) or tensors.get(name.removeprefix(prefix))):
             raise UsageError(f"the checkpoint in {folder} lacks the tensor {name}")
         outputs, *rest = size = parameters[0][1].shape
         if tensor.shape[:: -1 if transposed else 1] != (outputs * len(parameters), *rest):
@@ -116,7 +116,7 @@ def _checksum(tensor: Tensor, checksum: int) -> int:
 
 
 def _read_shard(
-    tensor: Tensor, stored: Stored, number: int, dtype: str, index: Index
+    tensor: Tensor, stored: StoredTensor, number: int, dtype: str, index: Index
 ) -> np.ndarray:
     """Of the parameter of this number among those that the tensor holds."""
     (rows, *rest), fused = index, len(stored.parameters)
@@ -124,12 +124,10 @@ def _read_shard(
     for stripe in range(rows.start // height, -(-rows.stop // height)):
         top, shift = stripe * height, (stripe * (fused - 1) + number) * height
         own = slice(max(rows.start, top) + shift, min(rows.stop, top + height) + shift)
-        pieces.append(
-            tensor.part((*rest, own)).T if stored.transposed else tensor.part((own, *rest))
-        )
-    return np.ascontiguousarray(
-        np.concatenate(pieces) if pieces[1:] else pieces[0], jnp.dtype(dtype)
-    )
+        piece = tensor.part((*rest, own)).T if stored.transposed else tensor.part((own, *rest))
+        pieces.append(piece)
+    shard = np.concatenate(pieces) if pieces[1:] else pieces[0]
+    return np.ascontiguousarray(shard, jnp.dtype(dtype))
 
 
 def write_weights(model: Transformer, folder: Path) -> None:
@@ -157,18 +155,19 @@ def _tensors(model: Transformer) -> Iterator[tuple[str, np.ndarray]]:
         yield name, np.ascontiguousarray(array.T if transposed else array)
 
 
-def _layout(state: nnx.State, shape: Architecture) -> list[Stored]:
+def _layout(state: nnx.State, shape: Architecture) -> list[StoredTensor]:
     naming, by_name = NAMINGS[shape.family], defaultdict(list)
     for path, parameter in nnx.to_flat_state(state):
         if path[0] == "blocks":
-            owner = f"{naming.trunk}{naming.blocks}.{path[1]}.{naming.parts[str(path[-2])]}"
+            owner = f"{naming.prefix}{naming.blocks}.{path[1]}.{naming.parts[str(path[-2])]}"
         else:
-            owner = naming.trunk + naming.ends[str(path[1])] if path[1] in naming.ends else HEAD
+            own = naming.vocabulary.get(str(path[1]))
+            owner = naming.prefix + own if own else HEAD
         by_name[f"{owner}.{'bias' if path[-1] == 'bias' else 'weight'}"].append((path, parameter))
     layout = []
     for name, parameters in by_name.items():
         if fused := len(parameters) > 1:
             parameters.sort(key=lambda item: list(naming.parts).index(str(item[0][-2])))
         transposed = naming.transposed and parameters[0][0][0] == "blocks"
-        layout.append(Stored(name, parameters, naming.stripes if fused else 1, transposed))
+        layout.append(StoredTensor(name, parameters, naming.stripes if fused else 1, transposed))
     return layout

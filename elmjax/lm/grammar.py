@@ -7,14 +7,14 @@ import numpy as np
 from llguidance import LLMatcher, LLTokenizer
 
 from elmjax.core import UsageError
+from elmjax.lm.tokenizer import Tokenizer
 
 
 class Grammars:
-    """For one tokenizer, given as JSON."""
-
-    def __init__(self, tokenizer: str, vocabulary: int, end_tokens: Sequence[int]) -> None:
+    def __init__(self, tokenizer: Tokenizer, end_tokens: Sequence[int]) -> None:
+        ends = list(end_tokens) or None
         try:
-            self._tokenizer = LLTokenizer(tokenizer, vocabulary, list(end_tokens) or None, [])
+            self._tokenizer = LLTokenizer(tokenizer.as_json(), tokenizer.vocabulary, ends, [])
         except ValueError as error:
             raise UsageError(f"this tokenizer cannot be held to a grammar: {error}") from None
         self._start = lru_cache(maxsize=16)(self._compile)

@@ -9,20 +9,8 @@ from huggingface_hub import hf_hub_download, snapshot_download
 
 from elmjax.core import PathLike, UsageError
 from elmjax.lm.architecture import read_architecture
+from elmjax.lm.model_files import CONFIG, EXTRA_FILES
 from elmjax.lm.tensors import PYTORCH, SAFETENSORS, read_json
-
-CONFIG, GENERATION = "config.json", "generation_config.json"
-# What goes with the weights and the config, if the model has it.
-EXTRA_FILES = [
-    GENERATION,
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.json",
-    "merges.txt",
-    "chat_template.jinja",
-]
 
 
 def locate(name: PathLike, check: Callable[[dict[str, Any]], Any] = read_architecture) -> Path:
@@ -31,16 +19,19 @@ def locate(name: PathLike, check: Callable[[dict[str, Any]], Any] = read_archite
         return folder
     # The config comes first: an unsupported model is refused before its weights are fetched.
     check(read_config(name))
-    with _hub_errors(name):
-        for weights in (SAFETENSORS, PYTORCH):
-            files = [weights, f"{weights}.index.json", weights.replace(".", "-*.")]
-            folder = Path(
-                snapshot_download(str(name), allow_patterns=[CONFIG, *EXTRA_FILES, *files])
-            )
-            if any(folder.glob(f"{weights}*")):
-                break
-    assert folder
-    return folder
+    for weights in (SAFETENSORS, PYTORCH):
+        files = [
+            CONFIG,
+            *EXTRA_FILES,
+            weights,
+            f"{weights}.index.json",
+            weights.replace(".", "-*."),
+        ]
+        with _hub_errors(name):
+            fetched = Path(snapshot_download(str(name), allow_patterns=files))
+        if any(fetched.glob(f"{weights}*")):
+            break
+    return fetched
 
 
 def read_config(name: PathLike) -> dict[str, Any]:
@@ -59,19 +50,6 @@ def local_folder(name: PathLike) -> Path | None:
     if not isinstance(name, str) or name.startswith(("/", ".", "~")) or folder.exists():
         raise UsageError(f"there is no model folder {folder}")
     return None
-
-
-@contextmanager
-def empty_folder(name: PathLike) -> Iterator[Path]:
-    """Makes the folder that a model is written to. Nothing is ever overwritten."""
-    folder = Path(name).expanduser().absolute()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()):
-            raise UsageError(f"{folder} is not empty; write the model to a new folder")
-        yield folder
-    except OSError as error:
-        raise UsageError(f"cannot write a model to {folder}: {error.strerror}") from None
 
 
 @contextmanager

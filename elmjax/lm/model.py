@@ -24,10 +24,10 @@ from elmjax.lm.architecture import read_architecture
 from elmjax.lm.attention import TokenLayout
 from elmjax.lm.grammar import Grammars
 from elmjax.lm.mesh import AXES, make_mesh, shard_batch
+from elmjax.lm.model_files import ModelFiles, empty_folder
 from elmjax.lm.next_token import Sampling
 from elmjax.lm.sampler import Row, sample
 from elmjax.lm.settings import MeshSettings
-from elmjax.lm.tensors import read_json
 from elmjax.lm.tokenizer import Conversation, Tokenizer
 from elmjax.lm.transformer import Transformer
 from elmjax.lm.tree import Tokens
@@ -84,17 +84,13 @@ class Model:
     """
 
     def __init__(self, folder: Path, dtype: str, mesh: Mesh, name: str | None = None) -> None:
-        self._folder, self._config = folder.absolute(), read_json(folder / hub.CONFIG)
-        self.name = name or str(self._folder)
-        shape = replace(read_architecture(self._config), dtype=dtype)
+        self._files = files = ModelFiles(folder)
+        self.name, self.end_tokens = name or str(files.folder), files.end_tokens
+        shape = replace(read_architecture(files.config), dtype=dtype)
         self.transformer, of_weights = checkpoint.read_transformer(folder, shape, mesh)
-        self.end_tokens = _end_tokens(folder)
         # CodeGen is here for the sake of CarperAI's diff models.
-        self.writes_diffs = bool(self._config.get(WRITES_DIFFS, shape.family == "codegen"))
-        self.notes: dict[str, Any] = self._config.get(NOTES, {})
-        # They are held, so that a trained model can be saved even if this folder is gone by then.
-        paths = (folder / name for name in hub.EXTRA_FILES)
-        self._extra_files = {path.name: path.read_bytes() for path in paths if path.exists()}
+        self.writes_diffs = bool(files.config.get(WRITES_DIFFS, shape.family == "codegen"))
+        self.notes: dict[str, Any] = files.config.get(NOTES, {})
         # It does not follow later assignments to `transformer`: a run keeps its starting checksum.
         self.checksum = self._checksum(of_weights)
 
@@ -108,13 +104,11 @@ class Model:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        return Tokenizer(self._folder, self.transformer.shape.vocabulary)
+        return Tokenizer(self._files.folder, self.transformer.shape.vocabulary)
 
     @cached_property
     def grammars(self) -> Grammars:
-        return Grammars(
-            self.tokenizer.as_json(), self.transformer.shape.vocabulary, self.end_tokens
-        )
+        return Grammars(self.tokenizer, self.end_tokens)
 
     def logits(
         self, token_ids: ArrayLike | Sequence[Sequence[int]], *, prefix: ArrayLike | None = None
@@ -146,11 +140,8 @@ class Model:
         tokens = jnp.concatenate([placeholders, tokens.astype(jnp.int32)], axis=1)
         if (time := tokens.shape[1]) > shape.context:
             raise UsageError(f"{time} tokens do not fit the context of {shape.context}")
-        tokens, layout = (
-            shard_batch(self.transformer.mesh, tokens),
-            TokenLayout(np.arange(time)[None]),
-        )
-        features, _ = self.transformer(tokens, layout, vectors=vectors)
+        tokens = shard_batch(self.transformer.mesh, tokens)
+        features, _ = self.transformer(tokens, TokenLayout(np.arange(time)[None]), vectors=vectors)
         return self.transformer.logits(features[:, placeholders.shape[1] :])
 
     def generate(
@@ -268,7 +259,7 @@ class Model:
         Raises:
             UsageError: The folder is not empty, or cannot be written.
         """
-        with hub.empty_folder(folder) as path:
+        with empty_folder(folder) as path:
             self.export(path)
         return path
 
@@ -282,20 +273,14 @@ class Model:
     def export(self, folder: Path) -> None:
         """As `save`, into a folder that exists and may hold other files."""
         checkpoint.write_weights(self.transformer, folder)
-        for name, content in self._extra_files.items():
-            (folder / name).write_bytes(content)
-        config = {key: value for key, value in self._config.items() if key != "torch_dtype"}
-        config |= {"dtype": self.dtype, WRITES_DIFFS: self.writes_diffs}
-        config |= {NOTES: self.notes} if self.notes else {}
-        (folder / hub.CONFIG).write_text(json.dumps(config, indent=2) + "\n")
+        notes = {NOTES: self.notes} if self.notes else {}
+        self._files.write(folder, {"dtype": self.dtype, WRITES_DIFFS: self.writes_diffs} | notes)
 
     def _checksum(self, checksum: int) -> str:
         """Continues the weights' checksum. Stored runs hold the result, so it must not change."""
         checksum = zlib.crc32(json.dumps(self.notes).encode(), checksum) if self.notes else checksum
         checksum = zlib.crc32(repr((self.end_tokens, self.writes_diffs)).encode(), checksum)
-        for name, content in self._extra_files.items():
-            checksum = checksum if name == hub.GENERATION else zlib.crc32(content, checksum)
-        return f"{checksum:08x}"
+        return f"{self._files.checksum(checksum):08x}"
 
     def _read_prefix(
         self, prefix: ArrayLike | None, rows: int
@@ -304,11 +289,8 @@ class Model:
         if prefix is None:
             return np.zeros((rows, 0), np.int32), None
         vectors, width = jnp.asarray(prefix), self.transformer.shape.width
-        if (
-            vectors.ndim < 2
-            or vectors.shape[:-2] not in ((), (rows,))
-            or vectors.shape[-1] != width
-        ):
+        fits_rows = vectors.ndim >= 2 and vectors.shape[:-2] in ((), (rows,))
+        if not fits_rows or vectors.shape[-1] != width:
             raise UsageError(
                 f"prefix must have the shape [length, {width}] or [{rows}, length, {width}], "
                 f"not {list(vectors.shape)}"
@@ -316,12 +298,3 @@ class Model:
         placeholders = ~np.arange(vectors.size // width, dtype=np.int32).reshape(vectors.shape[:-1])
         table = vectors.reshape(-1, width) if vectors.size else None
         return np.broadcast_to(placeholders, (rows, vectors.shape[-2])), table
-
-
-def _end_tokens(folder: Path) -> tuple[int, ...]:
-    """The tokens with which the model ends a text."""
-    tokens: list[int] = []
-    for path in (folder / hub.CONFIG, folder / hub.GENERATION):
-        if path.exists() and (end := read_json(path).get("eos_token_id")) is not None:
-            tokens += end if isinstance(end, list) else [end]
-    return tuple(dict.fromkeys(tokens))

@@ -138,9 +138,8 @@ def _decode(
     """Sample tokens until every row is done, shrinking the batch as rows finish."""
     mesh, least = model.mesh, MIN_ROWS * model.mesh.shape["data"]
     spare = power_of_two(len(active), least) - len(active)
-    features: ArrayLike = shard_batch(
-        mesh, np.stack(first_features + first_features[-1:] * spare)[:, None]
-    )
+    first = np.stack(first_features + first_features[-1:] * spare)
+    features: ArrayLike = shard_batch(mesh, first[:, None])
     batch: dict[int, _ActiveRow] = dict(enumerate(active))  # By their place in the arrays.
     cache: list[KV] = []
     size = slots = 0
@@ -163,16 +162,12 @@ def _decode(
             else:
                 cache = empty_cache(model.shape, mesh, size, slots)
             batch = dict(enumerate(batch.values()))
-            shared, shared_index = _index_shared_caches(
-                model, list(batch.values()), size, prefilled, reach
-            )
+            shared, index = _index_shared_caches(model, [*batch.values()], size, prefilled, reach)
         tokens, positions = np.zeros((2, size, 1), np.int32)
         tokens[list(batch), 0] = [r.new[-1] for r in batch.values()]
         positions[list(batch), 0] = [len(r.row.prompt) + slot for r in batch.values()]
         inputs, places = shard_batch(mesh, (tokens, positions))
-        features, cache = model(
-            inputs, TokenLayout(places, slot, None, shared_index), cache, shared
-        )
+        features, cache = model(inputs, TokenLayout(places, slot, None, index), cache, shared)
 
 
 def _index_shared_caches(
@@ -184,9 +179,8 @@ def _index_shared_caches(
     """
     trees, slots = len(prefilled[0].keys), reach.shape[1]
     one_cache_per_tree = trees == 1 or native.attends(model.shape)
-    caches, width = (
-        (trees, size) if one_cache_per_tree else (min(2 * trees, size), -(-size // trees))
-    )
+    caches = trees if one_cache_per_tree else min(2 * trees, size)
+    width = size if one_cache_per_tree else -(-size // trees)
     held, rows = np.zeros(caches, np.int32), np.zeros((caches, width), np.int32)
     lanes, mask = np.zeros(size, np.int32), np.zeros((caches, width, slots), bool)
     cache = lane = -1

@@ -32,21 +32,16 @@ def trace_step(
     max_slots, max_rows = chunk_limits(model, new)
     chunk, slots = min(rows, max_rows), power_of_two(prompt, 256)
     trees = power_of_two(min(-(-prompts * chunk // rows), -(-max_slots // prompt)), devices)
-    size, piece = (
-        power_of_two(chunk, MIN_ROWS * devices),
-        array("i4", devices, min(PREFILL_CHUNK, slots)),
-    )
+    size = power_of_two(chunk, MIN_ROWS * devices)
+    piece = array("i4", devices, min(PREFILL_CHUNK, slots))
     layout = TokenLayout(piece, 0, array("i4", devices, slots))
     prefill = _forward.trace(model, piece, layout, cache(devices, slots), None, None, None)
 
     caches, width = (1, size) if trees == 1 else (min(2 * trees, size), -(-size // trees))
     mask = array(bool, caches, width, slots)
     shared_index = SharedCacheIndex(array("i4", caches, width), array("i4", size), mask)
-    own, shared, tokens = (
-        cache(size, power_of_two(new, 16)),
-        cache(caches, slots),
-        array("i4", size, 1),
-    )
+    own, shared = cache(size, power_of_two(new, 16)), cache(caches, slots)
+    tokens = array("i4", size, 1)
     layout, uniform = TokenLayout(tokens, 0, None, shared_index), array("f4", size)
     decode = _forward.trace(model, tokens, layout, own, shared, uniform, sampling)
     # Growing or shrinking the batch makes a second cache of the rows, for a moment.
@@ -64,6 +59,6 @@ def _forward(
     sampling: Sampling | None,
 ) -> tuple[jax.Array, list[KV]]:
     features, cache = model(tokens, layout, cache, shared)
-    return sample_next_token(
-        model.logits(features), uniform, sampling
-    ) if sampling else features, cache
+    if sampling:
+        return sample_next_token(model.logits(features), uniform, sampling), cache
+    return features, cache

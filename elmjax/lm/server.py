@@ -137,7 +137,7 @@ class Server:
 
     def _post(self, request: CompletionRequest) -> _Response:
         path = "/chat/completions" if self.chats else "/completions"
-        while True:  # Each turn drops one more unsupported parameter.
+        while True:  # Each repeat drops one more unsupported parameter.
             body = self._body(request)
             try:
                 text = self._client.post(path, cast_to=bytes, body=body)
@@ -158,12 +158,11 @@ class Server:
         return response
 
     def _body(self, request: CompletionRequest) -> dict[str, Any]:
+        limit = "max_completion_tokens" if "max_tokens" in self._unsupported else "max_tokens"
         body = {
             "model": self._model,
             "messages" if self.chats else "prompt": request.prompt,
-            "max_completion_tokens"
-            if "max_tokens" in self._unsupported
-            else "max_tokens": request.max_tokens,
+            limit: request.max_tokens,
             "seed": request.seed % 2**31,
             "temperature": request.temperature,
             "n": request.replies if request.replies > 1 else None,
@@ -203,9 +202,7 @@ class Server:
         if prompt_tokens is None or completion_tokens is None:
             self._warn_once("does not count tokens, so they are estimated from the text")
             prompt_tokens = len(str(request.prompt)) // CHARACTERS_PER_TOKEN
-            completion_tokens = (
-                sum(len(choice.content) for choice in choices) // CHARACTERS_PER_TOKEN
-            )
+            completion_tokens = sum(len(c.content) for c in choices) // CHARACTERS_PER_TOKEN
         each, spare = divmod(completion_tokens, len(choices))
         return [
             Reply(

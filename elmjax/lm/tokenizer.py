@@ -22,7 +22,7 @@ Conversation = Sequence[Mapping[str, str]]
 
 class Tokenizer:
     def __init__(self, folder: Path, vocabulary: int) -> None:
-        self._folder, self._vocabulary = folder, vocabulary
+        self._folder, self.vocabulary = folder, vocabulary
         if (path := folder / "tokenizer.json").exists():
             try:
                 self._backend = tokenizers.Tokenizer.from_file(str(path))
@@ -91,7 +91,7 @@ class Tokenizer:
     def first_tokens(self, lead: str, unlike: str = "") -> np.ndarray:
         """[vocabulary]: the tokens that start with `lead` and do not go on as `unlike` does."""
         spellings, tokens = self._sorted_vocabulary
-        allowed = np.zeros(self._vocabulary, bool)
+        allowed = np.zeros(self.vocabulary, bool)
         first = bisect_left(spellings, lead or "\0")
         allowed[tokens[first : bisect_left(spellings, lead + LAST)]] = True
         for retyped in accumulate(unlike):
@@ -115,7 +115,7 @@ class Tokenizer:
     def _sorted_vocabulary(self) -> tuple[list[str], np.ndarray]:
         """Every token's spelling, in order, and the tokens in that order."""
         anchor = self._backend.encode("a", add_special_tokens=False).ids
-        texts = self._backend.decode_batch([[*anchor, i] for i in range(self._vocabulary)])
+        texts = self._backend.decode_batch([[*anchor, i] for i in range(self.vocabulary)])
         skip = len(self._backend.decode(anchor))
         entries = sorted((text[skip:], token) for token, text in enumerate(texts))
         return [spelling for spelling, _ in entries], np.array([token for _, token in entries])

@@ -1,4 +1,4 @@
-"""Fills a template to make a report: one file, with no outside address in it."""
+"""Fills a template to make a report: one file, which loads nothing from outside."""
 
 import base64
 import hashlib
@@ -17,30 +17,14 @@ from elmjax.core import printable
 HERE = Path(__file__).parent
 
 
-@cache
-def _environment() -> Environment:
-    environment = Environment(
-        loader=FileSystemLoader(HERE), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    environment.filters.update(
-        code=_code, count="{:,}".format, number=_number, share=_share, printable=printable
-    )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    return environment
-
-
 def fill(template: str, name: str, **content: Any) -> str:
     script, style = ((HERE / file).read_text("utf-8") for file in ("player.js", "page.css"))
-    return (
-        _environment()
-        .get_template(template)
-        .render(
-            name=printable(name),
-            style=Markup(style + HtmlFormatter().get_style_defs("pre")),
-            script=Markup(script),
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-            **content,
-        )
+    return _TEMPLATES.get_template(template).render(
+        name=printable(name),
+        style=Markup(style + HtmlFormatter().get_style_defs("pre")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        **content,
     )
 
 
@@ -63,3 +47,12 @@ def _code(text: str, language: str) -> Markup:
 @cache
 def _highlighter(language: str) -> tuple[Any, Any]:
     return get_lexer_by_name(language), HtmlFormatter(nowrap=True)
+
+
+_TEMPLATES = Environment(
+    loader=FileSystemLoader(HERE), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+)
+_TEMPLATES.filters.update(
+    code=_code, count="{:,}".format, number=_number, share=_share, printable=printable
+)
+_TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}

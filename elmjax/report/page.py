@@ -20,7 +20,7 @@ CHAMPIONS_SHOWN, DIFFS_SHOWN, ROWS_SHOWN = 5, 100, 50
 def render(run: Run, population: Population, race: "SodaraceTask | None") -> str:
     """With a `race`, the champions are shown in motion."""
     with read_database(run.folder) as database:
-        tallies = database.tallies()
+        counts = database.child_counts()
     by_distance = race and race.settings.fitness == "distance"
     history, score = run.history, "distance" if by_distance else "fitness"
     curves = {name: title.format(score) for name, title in plots.CURVES.items()}
@@ -42,12 +42,12 @@ def render(run: Run, population: Population, race: "SodaraceTask | None") -> str
         niches=math.prod(grid.shape) if grid else len(getattr(population, "centroids", ())),
         islands=population.islands if isinstance(population, Islands) else [],
         members=ranked[: -ROWS_SHOWN - 1 : -1],
-        champions=[_portrait(champion, run, race) for champion in champions],
+        champions=[_details(champion, run, race) for champion in champions],
         heat_maps=plots.heat_maps(grid) if grid and drawn else [],
         fitness_range=grid and plots.fitness_range(grid),
         colour_scale=plots.colour_scale(),
         curves={t: plots.curve(history, name) for name, t in curves.items() if name in history[0]},
-        operators=_by_operator(tallies),
+        operators=_by_operator(counts),
     )
 
 
@@ -62,7 +62,7 @@ def _choose(archive: MapElites) -> list[Candidate]:
     return list(chosen.values())
 
 
-def _portrait(champion: Candidate, run: Run, race: "SodaraceTask | None") -> dict[str, Any]:
+def _details(champion: Candidate, run: Run, race: "SodaraceTask | None") -> dict[str, Any]:
     edits, recording = run.lineage(champion.id)[1:], None
     if race:
         from elmjax.report import replay  # It loads jax.
@@ -76,9 +76,9 @@ def _portrait(champion: Candidate, run: Run, race: "SodaraceTask | None") -> dic
     }
 
 
-def _by_operator(tallies: list[tuple[str, str, int, int, int]]) -> dict[str, Counter[str]]:
+def _by_operator(counts: list[tuple[str, str, int, int, int]]) -> dict[str, Counter[str]]:
     table: dict[str, Counter[str]] = defaultdict(Counter)
-    for operator, status, children, admitted, duplicates in tallies:
+    for operator, status, children, admitted, duplicates in counts:
         table[operator].update(
             {status: children, "children": children, "admitted": admitted, "duplicates": duplicates}
         )

@@ -50,10 +50,10 @@ class HeatMap(NamedTuple):
 
 
 def curve(history: list[dict[str, float]], metric: str) -> str:
-    """The metric against evaluations, as the data address of an SVG."""
+    """The metric against evaluations, as the data URI of an SVG."""
     figure, axes = _panel()
     draw_curve(axes, history, metric)
-    return _address(figure)
+    return _data_uri(figure)
 
 
 def draw_curve(axes: Axes, history: list[dict[str, float]], metric: str) -> None:
@@ -68,7 +68,7 @@ def draw_curve(axes: Axes, history: list[dict[str, float]], metric: str) -> None
 def bands(drawn: Sequence[Band | None], unit: str) -> str:
     figure, axes = _panel()
     draw_bands(axes, drawn, unit)
-    return _address(figure)
+    return _data_uri(figure)
 
 
 def draw_bands(axes: Axes, drawn: Sequence[Band | None], unit: str) -> None:
@@ -98,7 +98,7 @@ def effect(points: Sequence[tuple[Any, Sequence[float]]], log: bool) -> str:
     if log:
         axes.set_xscale("log")
     _style(axes)
-    return _address(figure)
+    return _data_uri(figure)
 
 
 def lines(
@@ -115,7 +115,7 @@ def lines(
     if len(labels) > 1:
         axes.legend(frameon=False, fontsize=8)
     _style(axes)
-    return _address(figure)
+    return _data_uri(figure)
 
 
 def _panel() -> tuple[Figure, Axes]:
@@ -137,7 +137,7 @@ def _style(axes: Axes) -> None:
     axes.grid(alpha=0.25)
 
 
-def _address(figure: Figure) -> str:
+def _data_uri(figure: Figure) -> str:
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -21,8 +21,8 @@ SECONDS_BETWEEN_LINES = 5
 RATE_WINDOW = 20  # batches
 
 
-class Tally:
-    """Where the run stands. `summary` is the run's, from before this stretch of it."""
+class RunProgress:
+    """The counts and the rate of a run. `summary` is the run's, from before it was resumed."""
 
     def __init__(self, summary: dict[str, Any], total: int) -> None:
         self.done, self.total, self.metrics = summary["evaluations"], total, summary
@@ -33,6 +33,10 @@ class Tally:
         self.done, self.metrics = step.evaluations, step.metrics
         self.statuses.update(entry.candidate.outcome.status for entry in step.entries)
         self._recent.append((time.monotonic(), self.done))
+
+    def __rich__(self) -> Group:
+        bar = ProgressBar(total=self.total, completed=self.done, width=60)
+        return Group(bar, Text("\n" + "\n".join(self.lines())))
 
     def lines(self) -> list[str]:
         total = f"/{self.total:,}" if self.done <= self.total else ""  # A Search may go past it.
@@ -60,29 +64,23 @@ def show_progress(
     summary: dict[str, Any], total: int, shown: bool
 ) -> Iterator[Callable[[Step], None]]:
     """Yields the function to call after each batch."""
-    tally, console = Tally(summary, total), Console(stderr=True)
-    if not shown:
-        yield tally.add
-    elif console.is_interactive and not console.is_jupyter:
-        with Live(
-            _panel(tally), console=console, auto_refresh=False, redirect_stdout=False
-        ) as live:
+    progress, console, printed = RunProgress(summary, total), Console(stderr=True), -math.inf
 
-            def redraw(step: Step) -> None:
-                tally.add(step)
-                live.update(_panel(tally), refresh=True)
+    def redraw(step: Step) -> None:
+        progress.add(step)
+        live.update(progress, refresh=True)
 
+    def print_line(step: Step) -> None:
+        nonlocal printed
+        progress.add(step)
+        if time.monotonic() - printed >= SECONDS_BETWEEN_LINES or progress.done == total:
+            say(" | ".join(progress.lines()), shown)
+            printed = time.monotonic()
+
+    if shown and console.is_interactive and not console.is_jupyter:
+        with Live(progress, console=console, auto_refresh=False, redirect_stdout=False) as live:
             yield redraw
     else:
-        printed = -math.inf
-
-        def print_line(step: Step) -> None:
-            nonlocal printed
-            tally.add(step)
-            if time.monotonic() - printed >= SECONDS_BETWEEN_LINES or tally.done == total:
-                print(" | ".join(tally.lines()), file=console.file, flush=True)
-                printed = time.monotonic()
-
         yield print_line
 
 
@@ -108,8 +106,3 @@ def show_training(steps: int, shown: bool) -> Callable[[int, Mapping[str, float]
 def say(message: str, shown: bool) -> None:
     if shown:
         print(message, file=sys.stderr, flush=True)
-
-
-def _panel(tally: Tally) -> Group:
-    bar = ProgressBar(total=tally.total, completed=tally.done, width=60)
-    return Group(bar, Text("\n" + "\n".join(tally.lines())))

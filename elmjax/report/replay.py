@@ -29,6 +29,8 @@ def record(
     camera = follow(path, walker.ends)
     left, right = camera.centres.min() - 4 * camera.span, camera.centres.max() + 4 * camera.span
     stride = max(round(rate / FRAMES_PER_SECOND), math.ceil(len(path) / MAX_FRAMES))
+    outlines = profiles(terrain or task.terrain, left, right, camera.bottom + 4 * camera.span)
+    frames = np.rint(path[::stride] / UNIT).astype(int)
     return {
         "distance": float(race.distance[0]),
         "camera": {
@@ -36,17 +38,9 @@ def record(
             "bottom": camera.bottom,
             "span": camera.span,
         },
-        "terrain": [
-            line.round(2).tolist()
-            for line in profiles(
-                terrain or task.terrain, left, right, camera.bottom + 4 * camera.span
-            )
-        ],
+        "terrain": [line.round(2).tolist() for line in outlines],
         "frameSeconds": stride / rate,
         "unit": UNIT,
         "links": np.column_stack([walker.ends, walker.amplitude != 0]).tolist(),
-        "frames": np.rint(path[::stride] / UNIT)
-        .astype(int)
-        .reshape(-1, walker.joints.size)
-        .tolist(),
+        "frames": frames.reshape(-1, walker.joints.size).tolist(),
     }

@@ -126,8 +126,8 @@ def open_job(
         if shared:
             return _enter_shared(folder, kind, create, reopen)
         if not create or (launch.resume and (folder / kind.FILE).exists()):
-            return reopen(files.take_over(folder, kind, stack))
-        files.require_vacant(folder)
+            return reopen(files.lock_existing(folder, kind, stack))
+        files.require_empty(folder)
         manifest, data = create()
         stack.enter_context(files.create(folder, _stored(manifest), data))
         return manifest
@@ -184,7 +184,7 @@ def _enter_shared(
     if not create:
         return files.read_manifest(folder, kind)
     try:
-        files.require_vacant(folder)
+        files.require_empty(folder)
     except UsageError:
         if not (folder / kind.FILE).exists():
             raise

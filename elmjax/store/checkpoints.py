@@ -12,7 +12,7 @@ from typing import Any
 
 from elmjax.core import Unavailable, UsageError
 
-OURS = re.compile(r"\d+(\.orbax-checkpoint-tmp.*)?")
+CHECKPOINT_NAME = re.compile(r"\d+(\.orbax-checkpoint-tmp.*)?")
 
 
 class Checkpoints:
@@ -68,13 +68,13 @@ class Checkpoints:
             raise UsageError(
                 f"cannot read the checkpoint {path} ({reason}); delete it to train again without it"
             ) from None
-        return (
-            jax.tree.map(lambda a, b: place(a, b.sharding), found, like) if spans_hosts else found
-        )
+        if spans_hosts:
+            return jax.tree.map(lambda a, b: place(a, b.sharding), found, like)
+        return found
 
     def _keep_only(self, number: int) -> None:
         for path in self._folder.iterdir():
-            if OURS.fullmatch(path.name) and path.name != str(number):
+            if CHECKPOINT_NAME.fullmatch(path.name) and path.name != str(number):
                 shutil.rmtree(path)
 
 

@@ -1,4 +1,4 @@
-"""Every candidate of a run, in one SQLite file. Implements `core.Journal` and `core.Ledger`.
+"""A run's candidates, in one SQLite file. It is a `core.Journal` and an `lm.calls.Ledger`.
 
 It uses a rollback journal, not WAL: the run stays one file, and works on network file systems.
 Readers would hold a writer up, so they read a page of rows at a time.
@@ -57,7 +57,7 @@ class Database:
     def __init__(self, path: Path) -> None:
         """Opens the file, and makes its tables if it has none."""
         self._path = path
-        with self._explained():
+        with self._translate_errors():
             self._connection = sqlite3.connect(path, timeout=60)
             if not self._query("SELECT 1 FROM sqlite_master LIMIT 1"):
                 self._connection.executescript(SCHEMA)
@@ -80,19 +80,14 @@ class Database:
     def commit(self, step: Step) -> None:
         rows, texts, seen = [], [], []
         for child, admitted, duplicate, keys in step.entries:
-            outcome = child.outcome
+            outcome, descriptors = child.outcome, json.dumps(child.outcome.descriptors)
             origin = child.id, str(list(child.parents)), child.operator
-            result = (
-                outcome.status,
-                outcome.fitness,
-                json.dumps(outcome.descriptors),
-                outcome.detail,
-            )
+            result = outcome.status, outcome.fitness, descriptors, outcome.detail
             rows.append((*origin, *result, admitted, duplicate))
             texts.append((child.id, child.program, child.reply, child.diff))
             seen += [(key, child.id) for key in keys]
         progress = step.entries[-1].candidate.id, json.dumps(step.metrics), json.dumps(step.seconds)
-        with self._explained(), self._connection as connection:
+        with self._translate_errors(), self._connection as connection:
             connection.executemany("INSERT INTO candidates VALUES (?,?,?,?,?,?,?,?,?)", rows)
             connection.executemany("INSERT INTO texts VALUES (?,?,?,?)", texts)
             connection.executemany("INSERT OR IGNORE INTO seen VALUES (?,?)", seen)
@@ -110,7 +105,7 @@ class Database:
     def record(self, calls: Sequence[Call]) -> None:
         now = len(self)
         rows = [(now, *call[:5], *call.usage, call.seconds) for call in calls]
-        with self._explained(), self._connection as connection:
+        with self._translate_errors(), self._connection as connection:
             connection.executemany("INSERT INTO calls VALUES (?,?,?,?,?,?,?,?,?)", rows)
 
     def calls(self, operator: str, keys: Sequence[str]) -> dict[str, Call]:
@@ -122,12 +117,10 @@ class Database:
         }
 
     def unbilled(self) -> TokenUsage:
-        sql = (
-            "SELECT total(prompt_tokens), total(completion_tokens) FROM calls WHERE candidates = ?"
-        )
-        return TokenUsage(*map(int, self._query(sql, len(self))[0]))
+        sql = "SELECT total(prompt_tokens), total(completion_tokens) FROM calls"
+        return TokenUsage(*map(int, self._query(f"{sql} WHERE candidates = ?", len(self))[0]))
 
-    def call_tallies(self) -> dict[str, dict[str, float]]:
+    def call_counts(self) -> dict[str, dict[str, float]]:
         """By operator."""
         rows = self._query(
             "SELECT operator, count(*), sum(error != ''), sum(prompt_tokens), "
@@ -175,7 +168,7 @@ class Database:
     def first_best(self) -> int:
         return self._query("SELECT id FROM candidates ORDER BY fitness DESC, id LIMIT 1")[0][0]
 
-    def tallies(self) -> list[tuple[str, str, int, int, int]]:
+    def child_counts(self) -> list[tuple[str, str, int, int, int]]:
         """(operator, status, children, admitted, duplicates). A starting program is no child."""
         return self._query(
             "SELECT operator, status, count(*), sum(admitted), sum(duplicate) FROM candidates "
@@ -204,7 +197,7 @@ class Database:
         Database(path).close()
         self._copy(path, "main", "part", since)
 
-    def absorb(self, path: Path) -> None:
+    def merge_part(self, path: Path) -> None:
         """Add those rows of a part that are not here yet."""
         self._copy(path, "part", "main", (0, 0))
 
@@ -212,7 +205,7 @@ class Database:
         newer = dict.fromkeys(("candidates", "texts", "seen"), f"id >= {since[0]}")
         newer |= {"steps": f"evaluations >= {since[0]}", "calls": f"rowid > {since[1]}"}
         self._query("ATTACH ? AS part", str(path))
-        with self._explained(), self._connection as connection:
+        with self._translate_errors(), self._connection as connection:
             for table, rows in newer.items():
                 connection.execute(
                     f"INSERT OR IGNORE INTO {target}.{table} "
@@ -221,11 +214,11 @@ class Database:
         self._query("DETACH part")
 
     def _query(self, sql: str, *parameters: Any) -> list[Any]:
-        with self._explained():
+        with self._translate_errors():
             return self._connection.execute(sql, parameters).fetchall()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         """A full disk or a damaged file is for the user to mend, and needs no traceback."""
         try:
             yield
@@ -242,6 +235,5 @@ def _outcome(status: str, fitness: float | None, descriptors: str, detail: str) 
 
 def _candidate(row: tuple[Any, ...]) -> Candidate:
     id, parents, operator, program, reply, diff, *outcome = row
-    return Candidate(
-        id, tuple(json.loads(parents)), operator, program, _outcome(*outcome), reply, diff
-    )
+    parent_ids = tuple(json.loads(parents))
+    return Candidate(id, parent_ids, operator, program, _outcome(*outcome), reply, diff)

@@ -61,7 +61,7 @@ class Training:
     kind: str
     model_checksum: str | None = None
     format_version: int = FORMAT_VERSION
-    run_settings: dict[str, Any] | None = None  # Of the run whose race and map judge its walkers.
+    run_settings: dict[str, Any] | None = None  # Of the run whose race and map score its walkers.
     source: str | None = None  # The training that it goes on from.
     task_checksum: str | None = None  # Of the data that its task reads.
 
@@ -119,15 +119,15 @@ def require_format(version: Any, place: Path | str) -> None:
         )
 
 
-def lasting_files(folder: Path) -> Iterator[str]:
+def persistent_files(folder: Path) -> Iterator[str]:
     """Their paths within it. Locks and what is half written are left out."""
     for path in sorted(folder.rglob("*")):
         name = path.relative_to(folder)
-        passing = (
+        temporary = (
             p.startswith(".") or ".orbax-checkpoint-tmp" in p or p.endswith("-journal")
             for p in name.parts
         )
-        if path.is_file() and not any(passing):
+        if path.is_file() and not any(temporary):
             yield name.as_posix()
 
 
@@ -165,14 +165,14 @@ def write_text(path: Path, text: str) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
-    except OSError as error:  # A full disk's has no path, and the others have the passing one.
+    except OSError as error:  # A full disk's has no path, and the others have the temporary one.
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
-def hold(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> Iterator[None]:
     """Be the folder's only writer. The kernel frees the lock however the process ends."""
     try:
         lock = filelock.FileLock(folder / LOCK).acquire(timeout=0)
@@ -182,10 +182,10 @@ def hold(folder: Path) -> Iterator[None]:
         yield
 
 
-def take_over(folder: Path, kind: type[Kind], stack: contextlib.ExitStack) -> Kind:
-    """Hold an existing folder on the stack, and give its manifest."""
+def lock_existing(folder: Path, kind: type[Kind], stack: contextlib.ExitStack) -> Kind:
+    """Lock an existing folder until the stack closes, and return its manifest."""
     read_manifest(folder, kind)  # No other folder gets a lock file.
-    stack.enter_context(hold(folder))
+    stack.enter_context(locked(folder))
     return read_manifest(folder, kind)
 
 
@@ -213,19 +213,19 @@ def new_folder(stem: str) -> Path:
 def create(
     folder: Path, manifest: Kind, data: Mapping[str, Iterable[Any]] | None = None
 ) -> Iterator[None]:
-    """Make a new folder and hold it. Nothing that was there before is touched.
+    """Make a new folder and lock it. Nothing that was there before is touched.
 
     A mistake that comes to light before settings.yaml is written undoes this, so that the same
     folder can be tried again.
     """
-    require_vacant(folder)
+    require_empty(folder)
     existed = folder.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UsageError(f"cannot make the folder {folder}: {error.strerror}") from None
-    with hold(folder):
-        require_vacant(folder)  # Again: another process may have got here first.
+    with locked(folder):
+        require_empty(folder)  # Again: another process may have got here first.
         for name, rows in (data or {}).items():
             write_lines(folder / name, rows)
         write_json(folder / manifest.FILE, manifest)
@@ -246,7 +246,7 @@ def _discard(folder: Path, existed: bool) -> None:
             folder.rmdir()
 
 
-def require_vacant(folder: Path) -> None:
+def require_empty(folder: Path) -> None:
     for kind in KINDS:
         if (folder / kind.FILE).exists():
             raise UsageError(

@@ -22,7 +22,7 @@ from elmjax.store import folder as files
 from elmjax.store.database import Database, Mark
 
 INDEX, AT_ONCE = "mirror.json", 8
-PASSING = re.compile(r"\.sqlite\.parts/|(^|/)checkpoints/\d+/|\.partial$")
+TEMPORARY = re.compile(r"\.sqlite\.parts/|(^|/)checkpoints/\d+/|\.partial$")
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Mirror:
 
     def attach(self, restore: bool) -> None:
         """Check that updates will work and overwrite nothing. With `restore`, fetch the copy."""
-        with self._explained():
+        with self._translate_errors():
             index = self._read_index()
             if not index.files:
                 self._write_index(index)
@@ -63,24 +63,24 @@ class Mirror:
                     f"the mirror {self._address} already holds a run; choose another, "
                     "or go on with that run: --resume"
                 )
-            elif self._folder.is_dir() and any(files.lasting_files(self._folder)):
+            elif self._folder.is_dir() and any(files.persistent_files(self._folder)):
                 self._require_ours(index)
             else:
-                files.require_vacant(self._folder)  # It may hold hidden files.
+                files.require_empty(self._folder)  # It may hold hidden files.
                 self._restore(index)
 
     def names(self) -> set[str]:
-        with self._explained():
+        with self._translate_errors():
             return set(self._read_index().files)
 
     def update(self) -> None:
         """Nothing may write to the folder meanwhile."""
         if not (self._folder / files.SETTINGS).exists():  # It may yet be refused, and removed.
             return
-        with self._explained(), tempfile.TemporaryDirectory() as scratch:
+        with self._translate_errors(), tempfile.TemporaryDirectory() as scratch:
             self._require_ours(old := self._read_index())
             copies, uploads = {}, dict[str, Path]()
-            for name in files.lasting_files(self._folder):
+            for name in files.persistent_files(self._folder):
                 copies[name] = self._plan(name, old.files.get(name), uploads, Path(scratch))
             if copies == old.files:
                 return
@@ -89,7 +89,7 @@ class Mirror:
             index = Index(os.urandom(8).hex(), files=copies)
             files.write_text(self._folder / files.MIRRORED, f"{old.token}\n{index.token}\n")
             self._write_index(index)
-            self._remove((_objects(old) | self._strays()) - _objects(index))
+            self._remove((_objects(old) | self._leftovers()) - _objects(index))
 
     def _plan(self, name: str, old: Copy | None, uploads: dict[str, Path], scratch: Path) -> Copy:
         """The file's entry in the next index. What that needs is added to `uploads`."""
@@ -122,7 +122,7 @@ class Mirror:
                 if parts := [stage / part for part in copy.objects if part != name]:
                     with closing(Database(stage / name)) as database:
                         for part in parts:
-                            database.absorb(part)
+                            database.merge_part(part)
                             part.unlink()
                     parts[0].parent.rmdir()
                 os.utime(stage / name, ns=(copy.stamp[1],) * 2)
@@ -169,11 +169,11 @@ class Mirror:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._fs.get_file(f"{self._root}/{name}", str(path))
 
-    def _strays(self) -> set[str]:
+    def _leftovers(self) -> set[str]:
         """What an update that was cut short may have left. Never a user's, or another mirror's."""
         names = [path.removeprefix(f"{self._root}/") for path in self._fs.find(self._root)]
         others = tuple(name.removesuffix(INDEX) for name in names if name.endswith(f"/{INDEX}"))
-        return {name for name in names if PASSING.search(name) and not name.startswith(others)}
+        return {name for name in names if TEMPORARY.search(name) and not name.startswith(others)}
 
     def _remove(self, names: set[str]) -> None:
         for name in names:
@@ -185,7 +185,7 @@ class Mirror:
                 self._fs.rmdir(f"{self._root}/{folder}")
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except UsageError:

@@ -80,10 +80,10 @@ class Run:
     def summary(self) -> dict[str, Any]:
         """The counts and the latest metrics of the run, as in its summary.json."""
         with read_database(self.folder) as database:
-            history, tallies, seconds = database.history(), database.tallies(), database.seconds()
-            calls, unbilled = database.call_tallies(), database.unbilled()
+            history, seconds, unbilled = database.history(), database.seconds(), database.unbilled()
+            counts, calls = database.child_counts(), database.call_counts()
         statuses: Counter[str] = Counter()
-        for _, status, children, _, _ in tallies:
+        for _, status, children, _, _ in counts:
             statuses[status] += children
         metrics = dict(history[-1])
         evaluations = int(metrics.pop("evaluations"))
@@ -93,7 +93,7 @@ class Run:
             "statuses": dict(statuses.most_common()),
             "valid_share": (evaluations - statuses[Status.BAD_EDIT]) / max(evaluations, 1),
             "runnable_share": sum(statuses[s] for s in RUNNABLE) / max(evaluations, 1),
-            "duplicates": sum(duplicates for *_, duplicates in tallies),
+            "duplicates": sum(duplicates for *_, duplicates in counts),
             "seed_fitness": history[0]["best_fitness"],
             **metrics,
             **({"calls": calls} if calls else {}),

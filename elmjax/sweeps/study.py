@@ -96,7 +96,7 @@ class Study:
     def _hold(self, number: int, stack: ExitStack) -> bool:
         (place := trial_folder(self._folder, number)).mkdir(parents=True, exist_ok=True)
         try:
-            stack.enter_context(files.hold(place))
+            stack.enter_context(files.locked(place))
         except UsageError:
             return False
         return True

@@ -67,7 +67,7 @@ class TrialRunner:
     def _saved(self) -> int:
         """It changes as the trial gets on. Each attempt writes new events, so they do not count."""
         folder = trial_folder(self.folder, self.trial.number)
-        names = (name for name in files.lasting_files(folder) if files.EVENTS not in name)
+        names = (name for name in files.persistent_files(folder) if files.EVENTS not in name)
         return zlib.crc32(repr([(n, (folder / n).stat().st_size) for n in names]).encode())
 
     def _mean(self) -> float:

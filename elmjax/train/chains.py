@@ -77,17 +77,10 @@ def degrade(task: ChainTask, settings: ChainSettings, seed: int) -> Iterator[Cha
 def _hill_climb(task: ChainTask, count: int, settings: ChainSettings, rng: Random) -> list[Point]:
     """Random programs, edited for the better until they are fit enough."""
     programs = [task.random_program(rng) for _ in range(count)]
-    points = [
-        (p, behaviour)
-        for p, behaviour in zip(programs, task.observe(programs), strict=True)
-        if behaviour
-    ]
+    observed = zip(programs, task.observe(programs), strict=True)
+    points = [(program, behaviour) for program, behaviour in observed if behaviour]
     for _ in range(CLIMBS):
-        low = [
-            at
-            for at, (_, behaviour) in enumerate(points)
-            if behaviour.fitness <= settings.start_fitness
-        ]
+        low = [at for at, point in enumerate(points) if point[1].fitness <= settings.start_fitness]
         for at, point in _edits(task, points, low, rng):
             if point[1].fitness > points[at][1].fitness:
                 points[at] = point
@@ -105,10 +98,8 @@ def _worsen(
             failures[at] += 1
         for at, (program, behaviour) in _edits(task, [line[-1] for line in lines], active, rng):
             last = lines[at][-1][1]
-            if (
-                behaviour.fitness < last.fitness
-                and displacement(last.trace, behaviour.trace) >= settings.least
-            ):
+            is_worse = behaviour.fitness < last.fitness
+            if is_worse and displacement(last.trace, behaviour.trace) >= settings.least:
                 lines[at].append((program, behaviour))
                 failures[at] = 0
 

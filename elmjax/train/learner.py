@@ -194,9 +194,7 @@ class Optimizer:
     @state.setter
     def state(self, state: dict[str, Any]) -> None:
         self._learner.weights = state["weights"]
-        self._opt_state = jax.tree.unflatten(
-            jax.tree.structure(self._opt_state), state["optimizer"]
-        )
+        self._opt_state = jax.tree.structure(self._opt_state).unflatten(state["optimizer"])
 
     def step(
         self, batches: Iterable[Any], loss: Partial, terms: int, rate: float
@@ -239,10 +237,6 @@ def _assemble(layout: Layout, weights: Arrays, frozen: Arrays) -> Network:
     return jax.tree.unflatten(layout.structure, leaves)
 
 
-def optimizer_of(settings: TrainSettings) -> optax.GradientTransformation:
-    return _optimizer(settings.optimizer, settings.weight_decay, settings.clip)
-
-
 _add = jax.jit(partial(jax.tree.map, jnp.add), donate_argnums=0)
 _call = jax.jit(operator.call)
 
@@ -265,6 +259,10 @@ def update(
     gradient = optax.tree.scale(scale, total)
     steps, opt_state = optimizer.update(gradient, opt_state, weights)
     return optax.tree.add_scale(weights, rate, steps), opt_state, optax.tree.norm(gradient)
+
+
+def optimizer_of(settings: TrainSettings) -> optax.GradientTransformation:
+    return _optimizer(settings.optimizer, settings.weight_decay, settings.clip)
 
 
 @cache

@@ -66,9 +66,8 @@ def _make_pack(sequences: list[Tokens], prompts: dict[Tokens, list[int]]) -> Pac
     for tokens, path in paths.items():
         for prompt in prompts[tokens]:
             counts.update(zip(path[prompt - 1 : -1].tolist(), tokens[prompt:], strict=True))
-    return Pack(
-        tree, np.array([(*edge, n) for edge, n in counts.items()], np.int32).reshape(-1, 3).T
-    )
+    scored = [(*edge, n) for edge, n in counts.items()]
+    return Pack(tree, np.array(scored, np.int32).reshape(-1, 3).T)
 
 
 def stack(packs: Sequence[Pack], rows: int, slots: int, predictions: int) -> Batch:

@@ -11,7 +11,7 @@ def preference_pairs(
 ) -> list[tuple[Candidate, Candidate]]:
     """(chosen, rejected): the better half against the worse, and a valid one against each failure.
 
-    Equal scores make no pair. With an odd number of valid siblings, the middle one sits out.
+    Equal scores make no pair. With an odd number of valid siblings, the middle one is unused.
     """
     valid = [child for child in siblings if child.outcome.fitness is not None]
     valid.sort(key=lambda child: -child.merit[0])

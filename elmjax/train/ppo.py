@@ -214,7 +214,7 @@ class PpoTrainer:
 
         visits = sum_by_node(None)
         signed = sum_by_node(advantages.clip(min=0)), sum_by_node(advantages.clip(max=0))
-        # Against the rewards that really followed: GAE's returns would flatter the value model.
+        # Against the rewards that really followed: GAE's returns hold the model's own values.
         unexplained = np.var(rewards_to_go - values) / (np.var(rewards_to_go) + 1e-12)
         metrics = {
             "kl": kl.sum() / len(episodes),
@@ -235,7 +235,7 @@ class PpoTrainer:
         order = np.concatenate([rng.permutation(count) for _ in range(math.ceil(epochs))])
         order = order[: math.ceil(epochs * count)]
         size, clipped = min(self._policy.step_rows, count), 0.0
-        # Each step has the same divisor, so that a token counts the same in a crowded row.
+        # Each step has the same divisor, so that a token counts the same in a row of many episodes.
         tokens = math.ceil(batch.visits.sum() * size / count)
         policy_loss = Partial(actor_critic.policy_loss, self._settings.clip)
         value_loss, (policy, value) = Partial(actor_critic.value_loss), self._optimizers

@@ -58,14 +58,10 @@ class Convolution(nnx.Module):
         self.scale, self.bias = nnx.Param(jnp.ones(outputs)), nnx.Param(jnp.zeros(outputs))
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        padding, axes = [(len(self.kernel[...]) // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
+        kernel, axes = self.kernel[...], ("NHWC", "HWIO", "NHWC")
+        padding = [(len(kernel) // 2,) * 2] * 2
         x = jax.lax.conv_general_dilated(
-            x,
-            self.kernel[...],
-            [self.stride] * 2,
-            padding,
-            dimension_numbers=axes,
-            precision="highest",
+            x, kernel, [self.stride] * 2, padding, dimension_numbers=axes, precision="highest"
         )
         return x * self.scale[...] + self.bias[...]
 
@@ -87,9 +83,8 @@ class ResNet(nnx.Module):
     def __init__(self, shape: Shape, rngs: nnx.Rngs) -> None:
         self.shape, self.stem = shape, Convolution(3, shape.stem, 7, 2, rngs)
         self.stages: nnx.List[nnx.List[Bottleneck]] = nnx.List()
-        for width, before, depth in zip(
-            shape.widths, (shape.stem, *shape.widths), shape.depths, strict=False
-        ):
+        inputs = shape.stem, *shape.widths
+        for width, before, depth in zip(shape.widths, inputs, shape.depths, strict=False):
             first = Bottleneck(before, width, 2 if len(self.stages) else 1, rngs)
             rest = [Bottleneck(width, width, 1, rngs) for _ in range(depth - 1)]
             self.stages.append(nnx.List([first, *rest]))

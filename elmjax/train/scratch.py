@@ -12,9 +12,9 @@ from elmjax.config import merge_into
 from elmjax.core import PathLike, UsageError
 from elmjax.lm.architecture import read_architecture
 from elmjax.lm.checkpoint import write_weights
-from elmjax.lm.hub import CONFIG, empty_folder
 from elmjax.lm.mesh import make_mesh
 from elmjax.lm.model import Model, load_model
+from elmjax.lm.model_files import CONFIG, empty_folder
 from elmjax.lm.transformer import Transformer
 from elmjax.train.induction_heads import init_induction_heads
 from elmjax.train.settings import ScratchSettings
@@ -22,12 +22,10 @@ from elmjax.train.settings import ScratchSettings
 END = "<|end|>"
 # No token crosses the edge of one of these. So a line has the same tokens in a file and in a diff,
 # a number can change without changing its neighbours, and a whole call can still be a few tokens.
-SPLIT_PATTERN = "|".join(
-    [
-        r"\n[-+]|\n (?=(?: {4})*\S)|\n",  # A line's end, with the next one's mark in a diff.
-        r"<[A-Z]{3}>",
-        r"(?:, )?-?\d+|\.\d+",
-    ]
+SPLIT_PATTERN = (
+    r"\n[-+]|\n (?=(?: {4})*\S)|\n"  # A line's end, with the next one's mark in a diff.
+    r"|<[A-Z]{3}>"
+    r"|(?:, )?-?\d+|\.\d+"
 )
 
 
@@ -65,9 +63,8 @@ def write_new_model(
     """`split_pattern` takes the place of SPLIT_PATTERN, for texts that are not Python."""
     shape.check()
     tokenizer = _learn_tokenizer(texts, shape.vocabulary, split_pattern or SPLIT_PATTERN)
-    config = config_for(shape, tokenizer.get_vocab_size()) | {
-        "eos_token_id": tokenizer.token_to_id(END)
-    }
+    config = config_for(shape, tokenizer.get_vocab_size())
+    config["eos_token_id"] = tokenizer.token_to_id(END)
     model = Transformer(read_architecture(config), make_mesh(), nnx.Rngs(seed % 2**31))
     for block in model.blocks:  # Blocks that start by adding nothing learn sooner.
         for linear in (block.attention.output, block.down):
@@ -100,12 +97,9 @@ def config_for(shape: ScratchSettings, vocabulary: int) -> dict[str, Any]:
 def _learn_tokenizer(texts: Iterable[str], vocabulary: int, split_pattern: str) -> Tokenizer:
     """Byte-level BPE, which can spell any text."""
     tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-        [
-            pre_tokenizers.Split(Regex(split_pattern), "isolated"),
-            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
-        ]
-    )
+    split = pre_tokenizers.Split(Regex(split_pattern), "isolated")
+    to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, to_bytes])
     tokenizer.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
         vocab_size=vocabulary,

@@ -16,7 +16,7 @@ from elmjax.lm.tensors import open_safetensors, write_safetensors
 from elmjax.train.resnet import ResNet
 
 GAIN = 30.0  # A terrain's vector has far to move, at a rate that suits the transformer's weights.
-WHITE_GAIN = 1.5  # So that the vectors part about as fast as the rows of a table.
+WHITE_GAIN = 1.5  # So that the vectors diverge about as fast as the rows of a table.
 RIDGE = 0.01  # Differences of less variance than this are not magnified.
 
 

@@ -15,7 +15,7 @@ from elmjax.methods.invention import diff_model, pipeline
 from elmjax.mutate.commits import Commit
 from elmjax.runs.diff_examples import tokenise
 from elmjax.store.checkpoints import Checkpoints
-from elmjax.store.folder import hold
+from elmjax.store.folder import locked
 
 SCRATCH = {"layers": 1, "width": 32, "heads": 2, "vocabulary": 400}
 TRAIN = {"epochs": 3, "checkpoint_every": 4, "pack_tokens": 512}
@@ -79,7 +79,7 @@ def test_a_stopped_training_resumes_exactly_even_when_moved(
     moved = (tmp_path / "first").rename(tmp_path / "moved")
     (moved / "checkpoints" / "12.orbax-checkpoint-tmp").mkdir()  # As a kill leaves it.
     (moved / "checkpoints" / "8.mine").mkdir()
-    with hold(moved):
+    with locked(moved):
         assert "in progress" in cli("resume", moved)[2]
     assert "own settings" in cli("resume", moved, "--seed", 1)[2]
     assert cli("resume", moved)[:2] == (0, f"{moved}\n")

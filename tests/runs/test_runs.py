@@ -12,7 +12,7 @@ from helpers import COMMAND, DATA, SQUARE, TINY, command, saved, skip_unless_ser
 
 import elmjax
 from elmjax.runtime.signals import stoppable
-from elmjax.store.folder import hold
+from elmjax.store.folder import locked
 
 SAME = {"mutator": "ast", "batch": 32, "seed": 3}  # As the `finished` run.
 FLAGS = [f"--{name}={value}" for name, value in SAME.items()]
@@ -176,7 +176,7 @@ def test_a_folder_in_use_is_refused_and_untouched(copy, cli):
     for folder, cause in [(copy, "already holds a run"), (copy.parent, "not empty")]:
         code, _, said = cli("evolve", *FLAGS, "--out", folder)
         assert code == 2 and cause in said
-    with hold(copy):
+    with locked(copy):
         assert cli("evolve", *FLAGS, "--out", copy)[0] == 2
         code, _, said = cli("resume", copy)
     assert code == 2 and "in progress" in said and snapshot(copy) == before

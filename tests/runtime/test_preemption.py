@@ -144,7 +144,7 @@ def test_parts_carry_the_calls_of_a_model(tmp_path):
     for number, some in enumerate([calls[:1], calls[1:]]):
         whole.record(some)
         whole.write_part(tmp_path / f"{number}", mark)
-        copy.absorb(tmp_path / f"{number}")
+        copy.merge_part(tmp_path / f"{number}")
         mark = whole.mark()
     assert list(copy.calls("mutation", "012").values()) == calls and copy.mark() == mark
     assert Database(tmp_path / "1").mark() == (0, 2)

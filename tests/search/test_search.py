@@ -97,7 +97,7 @@ def evolve(path, totals, task=None, mutate=step_numbers, siblings=2):
             while loop.evaluations < total:
                 children = loop.ask(mutate, total - loop.evaluations)
                 loop.tell(children, loop.evaluate(children))
-        return list(database.candidates(0, len(database))), database.tallies(), loop.metrics
+        return list(database.candidates(0, len(database))), database.child_counts(), loop.metrics
 
 
 @pytest.mark.parametrize("stops", [[30], [1], [7, 8, 19, 20, 20, 55]])

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from elmjax.runtime.hosts import exchange
-from elmjax.store.folder import lasting_files
+from elmjax.store.folder import persistent_files
 
 PIECE = (4 << 20) - 4096  # Bytes. With its wrapping it stays under a power of two.
 
@@ -39,7 +39,7 @@ def _send(folder: Path, deep: bool) -> Path:
 
 
 def _pieces(folder: Path, deep: bool) -> Iterator[tuple[str, bytes]]:
-    for name in lasting_files(folder):
+    for name in persistent_files(folder):
         if deep or "/" not in name:
             with (folder / name).open("rb") as file:
                 yield name, file.read(PIECE)
