@@ -45,7 +45,6 @@ def mutate_by_task(task: EditableTask, requests: Sequence[Request]) -> list[Prop
 
 
 def mutate_ast(requests: Sequence[Request]) -> list[Proposal]:
-    """A mutator that makes one random edit to each request's first parent."""
     return [_mutate(request.parents[0].program, Random(request.seed)) for request in requests]
 
 

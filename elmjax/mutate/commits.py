@@ -33,7 +33,6 @@ class Commit:
 
 
 def sample_message(messages: Mapping[str, float], rng: Random) -> str:
-    """Draw one of the task's commit messages by weight."""
     return rng.choices(list(messages), list(messages.values()))[0]
 
 

@@ -25,7 +25,6 @@ END_OF_ADDITIONS = re.compile(r"\n(?=[^+])")
 
 
 def diff_mutator(model: LanguageModel, settings: DiffSettings, brief: Brief) -> Mutator:
-    """The `diff` operator. `brief` gives the file's name and the commit messages."""
     default = "anchored" if model.writes_diffs else "guided"
     mode = default if settings.mode == "auto" else settings.mode
 

@@ -141,5 +141,4 @@ def propose(operator: str, parent: str, child: str, reply: str = "") -> Proposal
 
 
 def bad_edit(operator: str, reason: str, reply: str = "") -> Proposal:
-    """The proposal that records an edit which gave no program."""
     return Proposal(operator, "", reply, failure=Outcome(Status.BAD_EDIT, detail=printable(reason)))

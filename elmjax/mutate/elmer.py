@@ -7,6 +7,7 @@ its description as its reply, and its own children start from that description.
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from random import Random
 from typing import NamedTuple, Protocol
 
@@ -116,12 +117,8 @@ class Elmer:
         self, contents: Sequence[str | Conversation], seeds: Sequence[int], settings: ElmerSettings
     ) -> list[Generation]:
         """A base model's reply ends at its first blank line."""
-        prompts = [
-            Prompt(c, lambda reply: "\n\n" in reply, stop=("\n\n",))
-            if isinstance(c, str)
-            else Prompt(c)
-            for c in contents
-        ]
+        until_blank = partial(Prompt, is_complete=lambda reply: "\n\n" in reply, stop=("\n\n",))
+        prompts = [until_blank(c) if isinstance(c, str) else Prompt(c) for c in contents]
         completions, generations = self.model.complete(prompts, seeds, settings), []
         for prompt, completion in zip(prompts, completions, strict=True):
             text = completion.text.replace("\r\n", "\n")
@@ -160,8 +157,7 @@ def _parse(reply: str) -> tuple[str, str]:
         lines = after_reasoning(reply).split("\n")
     except EditError as error:
         return reply, str(error)
-    blocks = fenced_blocks(lines)
-    text = "".join(
-        f"{line.strip()}\n" for line in (blocks[0].lines if blocks else lines) if line.strip()
-    )
+    if blocks := fenced_blocks(lines):
+        lines = blocks[0].lines
+    text = "".join(f"{line.strip()}\n" for line in lines if line.strip())
     return text, "" if text else "the reply is empty"

@@ -10,8 +10,6 @@ STRENGTH_IN_WORDS = {"low": "a little", "medium": "moderately", "high": "a great
 
 
 class DescribedTask(Protocol):
-    """A task whose programs can be described in words."""
-
     rules: str  # The language of its programs, in a few sentences.
     example: str  # One program.
 

@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from elmjax.core import EditError
-from elmjax.mutate.line_match import Match, find, first_missing, numbered
+from elmjax.mutate.line_match import Match, find, numbered
 
 HEADER = re.compile(
     r"(?:<DFF> ?)?@@(?: ?-(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? ?@@|[^@]*@@|\s*$)"
@@ -135,8 +135,9 @@ def _locate(lines: Sequence[str], hunk: Hunk, number: int) -> Match:
         return at_header[0]._replace(start=hunk.line - 1)
     if not (matches := find(lines, old)):
         reason = "its lines do not stand together"
-        if (missing := first_missing(lines, old)) is not None:
-            reason = f"no line is {missing!r:.80}"
+        present = {"".join(line.split()) for line in lines}
+        if missing := [line for line in old if "".join(line.split()) not in present]:
+            reason = f"no line is {missing[0]!r:.80}"
         raise EditError(f"hunk {number} does not match the program: {reason}")
     distances = [abs(match.start + 1 - hunk.line) if hunk.line else 0 for match in matches]
     if distances.count(min(distances)) > 1:

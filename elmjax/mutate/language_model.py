@@ -44,8 +44,6 @@ class Prompt(NamedTuple):
 
 
 class Completion(NamedTuple):
-    """A model's reply to one prompt."""
-
     text: str = ""
     finished: bool = False  # False if the reply stopped at the token limit.
     usage: TokenUsage = TokenUsage()
@@ -75,5 +73,4 @@ class LanguageModel(Protocol):
 
 
 def user_message(content: str) -> Conversation:
-    """A conversation of one message from the user."""
     return [{"role": "user", "content": content}]

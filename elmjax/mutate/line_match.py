@@ -11,11 +11,7 @@ MAX_MATCHED = 100_000  # Lines that one edit matches, summed over all the places
 MAX_INDENTATION = 1_000_000  # Characters of indentation in one edit's new lines.
 
 # Ways to compare lines, from strict to lenient. The first that finds any match is used.
-NORMALISERS: tuple[Callable[[str], str], ...] = (
-    str,
-    str.rstrip,
-    lambda line: "".join(line.split()),
-)
+NORMALISERS: list[Callable[[str], str]] = [str, str.rstrip, lambda line: "".join(line.split())]
 
 
 class Match(NamedTuple):
@@ -59,12 +55,6 @@ def find(lines: Sequence[str], old: Sequence[str]) -> list[Match]:
         if matches:
             return matches
     return []
-
-
-def first_missing(lines: Sequence[str], old: Sequence[str]) -> str | None:
-    """The first of the old lines that occurs nowhere in the program, if there is one."""
-    present = set(map(NORMALISERS[-1], lines))
-    return next((line for line in old if NORMALISERS[-1](line) not in present), None)
 
 
 def numbered(edits: Iterable[Edit]) -> list[tuple[int, Edit]]:

@@ -62,7 +62,7 @@ def _expression_format(language: TreeLanguage, count: int, terms: int) -> ReplyF
             raise ValueError(f"the reply does not hold {count} expression(s) as text")
         return list(map(language.parse, texts))
 
-    rules = f'quoted: "\\"" expression "\\""\n{language.grammar(terms)}'
+    rules = f'quoted: "\\"" expression "\\""\n{language.primitives.grammar(terms)}'
     if count == 1:
         return ReplyFormat("expression", '"..."', f"value: quoted\n{rules}", parse)
     pair = 'value: "[" quoted ", " quoted "]"'

@@ -14,8 +14,6 @@ from elmjax.mutate.settings import SamplingSettings
 
 
 class LocalModel:
-    """A loaded `Model` as a `LanguageModel`."""
-
     def __init__(self, model: Model) -> None:
         self._model = model
         self.chats, self.writes_diffs = model.tokenizer.has_chat_template, model.writes_diffs

@@ -30,7 +30,6 @@ EXAMPLE_EDIT = f"{SEARCH}    height = 2\n=======\n    height = width + 1\n{REPLA
 def prompt_mutator(
     name: str, model: LanguageModel, settings: PromptSettings, brief: Brief
 ) -> LlmMutator:
-    """The operator of this name, with chat or base prompts as `settings.style` says."""
     chat = settings.style == "chat" or (settings.style == "auto" and model.chats)
     parents = 2 if name in TWO_PARENTS else 1
 

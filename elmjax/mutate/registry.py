@@ -24,8 +24,6 @@ class GpTask(Protocol):
 
 @dataclass(frozen=True)
 class OperatorContext:
-    """What an operator is made from."""
-
     name: str
     settings: Any  # Its own group.
     brief: Brief

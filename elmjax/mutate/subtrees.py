@@ -16,10 +16,11 @@ class PrimitiveSet(Protocol):
     any_number: bool  # Whether every number is a terminal too.
     depth: Callable[[Tree], int]  # The number of edges from a tree's root to its deepest leaf.
 
+    def grammar(self, terms: int, /) -> str:
+        """Lark rules for `expression`, which matches programs of up to about `terms` terms."""
+
 
 class TreeLanguage(Protocol):
-    """A language whose programs are trees."""
-
     primitives: PrimitiveSet
 
     def parse(self, text: str, /) -> Tree:
@@ -27,9 +28,6 @@ class TreeLanguage(Protocol):
 
     def show(self, tree: Tree, /) -> str:
         """The program's text, ending in a newline."""
-
-    def grammar(self, terms: int, /) -> str:
-        """Lark rules for `expression`, which matches programs of up to about `terms` terms."""
 
 
 def ramped_half_and_half(primitives: PrimitiveSet, depth: int, rng: Random) -> Tree:

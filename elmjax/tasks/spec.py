@@ -23,8 +23,6 @@ class ClosableTask(Task, Protocol):
 
 @dataclass(frozen=True)
 class TaskContext(Generic[Group]):
-    """What a task is made from."""
-
     settings: Group  # Its own group.
     limits: Limits
     workers: int | None

@@ -196,7 +196,7 @@ def test_a_metric_spans_the_map_and_a_changed_evaluator_does_not_resume(tmp_path
     assert elmjax.write_report(run.folder).exists()
     assert len(elmjax.resume(run.folder, 72, task=moved)) == 73
     (moved / "evaluator.py").write_text(NEAR_40.replace("40", "41"))
-    with pytest.raises(elmjax.UsageError, match="evaluator or its data has changed"):
+    with pytest.raises(elmjax.UsageError, match="its data is not the one"):
         elmjax.resume(run.folder, 80)
 
 

@@ -140,7 +140,7 @@ def test_a_run_on_a_file_never_sees_the_other_splits_and_resumes_exactly(tmp_pat
     assert list(whole) == list(other) and whole.summary["statuses"]["invalid"] > 0
     assert whole.summary["held_out_fitness"] != other.summary["held_out_fitness"]
     (tmp_path / "whole.csv").write_text((tmp_path / "other.csv").read_text())
-    assert "data has changed" in cli("resume", tmp_path / "whole", "--evaluations", 500)[2]
+    assert "its data is not the one" in cli("resume", tmp_path / "whole", "--evaluations", 500)[2]
 
 
 @pytest.mark.parametrize("population", ["map-elites", "islands", "es-plus"])

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from elmjax.tasks.numerals import numeral
-from elmjax.tasks.regression.grammar import infix_grammar
 from elmjax.tasks.regression.primitives import PrimitiveSet, Tree
 
 MAX_CHARACTERS, MAX_NODES, MAX_DEPTH = 20_000, 2047, 100
@@ -44,9 +43,6 @@ class Expressions:
         self._variables, self._numerals = {*variables}, {"0", *numerals}
         self._parsed: dict[str, Tree] = {}  # Texts that were recently parsed or printed.
         self.show = lru_cache(CACHE_SIZE)(self._show)
-
-    def grammar(self, terms: int) -> str:
-        return infix_grammar(self.primitives, terms)
 
     def _show(self, tree: Tree) -> str:
         """Print a tree with only the brackets that are needed to parse it back."""
@@ -132,13 +128,13 @@ class Expressions:
         return name if self.primitives.any_number or name in self._numerals else ""
 
 
-def evaluate(tree: Tree, values: Columns, functions: Mapping = FUNCTIONS) -> np.ndarray | float:
+def evaluate(tree: Tree, values: Columns) -> np.ndarray | float:
     """Evaluate a tree on whole columns at once. A leaf that is not in `values` is a number."""
     stack: list[np.ndarray | float] = []
     for node in reversed(tree):
         if node in values:
             stack.append(values[node])
-        elif (function := functions.get(node)) is None:
+        elif (function := FUNCTIONS.get(node)) is None:
             stack.append(float(node))
         elif function.nin == 1:
             stack[-1] = function(stack[-1])
