@@ -10,14 +10,13 @@ import dataclasses
 import inspect
 import pkgutil
 import re
-from importlib import import_module
 from pathlib import Path
 from typing import get_args, get_type_hints
 
 import elmjax
 import physics
 from elmjax import train
-from elmjax.cli import flags
+from elmjax.cli import flags, job
 from elmjax.mutate import own
 from elmjax.mutate.registry import OPERATORS
 from elmjax.runs.method import METHODS
@@ -87,6 +86,16 @@ def settings(kind, group=""):
             yield from (f"{group}{field.name}={c}" for c in choices if isinstance(c, str))
 
 
+def flags_of(name, main):
+    """A command's flags, as the fields of a dataclass."""
+    if main is job.main:
+        return flags.flags_of(commands.load(name, commands.JobCommand))
+    if not hasattr(main, "__wrapped__"):
+        return inspect.getmodule(main).Arguments
+    hints = get_type_hints(main.__wrapped__)
+    return dataclasses.make_dataclass("Flags", [h for h in hints.items() if h[0] != "return"])
+
+
 def today():
     packages = elmjax, train, physics
     exported = {f"{p.__name__}.{name}" for p in packages for name in p.__all__} - {"elmjax.train"}
@@ -104,9 +113,7 @@ def today():
         if not inspect.isclass(thing) or thing in MADE_BY_USERS:
             yield f"{name}()", parameters(thing)
     for name, entry in commands.COMMANDS.items():
-        arguments = entry.cli and import_module(entry.cli).Arguments
-        kind = arguments or flags.flags_of(commands.load(name, commands.JobCommand))
-        yield f"elmjax {name}", settings(kind)
+        yield f"elmjax {name}", settings(flags_of(name, pkgutil.resolve_name(entry.cli)))
     yield "a sweep's file", settings(SweepSettings)
     yield "statuses", map(str, elmjax.Status)
     for name, package in PRESETS.items():

@@ -1,1 +1,1 @@
-"""The `elmjax` command. `job` serves every run and training; the others have a module each."""
+"""The `elmjax` command. `job` serves every run and training, and `verbs` most of the others."""

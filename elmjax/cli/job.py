@@ -24,26 +24,26 @@ GB = 1e9
 def main(name: str, arguments: list[str]) -> None:
     command = commands.load(name, commands.JobCommand)
     positional = [command.inputs.name] if command.inputs else []
-    flags = flags_of(command)
-    given = given_flags(arguments, f"elmjax {name}", command.description, flags, positional)
+    flags, summary = flags_of(command), commands.COMMANDS[name].summary
+    given = given_flags(arguments, f"elmjax {name}", summary, flags, positional)
+    hosts = given.pop("hosts", {})
     if not given.pop("dry_run", False):
-        writes, folder = join(given), command.start(**given)
+        writes, folder = join(**hosts), command.start(**given)
         return announce(folder) if writes else None
 
-    from elmjax.runtime.dry_run.memory import pretend
+    from elmjax.runtime.dry_run.memory import abstract_mesh
 
-    given.pop("hosts", None)
     inputs = {name: given.pop(name) for name in positional}
     settings = command.check(**given)
     if command.inputs:
         command.inputs.check(*inputs.values())
-    needs = command.trace(settings, pretend(settings.mesh), **inputs) if command.trace else ()
+    needs = command.trace(settings, abstract_mesh(settings.mesh), **inputs) if command.trace else ()
     return _print_needs(needs, settings.mesh)
 
 
-def join(given: dict[str, Any]) -> bool:
-    """Takes `hosts` out of the flags. Returns whether this is the host that writes, and speaks."""
-    elmjax.join_hosts(**given.pop("hosts", {}))
+def join(**hosts: Any) -> bool:
+    """Join any other hosts. Returns whether this is the host that writes, and speaks."""
+    elmjax.join_hosts(**hosts)
     index, count = place()
     if count > 1:
         # Gloo prints its notices to descriptor 1, which is for data.

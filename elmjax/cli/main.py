@@ -4,7 +4,7 @@ import argparse
 import logging
 import os
 import sys
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import NoReturn
 
 import elmjax
@@ -26,11 +26,7 @@ def run(arguments: list[str]) -> int:
         log.propagate = False
     try:
         name = _read_name(arguments)
-        rest = arguments[len(name.split()) :]
-        if module := COMMANDS[name].cli:
-            import_module(module).main(rest)
-        else:
-            import_module("elmjax.cli.job").main(name, rest)
+        resolve_name(COMMANDS[name].cli)(name, arguments[len(name.split()) :])
         sys.stdout.flush()
     except BrokenPipeError:  # As under `| head`. Python would complain again when it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -34,8 +34,8 @@ class Arguments:
     hosts: Hosts = field(default_factory=Hosts)
 
 
-def main(arguments: list[str]) -> None:
-    prog = "elmjax resume"
+def main(verb: str, arguments: list[str]) -> None:
+    prog = f"elmjax {verb}"
     known, _ = tyro.cli(
         Arguments, args=arguments, prog=prog, description=__doc__, return_unknown_args=True
     )
@@ -49,7 +49,7 @@ def main(arguments: list[str]) -> None:
     with suppress(elmjax.UsageError):  # It is raised again below, where all the hosts hear it.
         command = commands.made_by(known.folder)
     if not command or command.joins_hosts:
-        writes = job.join(given)
+        writes = job.join(**given.pop("hosts", {}))
         with exchange.together():  # The other hosts may not have the folder.
             name = exchange.from_writer(lambda: commands.name_in(_restored(known)))
         command = commands.load(name, commands.Resumable)

@@ -131,7 +131,6 @@ def write_summary(outcomes: Sequence[Outcome], out: Path) -> Path:
 
 
 EVOLVE = JobCommand(
-    description="Evolve programs from a seed, into a new run folder. Prints that folder.",
     settings=Settings,
     presets="funsearch-cpu, evotune-cpu or evotune-paper",
     check=_check,

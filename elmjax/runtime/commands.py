@@ -23,57 +23,58 @@ OBJECT = "python"  # It stands in stored settings for a Python object, which no 
 
 
 class Entry(NamedTuple):
-    summary: str  # For `elmjax --help`.
+    summary: str  # For `--help`.
     command: str = ""  # The path of a `Sweepable`, of a `Resumable`, or of a `JobCommand`.
-    cli: str = ""  # The module with its `main(arguments)`. A `JobCommand` needs none.
+    cli: str = "elmjax.cli.job:main"  # It takes the command's name and its arguments.
 
 
 # The last word of a training's name is the `kind` that its folder stores.
 COMMANDS = {
-    "evolve": Entry("start a run", "elmjax.runs.commands:EVOLVE"),
+    "evolve": Entry("evolve programs in a new folder, and print it", "elmjax.runs.commands:EVOLVE"),
     "resume": Entry(
         "go on with a stopped run, training, pipeline or sweep, or extend a finished run",
-        cli="elmjax.cli.resume",
+        cli="elmjax.cli.resume:main",
     ),
     "train diff": Entry(
-        "train a model that mutates, on the diffs of runs",
+        "train a model that mutates, on the diffs of finished runs",
         "elmjax.methods.invention.diff_model:COMMAND",
     ),
     "train stage2": Entry(
-        "train a model that writes walkers, on those of runs",
+        "train a model that writes whole walkers, on those of finished runs, and test it",
         "elmjax.methods.invention.stage2:COMMAND",
     ),
     "train stage3": Entry(
-        "train a Stage 2 model to invent a walker for a terrain",
+        "train a Stage 2 model to invent a walker for a terrain, and test it",
         "elmjax.methods.invention.stage3:COMMAND",
     ),
     "train elmer": Entry(
-        "train a model that mutates strategies at an asked strength",
+        "train a model that mutates trading strategies at an asked strength, and test it",
         "elmjax.methods.elmer_training.training:COMMAND",
     ),
     "pipeline": Entry(
-        "run all three stages, from a seed program to a model that invents",
+        "evolve walkers, train a model on them, and teach it to invent one for a terrain",
         "elmjax.methods.invention.pipeline:COMMAND",
     ),
     "invent": Entry(
         "print a walker for a terrain, from a trained model",
         "elmjax.methods.invention.inventor:COMMAND",
-        "elmjax.cli.invent",
+        "elmjax.cli.verbs:invent",
     ),
     "evaluate": Entry(
-        "score program files", "elmjax.runs.commands:EVALUATE", "elmjax.cli.evaluate"
+        "score program files", "elmjax.runs.commands:EVALUATE", "elmjax.cli.verbs:evaluate"
     ),
-    "export": Entry("print every candidate of a run as JSON Lines", cli="elmjax.cli.export"),
+    "export": Entry("print every candidate of a run as JSON Lines", cli="elmjax.cli.verbs:export"),
     "report": Entry(
-        "write the report.html of a folder, or compare several", cli="elmjax.cli.report"
+        "write the report.html of a folder, or compare several", cli="elmjax.cli.verbs:report"
     ),
     "sweep": Entry(
         "run a command over a grid or a search of settings",
         "elmjax.sweeps.sweep:COMMAND",
-        "elmjax.cli.sweep",
+        "elmjax.cli.verbs:sweep",
     ),
     "doctor": Entry(
-        "show the devices, the versions, and what the sandbox enforces", cli="elmjax.cli.doctor"
+        "show the devices, the versions, and what the sandbox enforces",
+        cli="elmjax.cli.verbs:doctor",
     ),
 }
 
@@ -128,7 +129,6 @@ class Resumable:
 class JobCommand(Sweepable[Settings], Resumable):
     """A run or a training. Its flags are generated from its settings."""
 
-    description: str
     settings: type[Settings]
     presets: str = ""  # The help of --preset, if it has presets that its settings do not name.
     # The steps of a dry run. It takes the settings, a mesh, and the inputs.

@@ -17,7 +17,6 @@ from elmjax.train.settings import ScratchSettings, TrainSettings
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
-    from jax.sharding import Mesh
 
     from elmjax.lm.model import Model
 
@@ -80,18 +79,14 @@ def with_batches(settings: Group, copies: int) -> Group:
 def with_names(keywords: Layer) -> dict[str, Any]:
     """A training's keywords, with a name in the place of each loaded model, in any group."""
     named = {n: with_names(v) if isinstance(v, Mapping) else v for n, v in keywords.items()}
-    if (model := named.get("model")) and hasattr(model, "checksum"):
-        if model.checksum != _stored_checksum(model.name, model.dtype, model.transformer.mesh):
-            raise UsageError(
-                f"the model's weights are no longer those of {model.name}, and a training must be "
-                "able to load them again; give it model=model.save(folder)"
-            )
-        return {"dtype": model.dtype, **named, "model": model.name}
-    return named
+    if not hasattr(model := named.get("model", ""), "checksum"):
+        return named
+    from elmjax.lm.model import load_model
 
-
-def _stored_checksum(name: str, dtype: str, mesh: "Mesh") -> str:
-    from elmjax.lm import hub
-    from elmjax.lm.model import Model
-
-    return Model(hub.locate(name), dtype, mesh).checksum
+    stored = load_model(model.name, dtype=model.dtype, mesh=dict(model.transformer.mesh.shape))
+    if model.checksum != stored.checksum:
+        raise UsageError(
+            f"the model's weights are no longer those of {model.name}, and a training must be "
+            "able to load them again; give it model=model.save(folder)"
+        )
+    return {"dtype": model.dtype, **named, "model": model.name}

@@ -20,23 +20,19 @@ VERBATIM = ("ensemble", "bounds", "mutator")  # Their keys are the user's, and m
 class Choices:
     """Optuna knows each by its JSON, since a value may be a list or a group."""
 
-    values: list[Any]
+    examples: list[Any]  # All of its values.
 
     def __len__(self) -> int:
-        return len(self.values)
+        return len(self.examples)
 
     def parameter(self, index: int) -> str:
-        return json.dumps(self.values[index])
+        return json.dumps(self.examples[index])
 
     def suggest(self, trial: Trial, name: str) -> None:
-        trial.suggest_categorical(name, list(map(json.dumps, self.values)))
+        trial.suggest_categorical(name, list(map(json.dumps, self.examples)))
 
     def value(self, parameter: str) -> Any:
         return json.loads(parameter)
-
-    @property
-    def examples(self) -> list[Any]:
-        return self.values
 
 
 class Range(msgspec.Struct, forbid_unknown_fields=True):

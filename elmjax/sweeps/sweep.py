@@ -86,10 +86,8 @@ def _read(in_file: Layer, keywords: Layer) -> tuple[SweepSettings, Layer]:
     """The settings as plain data, and the Python objects among those that the trials share."""
     objects: Layer = {}
     if isinstance(shared := keywords.get("settings"), Mapping):
-        name = configuration.merge_into(
-            SweepSettings(), in_file, {**keywords, "settings": {}}
-        ).command
-        plain, objects = load(name, Sweepable).split(shared)
+        rest = configuration.merge_into(SweepSettings(), in_file, {**keywords, "settings": {}})
+        plain, objects = load(rest.command, Sweepable).split(shared)
         keywords = {**keywords, "settings": plain}
     return configuration.merge_into(SweepSettings(), in_file, keywords), objects
 

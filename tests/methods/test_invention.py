@@ -17,13 +17,12 @@ import physics
 from elmjax.core import RUNNABLE
 from elmjax.lm import hub
 from elmjax.lm.tensors import read_json
-from elmjax.methods.invention import data, diff_model, pipeline, terrains, warm_start
+from elmjax.methods.invention import data, diff_model, pipeline, warm_start
 from elmjax.methods.invention.evaluator import WalkerEvaluator
-from elmjax.methods.invention.policy import TerrainPolicy
+from elmjax.methods.invention.policy import TerrainPolicy, pictures
 from elmjax.methods.invention.samples import Sample, start_tokens
 from elmjax.methods.invention.settings import SIZES, DataSettings, Stage3Training, WarmStart
 from elmjax.store.checkpoints import Checkpoints
-from elmjax.tasks.sodarace.terrains import read_terrain
 from elmjax.train import resnet
 
 STAGE3 = {
@@ -342,7 +341,7 @@ def test_resnets_match_transformers(name):
 
 
 def test_a_picture_shows_which_side_the_wall_is_on():
-    left, right = terrains.pictures([*map(read_terrain, ("left-wall", "right-wall"))], 64)
+    left, right = pictures(["left-wall", "right-wall"], 64)
     assert (left[50, 5] < 255).all() and (left[50, -5] == 255).all() and (right[50, -5] < 255).all()
 
 

@@ -40,7 +40,6 @@ def report(folder):
 
 
 COMMAND = training.TrainingCommand(
-    description="Square a number.",
     settings=Squaring,
     check=choose,
     start=lambda progress=True, **keywords: training.begin("square", choose(**keywords), progress),
@@ -75,7 +74,7 @@ def test_one_line_gives_a_training_its_flags_its_resume_and_its_report(listed, c
 def test_the_same_line_gives_it_sweeps_and_a_dry_run(listed, cli, monkeypatch):
     done = elmjax.sweep(command="train square", vary={"side": [3, -4]}, out="s")
     assert [trial.value for trial in done.trials] == [9, 16]
-    monkeypatch.setattr("elmjax.runtime.dry_run.memory.pretend", lambda mesh: None)
+    monkeypatch.setattr("elmjax.runtime.dry_run.memory.abstract_mesh", lambda mesh: None)
     assert "about 5.0 GB (squaring)" in cli("train", "square", "--side", 5, "--dry-run")[1]
 
 

@@ -79,7 +79,7 @@ def test_split_weights_do_not_make_xla_gather_the_batch():
 from elmjax.lm.shapes import architecture_of
 from elmjax.runtime.dry_run.memory import *
 from elmjax.train import sft
-pretend(MeshSettings(8))
+abstract_mesh(MeshSettings(8))
 for copies in (1, 8):
     shape, mesh = architecture_of("Salesforce/codegen-350M-mono"), make_mesh(MeshSettings(copies))
     model = shortened(abstract_model(shape, "bfloat16", mesh), 1)

@@ -162,7 +162,6 @@ def _announce(folder: Path) -> list[str]:
 
 
 COMMAND = training.TrainingCommand(
-    description="Train a model to mutate, compile and translate trading strategies, and test it.",
     settings=ElmerTraining,
     presets="smoke, cpu or paper",
     check=choose,

@@ -136,7 +136,6 @@ def _announce(folder: Path) -> list[str]:
 
 
 COMMAND = training.TrainingCommand(
-    description="Train a model to write diffs, on those of finished runs.",
     settings=DiffTraining,
     inputs=training.RUNS,
     stem="diff-model",

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 from elmjax import config
 from elmjax.core import Outcome, PathLike, UsageError
 from elmjax.methods.invention.evaluator import WalkerEvaluator
-from elmjax.methods.invention.settings import InventSettings, Stage3Training
+from elmjax.methods.invention.settings import Stage3Training
 from elmjax.runs.commands import write_summary
 from elmjax.runtime.commands import OBJECT, Inputs, Sweepable
 from elmjax.runtime.training import split_functions
 from elmjax.store import folder as files
 from elmjax.tasks.sodarace.score import Score
+from elmjax.tasks.sodarace.terrains import read_terrain
 
 if TYPE_CHECKING:
     from physics import Terrain
@@ -36,6 +37,16 @@ class Invention:
 
     program: str
     outcome: Outcome
+
+
+@dataclass(frozen=True)
+class InventSettings:
+    """The arguments of `invent` that a sweep can set."""
+
+    terrain: str = ""
+    samples: int = 64
+    temperature: float = 1.0
+    seed: int = 0
 
 
 def invent(
@@ -71,7 +82,6 @@ def invent(
         raise UsageError(f"samples must be from 1 to {MAX_SAMPLES:,}, not {samples}")
     stage, manifest = find_stage(folder, "stage3")
     from elmjax.methods.invention.policy import TerrainPolicy
-    from elmjax.tasks.sodarace.terrains import read_terrain
 
     settings = config.merge_into(Stage3Training(), manifest.settings, {"mesh": {"model": 1}})
     name = config.merge_into(InventSettings(), {"terrain": terrain}).terrain
@@ -112,11 +122,8 @@ def stage_inputs(name: str, kind: str) -> Inputs:
 
 
 def _check(reward: Score | None = None, **keywords: Any) -> InventSettings:
-    from elmjax.tasks.sodarace.terrains import read_terrain
-
-    if not (settings := config.merge_into(InventSettings(), keywords)).terrain.startswith(
-        "custom-"
-    ):
+    settings = config.merge_into(InventSettings(), keywords)
+    if not settings.terrain.startswith("custom-"):  # Only the folder knows what a label stands for.
         read_terrain(settings.terrain)
     return settings
 

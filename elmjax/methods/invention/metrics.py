@@ -39,10 +39,8 @@ class Stage2Metrics:
         """Samples into an empty map, against as many draws from the data."""
         samples = self._sample(model, [start_tokens(model)] * self.settings.samples)
         drawn = [Sample(s.program) for s in draws(self.records, len(samples), self.settings.seed)]
-        outcomes, learned = (
-            self.evaluator.evaluate(samples),
-            [s for s in self.records if not s.held_out],
-        )
+        outcomes = self.evaluator.evaluate(samples)
+        learned = [record for record in self.records if not record.held_out]
         texts, bodies = {s.program for s in learned}, {_body(s.properties) for s in learned}
         ran = [outcome for outcome in outcomes if outcome.status == Status.OK]
         new = [outcome for outcome in ran if _body(_properties(outcome)) not in bodies]

@@ -118,12 +118,8 @@ def advance(
     def train(name: str, start: Callable[..., Path], source: Path | list[Path], **own: Any) -> Path:
         try:
             if _has_begun(folder / name):
-                again = {
-                    key: value
-                    for key, value in own.items()
-                    if key in (*launch, "workers") or callable(value)
-                }
-                return training.resume_training(folder / name, **again)
+                free = own.keys() & {*launch, "workers", *functions}
+                return training.resume_training(folder / name, **{key: own[key] for key in free})
             return start(source, out=folder / name, **own)
         except Unavailable:
             raise
@@ -194,7 +190,6 @@ def _has_begun(stage: Path) -> bool:
 
 
 COMMAND = training.TrainingCommand(
-    description="Evolve walkers, train a model on them, and teach it to invent one for a terrain.",
     settings=PipelineSettings,
     functions=("stage3.reward",),
     check=choose,

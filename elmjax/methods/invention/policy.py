@@ -7,8 +7,10 @@ from typing import Any
 
 import jax
 import msgspec
+import numpy as np
 from flax import nnx
 
+import physics
 from elmjax.config import label_of
 from elmjax.core import UsageError
 from elmjax.lm import hub
@@ -16,7 +18,6 @@ from elmjax.lm.model import Model
 from elmjax.lm.tensors import read_json
 from elmjax.methods.invention.samples import Sample, sample_programs
 from elmjax.methods.invention.settings import Stage3Training
-from elmjax.methods.invention.terrains import pictures, same
 from elmjax.runtime import models
 from elmjax.store import folder as files
 from elmjax.tasks.sodarace.terrains import read_terrain
@@ -25,6 +26,8 @@ from elmjax.train.learner import Learner
 from elmjax.train.ten import Ten, read_ten, write_ten
 
 DESCRIPTION, WEIGHTS = "ten.json", "ten.safetensors"
+VIEW = 80.0  # The width of a terrain's picture, in the terrain's units.
+FINE = 4  # A picture is drawn this many times too large, so that a small change shows.
 
 
 @dataclass(frozen=True)
@@ -82,13 +85,9 @@ class TerrainPolicy:
 
     def vector(self, name: str) -> jax.Array:
         """[1, width]"""
-        terrain, known, shape = (
-            read_terrain(name),
-            self.description.terrains,
-            self.description.resnet,
-        )
+        known, shape = self.description.terrains, self.description.resnet
         for row, own in enumerate(known):
-            if same(terrain, read_terrain(own)):
+            if read_terrain(name).to_dict() == read_terrain(own).to_dict():
                 return self.ten()[row : row + 1]
         if shape is None:
             asked, *learned = map(label_of, (name, *known))
@@ -96,7 +95,7 @@ class TerrainPolicy:
                 f"this model's table never learned the terrain {asked}; ask for one of "
                 f"{', '.join(learned)}, or train Stage 3 on it, or with --ten resnet"
             )
-        return self.ten(pictures([terrain], shape.pixels))
+        return self.ten(pictures([name], shape.pixels))
 
     def sample(
         self, vectors: jax.Array, rows: Sequence[int], seed: str, temperature: float = 1.0
@@ -108,8 +107,15 @@ class TerrainPolicy:
         )
 
 
+def pictures(terrains: Sequence[str], pixels: int) -> np.ndarray:
+    """[terrains, pixels, pixels, 3] bytes, which is how a ResNet sees them."""
+    size = FINE * pixels, FINE * pixels
+    drawn = (physics.picture(read_terrain(name), size, VIEW) for name in terrains)
+    return np.stack([np.asarray(picture.reduce(FINE)) for picture in drawn])
+
+
 def _ten(model: Model, description: Description, network: resnet.ResNet | None) -> Ten:
     start = model.transformer.vocabulary.input.embedding[...][model.end_tokens[0]]
-    terrains = list(map(read_terrain, description.terrains))
+    terrains = description.terrains
     seen = (network, pictures(terrains, network.shape.pixels)) if network else None
     return Ten(start, len(terrains), seen, description.trains_resnet)

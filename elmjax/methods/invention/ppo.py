@@ -64,7 +64,7 @@ class PpoLoop:
         with closing(Events(folder / files.EVENTS, done)) as events:
             for step in range(done, total + 1):
                 self.policy.adopt(learner)
-                episodes, rewards, figures = self._explore(step)
+                episodes, rewards, figures = self._rollout(step)
                 batch, assessed = ppo.make_batch(episodes, rewards)
                 if not (kl := assessed["kl"] / assessed["tokens"]) <= settings.ppo.max_kl:
                     remedy = LOWER if step else "raise it: the warm start alone went that far"
@@ -98,7 +98,7 @@ class PpoLoop:
             value_learning_rate=settings.ppo.value_learning_rate,
         )
 
-    def _explore(self, step: int) -> tuple[list[Episode], list[float], dict[str, float]]:
+    def _rollout(self, step: int) -> tuple[list[Episode], list[float], dict[str, float]]:
         settings, names = self.settings, self.settings.terrains
         rows = [index % len(names) for index in range(settings.episodes)]
         samples = self.policy.sample(self.policy.ten(), rows, f"explore {settings.seed} {step}")

@@ -10,6 +10,7 @@ from elmjax.methods.invention.settings import Stage3Training
 from elmjax.store import folder as files
 from elmjax.store.folder import read_result
 from elmjax.store.run import Run
+from elmjax.tasks.sodarace.terrains import read_terrain
 
 
 def write_report(folder: Path) -> Path:
@@ -26,7 +27,6 @@ def write_report(folder: Path) -> Path:
 
 def _stage(folder: Path) -> dict[str, Any]:
     from elmjax.report.replay import record
-    from elmjax.tasks.sodarace.terrains import read_terrain
 
     manifest = files.read_manifest(folder, files.Training)
     summary = read_result(folder, files.SUMMARY)

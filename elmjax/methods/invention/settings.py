@@ -166,14 +166,3 @@ class PipelineSettings(Common):
     stage1: Stage1Settings = field(default_factory=Stage1Settings)
     stage2: Stage2Settings = field(default_factory=Stage2Settings)
     stage3: Stage3Settings = field(default_factory=Stage3Settings)
-
-
-@dataclass(frozen=True, kw_only=True)
-class InventSettings:
-    terrain: str = ""
-    samples: int = 64
-    """Walkers to choose from."""
-    temperature: float = 1.0
-    """Higher gives more varied walkers; 0 gives the likeliest."""
-    seed: int = 0
-    """All randomness derives from it."""

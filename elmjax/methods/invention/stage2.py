@@ -197,7 +197,6 @@ def announce(folder: Path) -> list[str]:
 
 
 COMMAND = training.TrainingCommand(
-    description="Train a model to write whole walkers, on those of finished runs, and test it.",
     settings=Stage2Training,
     inputs=training.RUNS,
     check=choose,

@@ -22,6 +22,7 @@ from elmjax.runtime.commands import OBJECT, deferred
 from elmjax.runtime.hosts import exchange
 from elmjax.store import folder as files
 from elmjax.tasks.sodarace.score import Score
+from elmjax.tasks.sodarace.terrains import read_terrain
 
 if TYPE_CHECKING:
     from elmjax.lm.model import Model
@@ -80,13 +81,11 @@ def named(reward: Score | str | None) -> Layer:
 
 
 def resolve(settings: Settings) -> Settings:
-    from elmjax.methods.invention.terrains import same
-    from elmjax.tasks.sodarace.terrains import read_terrain
-
-    read = [(label_of(n), read_terrain(n)) for n in (*settings.terrains, *settings.unseen)]
-    for (name, one), (other_name, other) in combinations(read, 2):
-        if same(one, other):
-            raise UsageError(f"the terrains {name} and {other_name} are the same; give it once")
+    names = (*settings.terrains, *settings.unseen)
+    shapes = {name: read_terrain(name).to_dict() for name in names}
+    for one, other in combinations(names, 2):
+        if shapes[one] == shapes[other]:
+            raise UsageError(label_of(f"the terrains {one} and {other} are the same; give it once"))
     if not 1 <= len(settings.terrains) <= settings.episodes:
         raise UsageError("give at least one terrain, and at least as many episodes as terrains")
     if settings.ten == "table" and (settings.unseen or settings.resnet):
@@ -140,7 +139,6 @@ def _test(
 ) -> dict[str, Any]:
     """Equally many samples for each terrain and of each baseline, all raced on every terrain."""
     from elmjax.methods.invention.metrics import draws
-    from elmjax.tasks.sodarace.terrains import read_terrain
 
     names, count, seed = settings.by_label, settings.samples, f"test {settings.seed}"
     terrains = list(map(read_terrain, names.values()))
@@ -209,7 +207,6 @@ def announce(folder: Path) -> list[str]:
 
 
 COMMAND = training.TrainingCommand(
-    description="Teach a Stage 2 model to invent a walker for a terrain, and test it.",
     settings=Stage3Training,
     inputs=stage_inputs("stage2", "stage2"),
     functions=("reward",),

@@ -45,7 +45,7 @@ class Need(NamedTuple):
         return self.weights + self.optimiser + self.work
 
 
-def pretend(settings: MeshSettings) -> Mesh:
+def abstract_mesh(settings: MeshSettings) -> Mesh:
     """From here on this process has a CPU device for each of the mesh's, and traces for a TPU."""
     settings = replace(settings, data=settings.data or 1)
     try:

@@ -1,9 +1,9 @@
 """Sends a folder of the writing host to the others, which keep it until they exit."""
 
-import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from elmjax.runtime.hosts import exchange
 from elmjax.store.folder import persistent_files
@@ -28,8 +28,8 @@ def of_model(name: str) -> str:
 def _send(folder: Path, deep: bool) -> Path:
     pieces, copy = _pieces(folder, deep), folder
     if not exchange.writes():
-        exchange.scratch.append(tempfile.mkdtemp(prefix="elmjax-copy-"))
-        copy = Path(exchange.scratch[-1])
+        scratch = TemporaryDirectory(prefix="elmjax-copy-", ignore_cleanup_errors=True)
+        copy = Path(exchange.scratch.enter_context(scratch))
     while piece := exchange.from_writer(partial(next, pieces, None)):
         if not exchange.writes():
             (path := copy / piece[0]).parent.mkdir(parents=True, exist_ok=True)

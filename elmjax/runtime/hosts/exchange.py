@@ -6,12 +6,11 @@ Each exchange also carries any host's failure or pending signal, so that all end
 import atexit
 import os
 import pickle
-import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -43,7 +42,8 @@ class HostGroup:
 
 _group: ContextVar[HostGroup | None] = ContextVar("group", default=None)
 _host_lost = False
-scratch: list[str] = []  # This host's copies of folders, to be removed when it exits.
+scratch = ExitStack()  # It removes this host's copies of folders, when the host exits.
+atexit.register(scratch.close)
 
 
 @contextmanager
@@ -139,17 +139,11 @@ def gather(topic: str, content: Any) -> list[Any]:
 def exit_if_host_lost(code: int) -> None:
     """After a host was lost, end the process now: jax would wait minutes to disconnect from it."""
     if _host_lost:
-        _discard_copies()
+        scratch.close()
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError):
                 stream.flush()
         os._exit(code)
-
-
-@atexit.register
-def _discard_copies() -> None:
-    while scratch:
-        shutil.rmtree(scratch.pop(), ignore_errors=True)
 
 
 @contextmanager

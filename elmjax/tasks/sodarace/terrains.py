@@ -7,7 +7,7 @@ import physics
 from elmjax.core import UsageError
 
 
-def read_terrain(text: str, /, **more: Any) -> physics.Terrain:
+def read_terrain(text: str, /, **more: Any) -> "physics.Terrain":
     try:
         if text.startswith("custom:{"):
             return physics.terrain("custom", **json.loads(text.removeprefix("custom:")) | more)
