@@ -72,14 +72,16 @@ def with_batches(settings: Group, copies: int) -> Group:
     """Fixes each `batch` that would follow the mesh, so that another mesh takes the same steps."""
     if isinstance(settings, TrainSettings):
         return replace(settings, batch=settings.batch or copies)
-    groups = {name: group for name, group in vars(settings).items() if is_dataclass(group)}
+    groups: dict[str, Any] = {
+        n: group for n, group in vars(settings).items() if is_dataclass(group)
+    }
     return replace(settings, **{name: with_batches(g, copies) for name, g in groups.items()})
 
 
 def with_names(keywords: Layer) -> dict[str, Any]:
     """A training's keywords, with a name in the place of each loaded model, in any group."""
     named = {n: with_names(v) if isinstance(v, Mapping) else v for n, v in keywords.items()}
-    if not hasattr(model := named.get("model", ""), "checksum"):
+    if not hasattr(model := keywords.get("model", ""), "checksum"):
         return named
     from elmjax.lm.model import load_model
 

@@ -99,9 +99,8 @@ def _stage3(
     need = training_need("PPO", model, settings.train, trace_ppo)
     sound = need.weights - size_of(model) + need.optimiser
     yield (need := need._replace(weights=need.weights + size_of(model), work=need.work + sound))
-    held = {"weights": need.weights, "optimiser": need.optimiser}  # They stay on the devices.
-    yield _sampling(model, rows, longest)._replace(**held)
-    yield races(race, rows, model.mesh)._replace(**held)
+    for step in (_sampling(model, rows, longest), races(race, rows, model.mesh)):
+        yield need._replace(step=step.step, work=step.work)  # PPO's arrays stay on the devices.
 
 
 def _sampling(model: Transformer, rows: int, tokens: int) -> Need:

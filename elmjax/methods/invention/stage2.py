@@ -79,7 +79,7 @@ def resolve(settings: Settings) -> Settings:
     if not settings.model and settings.train.lora_rank:
         raise UsageError("a new model trains every weight; leave out train.lora_rank")
     if settings.size:
-        shape = dict(zip(SHAPE, SIZES[settings.size], strict=True))
+        shape: dict[str, Any] = dict(zip(SHAPE, SIZES[settings.size], strict=True))
         if any(getattr(scratch, k) not in (getattr(usual, k), v) for k, v in shape.items()):
             raise UsageError("give size, or a shape in the scratch settings, but not both")
         scratch = replace(scratch, **shape)
