@@ -25,7 +25,7 @@ EXTRA_FILES = [
 
 
 class ModelFiles:
-    """They are held in memory, so that a trained model can be saved after its folder has gone."""
+    """The files are held in memory, so that a model can be saved after its folder has gone."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.config = folder.absolute(), read_json(folder / CONFIG)

@@ -16,8 +16,8 @@ from elmjax.report.frame import fill
 from elmjax.store import folder as files
 from elmjax.store.run import Run
 
-INCIDENTAL = ("seed", "workers", "mesh.model", "remote.concurrency")
-HEADLINES = re.compile(
+IGNORED = ("seed", "workers", "mesh.model", "remote.concurrency")
+COLUMNS = re.compile(
     r"evaluations|(best|mean|test|held_out)_fitness|qd_score|niches|runnable_share|held_out_loss"
     r"|(stage2\.)?sampling\.(runnable|qd)_share|(stage3\.)?mean_distance|\w+\.calibration\.spearman"
 )
@@ -60,20 +60,20 @@ def by_settings(records: Sequence[Record]) -> list[Group]:
 
     Where a seed repeats, the runs differ in what no setting holds, such as a Python function.
     """
-    names = dict.fromkeys(n for record in records for n in record.settings if n not in INCIDENTAL)
-    telling: list[str] = []
-    while len(_divide(records, telling)) < len(_divide(records, names)):
-        telling.append(max(names, key=lambda name: len(_divide(records, [*telling, name]))))
-    others = [name for name in names if name not in telling and _divide(records, [name])[1:]]
+    names = dict.fromkeys(n for record in records for n in record.settings if n not in IGNORED)
+    labelled: list[str] = []
+    while len(_group_by(records, labelled)) < len(_group_by(records, names)):
+        labelled.append(max(names, key=lambda name: len(_group_by(records, [*labelled, name]))))
+    others = [name for name in names if name not in labelled and _group_by(records, [name])[1:]]
     root = Path(os.path.commonpath([record.folder.resolve().parent for record in records]))
     groups = []
-    for alike in _divide(records, names):
+    for alike in _group_by(records, names):
         own = alike[0].settings
         label, note = (
-            [f"{n} {label_of(own[n]):.200}" for n in p if n in own] for p in (telling, others)
+            [f"{n} {label_of(own[n]):.200}" for n in p if n in own] for p in (labelled, others)
         )
         places = [str(record.folder.resolve().relative_to(root)) for record in alike]
-        if len(_divide(alike, ["seed"])) == len(alike):
+        if len(_group_by(alike, ["seed"])) == len(alike):
             groups.append(Group(", ".join(label) or "all", alike, ", ".join(note + places)))
         else:
             for record, place in zip(alike, places, strict=True):
@@ -81,7 +81,7 @@ def by_settings(records: Sequence[Record]) -> list[Group]:
     return groups
 
 
-def _divide(records: Sequence[Record], names: Collection[str]) -> list[list[Record]]:
+def _group_by(records: Sequence[Record], names: Collection[str]) -> list[list[Record]]:
     parts = defaultdict(list)
     for record in records:
         parts[repr([record.settings.get(name) for name in names])].append(record)
@@ -120,7 +120,7 @@ def band(records: Sequence[Record], unit: str, metric: str) -> plots.Band | None
 def render(name: str, groups: Sequence[Group], sweep: dict[str, Any] | None = None) -> str:
     """`sweep` has a sweep's `about`, `metric`, `effects` and `failures`."""
     summaries = [record.summary for group in groups for record in group.records]
-    found = (name for summary in summaries for name in summary if HEADLINES.fullmatch(name))
+    found = (name for summary in summaries for name in summary if COLUMNS.fullmatch(name))
     columns = list(dict.fromkeys([*([sweep["metric"]] if sweep else []), *found]))
     colours = [*plots.PALETTE, *[plots.GREY] * len(groups)]
     return fill(

@@ -58,10 +58,8 @@ def trace_step(
     tree, _ = build_tree([(0,) * longest])
     trees = stack_trees([tree], policy.pass_rows, policy.settings.pack_tokens)
     batch = PpoBatch(Nodes(trees, trees.positions), *np.zeros((5, *trees.tokens.shape), "f4"))
-    return [
-        policy.trace(Partial(policy_loss, clip), batch),
-        value.trace(Partial(value_loss), batch),
-    ]
+    of_policy = policy.trace(Partial(policy_loss, clip), batch)
+    return [of_policy, value.trace(Partial(value_loss), batch)]
 
 
 def _states(network: Network, nodes: Nodes) -> jax.Array:

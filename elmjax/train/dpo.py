@@ -98,18 +98,16 @@ class DpoTrainer(Trainer[Pack]):
 
     def _step(self, packs: list[Pack], rate: float) -> dict[str, float]:
         pairs = sum(len(pack.offsets) for pack in packs)
-        return self.optimizer.step(
-            self._learner.batches(packs, self._stack), self._loss, pairs, rate
-        )
+        batches = self._learner.batches(packs, self._stack)
+        return self.optimizer.step(batches, self._loss, pairs, rate)
 
 
 def trace_step(learner: Learner, dpo: DpoSettings) -> jax.stages.Traced:
     """The trace of a pass over full rows, each of one pair."""
     slots = learner.settings.pack_tokens
     packs = [_pack([PreferenceGroup((0,), [((0,) * (slots // 2 - 1), (1,) * (slots // 2))])])]
-    return learner.trace(
-        Partial(_LOSSES[dpo.kl], dpo.beta), _stack(packs, learner.pass_rows, slots, 32)
-    )
+    batch = _stack(packs, learner.pass_rows, slots, 32)
+    return learner.trace(Partial(_LOSSES[dpo.kl], dpo.beta), batch)
 
 
 def _read_pair(model: Model | Learner, record: DpoRecord) -> PreferenceGroup:

@@ -17,9 +17,16 @@ from jax.tree_util import Partial
 
 from elmjax.core import UsageError
 from elmjax.lm import lora
-from elmjax.lm import mesh as meshes
 from elmjax.lm.attention import TokenLayout
-from elmjax.lm.mesh import move_to_mesh, parameter_sharding, place, replicated
+from elmjax.lm.mesh import (
+    fetch,
+    global_mesh,
+    move_to_mesh,
+    parameter_sharding,
+    place,
+    replicated,
+    shard_batch,
+)
 from elmjax.lm.transformer import Transformer
 from elmjax.lm.tree import Tree
 from elmjax.train.settings import TrainSettings
@@ -97,7 +104,7 @@ class Learner:
         self, model: Transformer, settings: TrainSettings, seed: int, **modules: nnx.Module
     ) -> None:
         self.shape = model.shape
-        self._local_mesh, self.mesh = model.mesh, meshes.global_mesh(model.mesh)
+        self._local_mesh, self.mesh = model.mesh, global_mesh(model.mesh)
         size = sum(array.size for array in jax.tree.leaves(model))
         self.settings = settings = settings.resolved(size, self.mesh.shape["data"])
         self._batch = batch = settings.batch or 1
@@ -157,19 +164,19 @@ class Learner:
     def batches(self, rows: list[Row], stack: Callable[[list[Row]], Batch]) -> Iterator[Batch]:
         """The rows of each pass in turn, stacked into arrays and put on the devices."""
         for start in range(0, len(rows), self._batch):
-            yield meshes.shard_batch(self.mesh, stack(rows[start : start + self._batch]))
+            yield shard_batch(self.mesh, stack(rows[start : start + self._batch]))
 
     def per_row(self, readout: Partial, batches: Iterable[Any], rows: int) -> Any:
         """The arrays that `readout(batch)` gives, joined over the batches and without padding."""
 
         def join(*parts: jax.Array) -> np.ndarray:
-            return np.concatenate([meshes.fetch(part)[: self._batch] for part in parts])[:rows]
+            return np.concatenate([fetch(part)[: self._batch] for part in parts])[:rows]
 
         return jax.tree.map(join, *(_call(readout, batch) for batch in batches))
 
     def trace(self, loss: Partial, batch: Any) -> jax.stages.Traced:
         """The trace of a pass of `Optimizer.step`, for a dry run."""
-        batch = meshes.shard_batch(self.mesh, batch)
+        batch = shard_batch(self.mesh, batch)
         return _gradient.trace(self.weights, self.frozen, batch, loss, self.layout)
 
     def _sharding(self, name: str, array: jax.Array, learns: bool) -> NamedSharding:

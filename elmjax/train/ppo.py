@@ -238,7 +238,8 @@ class PpoTrainer:
         # Each step has the same divisor, so that a token counts the same in a row of many episodes.
         tokens = math.ceil(batch.visits.sum() * size / count)
         policy_loss = Partial(actor_critic.policy_loss, self._settings.clip)
-        value_loss, (policy, value) = Partial(actor_critic.value_loss), self._optimizers
+        value_loss = Partial(actor_critic.value_loss)
+        policy, value = self._optimizers
         for start in range(0, len(order), size):
             rows = order[start : start + size].tolist()
             clipped += policy.step(self._batches(batch, rows), policy_loss, tokens, rate)["clipped"]
@@ -252,6 +253,5 @@ class PpoTrainer:
         self, readout: Callable[[Network, Nodes], Any], network: Network, nodes: Nodes
     ) -> Any:
         rows = list(range(len(nodes.parents)))
-        return self._policy.per_row(
-            Partial(readout, network), self._batches(nodes, rows), len(rows)
-        )
+        batches = self._batches(nodes, rows)
+        return self._policy.per_row(Partial(readout, network), batches, len(rows))
