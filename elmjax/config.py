@@ -97,6 +97,15 @@ def flatten(plain: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, Any
             yield f"{path}{key}", value
 
 
+def aliases_of(kind: Any, group: str = "") -> Iterator[tuple[str, str]]:
+    """The second spelling of each setting that has one, and its name. Both are dotted."""
+    for setting in dataclasses.fields(kind):
+        if dataclasses.is_dataclass(setting.type):
+            yield from aliases_of(setting.type, f"{group}{setting.name}.")
+        elif alias := setting.metadata.get("alias"):
+            yield group + alias, group + setting.name
+
+
 def merge_into(defaults: Kind, *layers: Layer) -> Kind:
     """The defaults, overridden by each layer in turn. Raises UsageError naming a bad setting."""
     merged = to_plain(defaults)

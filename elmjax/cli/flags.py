@@ -1,12 +1,13 @@
 """Flags, generated from the settings."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, fields, is_dataclass, make_dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, make_dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import tyro
 
+from elmjax.config import aliases_of
 from elmjax.core import UsageError
 from elmjax.runtime.commands import JobCommand
 from elmjax.runtime.hosts.cluster import Hosts
@@ -39,20 +40,11 @@ def flags_of(command: JobCommand[Any]) -> type:
     return make_dataclass("Flags", own, bases=bases, frozen=True, kw_only=True)
 
 
-def aliases(kind: Any, group: str = "") -> Iterator[tuple[str, str]]:
-    """The second spelling of each setting that has one, and its name. Both are dotted."""
-    for setting in fields(kind):
-        if is_dataclass(setting.type):
-            yield from aliases(setting.type, f"{group}{setting.name}.")
-        elif alias := setting.metadata.get("alias"):
-            yield group + alias, group + setting.name
-
-
 def given_flags(
     arguments: list[str], prog: str, description: str, kind: type, always: Sequence[str] = ()
 ) -> dict[str, Any]:
     """Just the settings that the arguments name, so that a flag's default never beats the file."""
-    flags = {f"--{alias}": f"--{name}" for alias, name in aliases(kind)}
+    flags = {f"--{alias}": f"--{name}" for alias, name in aliases_of(kind)}
     parts = (argument.partition("=") for argument in arguments)
     arguments = [flags.get(flag, flag) + equals + value for flag, equals, value in parts]
     values = asdict(tyro.cli(kind, args=arguments, prog=prog, description=description))

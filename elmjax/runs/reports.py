@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from elmjax.config import flatten, to_stored
+from elmjax.config import aliases_of, flatten, to_stored
 from elmjax.core import PathLike, UsageError
 from elmjax.runs import populations, tasks
 from elmjax.runs.settings import read_settings
@@ -83,6 +83,8 @@ def _record(folder: Path) -> "Record":
     from elmjax.report import comparison
 
     record = comparison.read(folder)
-    usual = to_stored(commands.load(commands.name_in(folder), commands.JobCommand).settings())
-    newer = {name: value for name, value in flatten(usual) if value != {}}
-    return record._replace(settings=newer | record.settings)
+    kind = commands.load(commands.name_in(folder), commands.JobCommand).settings
+    newer = {name: value for name, value in flatten(to_stored(kind())) if value != {}}
+    renamed = dict(aliases_of(kind))
+    stored = {renamed.get(name, name): value for name, value in record.settings.items()}
+    return record._replace(settings=newer | stored)

@@ -8,6 +8,7 @@ from helpers import SQUARE
 
 import elmjax
 from elmjax.report import progress
+from elmjax.store import folder as files
 
 
 class Page(HTMLParser):
@@ -75,3 +76,14 @@ def test_programs_outside_the_map_are_counted_and_shown(tmp_path):
     run = elmjax.evolve(mutator="ast", evaluations=40, batch=40, map=narrow, out=tmp_path)
     outside = sum(candidate.outcome.status == "out_of_range" for candidate in run)
     assert outside > 1 and f" {outside} programs fell outside" in Page(run).text
+
+
+def test_a_setting_that_is_stored_under_its_alias_sets_no_training_apart(tmp_path):
+    spellings = [{"trace": 0.5}, {"gae_lambda": 0.5}, {"trace": 0.7}]
+    for seed, ppo in enumerate(spellings):
+        (tmp_path / str(seed)).mkdir()
+        manifest = files.Training({"seed": seed, "ppo": ppo}, {}, "stage3")
+        files.write_json(tmp_path / str(seed) / files.TRAINING, manifest)
+    page = elmjax.compare([tmp_path / seed for seed in "012"], out=tmp_path / "page.html")
+    labels = re.findall(r"</i>([^<]*)<br>", page.read_text("utf-8"))
+    assert labels == ["ppo.gae_lambda 0.5", "ppo.gae_lambda 0.7"]
