@@ -37,6 +37,7 @@ plugins:
             # A class shows only the members that its page lists. See tests/surface.py.
             filters: ["!."]
             inherited_members: true
+            group_by_category: false
             merge_init_into_class: true
             show_root_heading: true
             show_bases: false
@@ -79,6 +80,7 @@ nav:
       - reference/sandbox.md
       - reference/formats.md
       - reference/papers.md
+      - architecture.md
   - Python API:
       - reference/api/index.md
       - reference/api/running.md

@@ -16,6 +16,7 @@ from mkdocs.structure.pages import Page
 
 log = get_plugin_logger("hooks")
 DOCS = Path(__file__).parent
+MEMBERS = re.compile(r"(?P<head>::: (?P<name>\S+)\n +options:\n +members: )\[(?P<members>.*)\]")
 
 
 def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
@@ -34,6 +35,18 @@ def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
     def tables(match: re.Match[str]) -> str:
         return "\n".join(settings_tables(resolve_name(match[1])()))
 
+    def members(match: re.Match[str]) -> str:
+        """An attribute that the class's docstring describes needs no empty heading below it."""
+        kind = source(match["name"])
+        shown = []
+        for name in match["members"].split(", "):
+            if name in kind.all_members and kind[name].docstring:
+                shown.append(name)
+            elif not re.search(rf"^ +{name}:", kind.docstring.value, re.MULTILINE):
+                log.warning("nothing describes %s.%s", match["name"], name)
+        return f"{match['head']}[{', '.join(shown)}]"
+
+    markdown = MEMBERS.sub(members, markdown)
     markdown = re.sub(r"(?<!!)\[([^]]+)\]\((\.\./[^)]+)\)", link, markdown)
     return re.sub(r"<!-- settings of (\S+) -->", tables, markdown)
 
@@ -62,10 +75,15 @@ def settings_tables(defaults: object, group: str = "") -> Iterator[str]:
 def docstring_of(kind: type, field: str = "") -> str:
     """That of the class, or the string below one of its fields, as one line."""
     base = next(b for b in kind.__mro__ if not field or field in vars(b).get("__annotations__", {}))
-    found = source()[f"{base.__module__.partition('.')[2]}.{base.__name__}.{field}".rstrip(".")]
+    found = source(f"{base.__module__}.{base.__name__}.{field}".rstrip("."))
     return " ".join(found.docstring.value.split()) if found.docstring else ""
 
 
+def source(name: str) -> griffe.Object | griffe.Alias:
+    package, _, rest = name.partition(".")
+    return load(package)[rest]
+
+
 @cache
-def source() -> griffe.Module:
-    return griffe.load("elmjax", search_paths=[DOCS.parent])
+def load(package: str) -> griffe.Module:
+    return griffe.load(package, search_paths=[DOCS.parent])

@@ -54,7 +54,7 @@ class Subject(Launch):
     seed: int = 0
     """All randomness derives from it."""
     workers: Annotated[int, Meta(ge=1, le=1024)] | None = None
-    """Sandbox processes; one for each core if unset. The run does not depend on it."""
+    """The number of sandbox processes; one for each core if unset. It changes no result."""
 
 
 @dataclass(frozen=True)
@@ -72,15 +72,15 @@ class Evolution:
     server: str | None = None
     """The URL of an OpenAI-compatible server that runs the model."""
     dtype: Literal["float32", "bfloat16"] = "float32"
-    """Of the model's weights and products. bfloat16 is for accelerators."""
+    """The type of the model's weights and matrix products. bfloat16 is for accelerators."""
     evaluations: Annotated[int, Meta(ge=0)] = 2048
-    """Children to propose, failed ones included."""
+    """How many children to propose in all, failed ones included."""
     token_budget: Annotated[int, Meta(ge=0)] | None = None
-    """End the run after the batch that brings the tokens read and written to this."""
+    """End the run once its model has read and written so many tokens."""
     patience: Annotated[int, Meta(ge=1)] | None = None
     """End the run once its best fitness has not risen for so many evaluations."""
     time_limit: Annotated[float, Meta(gt=0, le=1e12)] | None = None
-    """End the run after the batch that brings its seconds, over all its launches, to this."""
+    """End the run once it has taken so many seconds, added up over all its launches."""
     retrain_every: Annotated[int, Meta(ge=0)] = 0
     """Tune the model after each so many evaluations; 0 for never. For evotune, 512 if unset."""
     batch: Annotated[int, Meta(ge=1, le=65_536)] | None = None

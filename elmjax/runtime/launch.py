@@ -13,13 +13,13 @@ class Launch:
     """A folder can move to another place or machine, so of these it keeps only `mesh.model`."""
 
     out: str | None = None
-    """A new folder; one under runs/ if unset."""
+    """The folder to write, which must be new or empty. If unset, one is made under runs/."""
     resume: bool = False
     """Go on with what --out or --mirror holds, if anything: one command starts and continues."""
     mirror: str | None = None
     """Keep a copy of the folder at this fsspec address, such as gs://bucket/run."""
     mirror_seconds: Annotated[float, Meta(ge=0, le=1e9)] = 60.0
-    """Between updates of that copy. It is also updated at a stop, and at the end."""
+    """The seconds between updates of the mirror. It is also updated at a stop, and at the end."""
     mesh: MeshSettings = field(default_factory=MeshSettings)
 
 

@@ -50,7 +50,7 @@ class Pack(NamedTuple):
 class DpoTrainer(Trainer[Pack]):
     """Direct preference optimisation: makes chosen completions likelier than rejected ones.
 
-    Example:
+    Examples:
         >>> pairs = [("The sky is", " blue", " green")]
         >>> tuned = DpoTrainer(model, pairs, beta=0.1, epochs=20).train()
 

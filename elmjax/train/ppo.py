@@ -30,7 +30,7 @@ class PpoTrainer:
     You own the loop: sample episodes, score them however you like, and take a step. The value
     model starts as a second copy of the model.
 
-    Example:
+    Examples:
         >>> trainer = PpoTrainer(model, learning_rate=1e-3)
         >>> for _ in range(20):
         ...     episodes = trainer.sample(["A number:"] * 64, max_new_tokens=4)

@@ -26,7 +26,7 @@ class SftTrainer(Trainer[Pack]):
     Short examples are packed into rows, and a step takes a few rows, so a small data set needs
     many `epochs`. The attribute `steps` says how many steps there will be.
 
-    Example:
+    Examples:
         >>> tuned = SftTrainer(model, [("2 + 2 =", " 4"), ("3 + 4 =", " 7")], epochs=30).train()
         >>> tuned.generate(["3 + 4 ="], temperature=0)
 

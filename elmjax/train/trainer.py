@@ -21,10 +21,6 @@ class Trainer(ABC, Generic[Row]):
 
     A user gives them a `Model` and texts. The package's own trainings give them a `Learner` and
     tokens, and read the trained weights from that learner.
-
-    Attributes:
-        steps: The number of optimiser steps in the whole training.
-        history: The `loss`, `gradient_norm` and `learning_rate` of each step taken so far.
     """
 
     def __init__(
@@ -34,8 +30,10 @@ class Trainer(ABC, Generic[Row]):
         self._packs, self._seed = packs, int(seed) % 2**63
         self._rows = min(learner.step_rows, len(packs))
         self.steps = math.ceil(learner.settings.epochs * len(packs) / self._rows)
+        """The number of optimiser steps in the whole training."""
         self.optimizer = Optimizer(learner)
         self.history: list[dict[str, float]] = []
+        """The `loss`, `gradient_norm` and `learning_rate` of each step taken so far."""
 
     @abstractmethod
     def _step(self, packs: list[Row], rate: float) -> dict[str, float]:

@@ -26,10 +26,14 @@ class OwnSettings:
 
 @dataclass(frozen=True)
 class Problem:
-    """A task for `evolve` and `evaluate`.
+    """A problem of your own: a starting program, and a way to score one. Give it as `task=`.
 
-    `evaluate` is called in the sandbox, with the candidate program as a module. It returns the
-    fitness, or a dict of metrics. `descriptors` gives the ranges of metrics that span a map.
+    Attributes:
+        program: The text of the starting program.
+        evaluate: Called in the sandbox, with a candidate as a module. It returns the fitness, or a
+            dict of metrics in which `combined_score` is the fitness.
+        descriptors: The metrics that are the axes of the map, each with its range.
+        goal: What a model is told about the problem.
     """
 
     program: str
