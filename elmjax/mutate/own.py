@@ -69,8 +69,8 @@ class OwnMutator:
         count = len(request.parents)
         if isinstance(given, str):
             places = tuple(range(min(self.parents, count)))
-            parent = request.parents[0].program if count else ""
-            return propose(self.name, parent, given)._replace(parents=places)
+            first = request.parents[0].program if count else ""
+            return propose(self.name, first, given)._replace(parents=places)
         if not (isinstance(given, Proposal) and all(isinstance(t, str) for t in given[:4])):
             raise UsageError(f"the operator must return a program's text, not {given!r:.60}")
         if not all(isinstance(place, int) and -count <= place < count for place in given.parents):
