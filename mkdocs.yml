@@ -41,6 +41,7 @@ plugins:
             merge_init_into_class: true
             show_root_heading: true
             show_bases: false
+            show_attribute_values: false
             show_source: false
             separate_signature: true
             line_length: 88
