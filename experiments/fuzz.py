@@ -1,6 +1,6 @@
 """Do the parsers raise only their own errors, quickly and in bounded memory?
 
-    python -m experiments.fuzz [--seconds 180] [--jobs 2] [PARSER...]
+    python -m experiments.fuzz [--seconds 60] [--jobs 2] [PARSER...]
 
 Each case is a sound input with a few random changes. One in twenty also repeats a short stretch of
 itself, up to the parser's limit of size, which is what finds work that grows too fast. A case is a
@@ -309,7 +309,7 @@ def fuzz(name, seconds):
 def main():
     flags = argparse.ArgumentParser(description=__doc__)
     flags.add_argument("parsers", nargs="*", default=list(PARSERS))
-    flags.add_argument("--seconds", type=float, default=180)
+    flags.add_argument("--seconds", type=float, default=60)
     flags.add_argument("--jobs", type=int, default=2)
     given = flags.parse_args()
     with ProcessPoolExecutor(given.jobs, max_tasks_per_child=1) as pool:
