@@ -112,8 +112,8 @@ class Learner:
         self.step_rows = batch * (settings.accumulate or 1)
         if settings.lora_rank:
             model = lora.with_adapters(model, settings.lora_rank, settings.lora_alpha, seed % 2**31)
-        modules = jax.device_put(modules, replicated(model.mesh))
-        network = Network(model, mesh=self.mesh, remat=settings.remat, **modules)
+        placed = jax.device_put(modules, replicated(model.mesh))
+        network = Network(model, mesh=self.mesh, remat=settings.remat, **placed)
         self._split(move_to_mesh(network, self.mesh))
 
     def with_head(self, head: nnx.Module) -> "Learner":
@@ -201,7 +201,8 @@ class Optimizer:
     @state.setter
     def state(self, state: dict[str, Any]) -> None:
         self._learner.weights = state["weights"]
-        self._opt_state = jax.tree.structure(self._opt_state).unflatten(state["optimizer"])
+        structure = jax.tree.structure(self._opt_state)
+        self._opt_state = jax.tree.unflatten(structure, state["optimizer"])
 
     def step(
         self, batches: Iterable[Any], loss: Partial, terms: int, rate: float
