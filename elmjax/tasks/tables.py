@@ -150,6 +150,7 @@ def _spans_rows(cells: list[str], separator: str) -> bool:
 
 def _separator(text: str) -> str:
     """The one that finds two numbers, as every table has, in each of five rows below any title."""
+    text = re.sub(r"[\r\n]{2,}", "\n", text)  # Or each separator would walk every blank line.
     last = (list(islice(_rows(text, s), FIRST_ROWS))[-5:] for s in SEPARATORS)
     found = [sum(min(2, _count_values(row)) for row in rows) for rows in last]
     return SEPARATORS[found.index(max(found))] if any(found) else ","
