@@ -4,7 +4,9 @@ import-linter holds the modules that they import. This holds the names and the a
 """
 
 import ast
+import inspect
 import json
+import pkgutil
 from collections import Counter
 from functools import cache
 from importlib import import_module
@@ -19,14 +21,11 @@ ROOT = Path(__file__).parents[2]
 MODULES = ("elmjax", "elmjax.train", "physics")
 PACKAGES = ("elmjax", "physics")
 FILES = sorted([*ROOT.glob("experiments/*.py"), *ROOT.glob("notebooks/*.ipynb")])
-# A type cannot be told from the source, so an attribute is judged by its name. Some class of ours
-# has each of these in private, but the files use them on other objects.
+# A type cannot be told from the source, so an attribute is judged by its name. These names belong
+# to other libraries' objects, even where one of our classes has them in private.
 FOREIGN = {
     *(n for kind in (str, list, dict, set, Counter, Path, Random, np.ndarray) for n in dir(kind)),
-    *("_replace", "body", "left", "right", "children", "submit", "start", "read", "write"),
-    *("axes", "low", "high", "jobs", "server", "length", "position", "x"),
-    *("reset", "open_loop"),  # Of the Brax environment, which the manual describes.
-    *("phase", "seconds"),  # Of the log records of `elmjax.hosts`.
+    "_replace",
 }
 
 
@@ -38,7 +37,7 @@ def parsed(path):
 
 
 def members_in(tree):
-    """The names that the tree's classes define, in their bodies or on `self`."""
+    """The names that the file's own classes define, in their bodies or on `self`."""
     for kind in (node for node in ast.walk(tree) if isinstance(node, ast.ClassDef)):
         for node in kind.body:
             if isinstance(node, ast.FunctionDef):
@@ -53,9 +52,11 @@ def members_in(tree):
 
 @cache
 def private_members():
-    sources = (path for package in PACKAGES for path in (ROOT / package).rglob("*.py"))
-    defined = {name for path in sources for name in members_in(parsed(path))}
-    return defined - {name for members in surface.documented().values() for name in members}
+    """What the public classes have, and no API page shows."""
+    reference = surface.documented()
+    kinds = filter(inspect.isclass, map(pkgutil.resolve_name, reference))
+    defined = {name for kind in kinds for name in surface.attributes(kind)}
+    return defined - {name for members in reference.values() for name in members}
 
 
 def is_public(dotted):
