@@ -13,6 +13,7 @@ from elmjax.runs import defaults, operators
 from elmjax.runs.method import method_of
 from elmjax.runs.objects import Objects, split_objects
 from elmjax.runs.settings import DEFAULT_MODEL, Settings, read_settings
+from elmjax.runs.start import listed_in
 from elmjax.runtime import job, models
 from elmjax.runtime.launch import Launch
 from elmjax.store import folder as files
@@ -73,8 +74,8 @@ def plan_resume(folder: Path, keywords: Layer) -> Plan:
     def reopen(manifest: files.Manifest) -> files.Manifest:
         edited = config.read_config(path if (path := folder / files.SETTINGS).exists() else None)
         settings = read_settings(manifest.settings, edited, file, kind, named)
-        if "start" in named and not objects.start:
-            settings = replace(settings, start=defaults.complete(settings)[0].start)
+        if "start" in named:
+            settings = replace(settings, start=defaults.complete(settings, objects.start)[0].start)
         return _same_run(manifest, defaults.resolve(settings))
 
     return Plan(folder, replace(read_settings(file, named), resume=True), objects, reopen)
@@ -83,9 +84,12 @@ def plan_resume(folder: Path, keywords: Layer) -> Plan:
 def _split(keywords: Layer) -> tuple[Layer, Objects, list[Layer]]:
     """The `config` file's settings, and `split_objects` of the rest. A file may list starts too."""
     given = dict(keywords)
-    file = dict(config.read_config(given.pop("config", None)))
-    listed = {"start": file.pop("start")} if isinstance(file.get("start"), list) else {}
-    return file, *split_objects(listed | given)
+    file = dict(config.read_config(path := given.pop("config", None)))
+    if "start" not in given and (listed := listed_in(file.get("start"), path)) is not None:
+        given["start"] = listed
+    if "start" in given:
+        file.pop("start", None)
+    return file, *split_objects(given)
 
 
 def _same_run(manifest: files.Manifest, settings: Settings) -> files.Manifest:

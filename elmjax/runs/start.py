@@ -2,19 +2,21 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from elmjax.core import Candidate, UsageError
+from elmjax.core import Candidate, PathLike, UsageError
 from elmjax.mutate import markers
 from elmjax.runs import tasks
 from elmjax.runs.populations import read_population
 from elmjax.runs.settings import Settings, read_settings
 from elmjax.search.generations import fittest
+from elmjax.store.folder import MANIFEST, Manifest, read_manifest
 from elmjax.store.run import Run
 from elmjax.tasks.source import read_program, tidy
 
 MAX_PROGRAMS = 300_000  # A full map of three axes with 64 bins has 262,144.
+LIST = "a list of "
 
 
 def read_list(items: Iterable[object]) -> tuple[str, tuple[str, ...]]:
@@ -31,8 +33,21 @@ def read_list(items: Iterable[object]) -> tuple[str, tuple[str, ...]]:
             raise UsageError(f"start takes programs, files or candidates, not {item!r:.60}")
     if not listed:
         raise UsageError("start is an empty list; it needs at least one program")
-    digest = hashlib.blake2b(repr(listed).encode(), digest_size=4).hexdigest()
-    return f"a list of {len(listed)} ({digest})", tuple(listed)
+    return _name_of(listed), tuple(listed)
+
+
+def _name_of(listed: Sequence[str]) -> str:
+    digest = hashlib.blake2b(repr(list(listed)).encode(), digest_size=4).hexdigest()
+    return f"{LIST}{len(listed)} ({digest})"
+
+
+def listed_in(start: object, config: PathLike | None) -> list[str] | None:
+    """The list that a file gives as `start`. A run's settings.yaml names the one in its folder."""
+    folder = Path(config or "").expanduser().parent
+    if str(start).startswith(LIST) and (folder / MANIFEST).exists():
+        manifest = read_manifest(folder, Manifest)
+        return [manifest.program, *manifest.further_programs]
+    return start if isinstance(start, list) else None
 
 
 def find_start(settings: Settings, listed: tuple[str, ...] = ()) -> tuple[str, tuple[str, ...]]:
@@ -54,7 +69,7 @@ def find_start(settings: Settings, listed: tuple[str, ...] = ()) -> tuple[str, t
             raise UsageError(
                 f"{settings.task} edits whole trees; take out the EVOLVE-BLOCK markers"
             )
-    return found[0], programs
+    return _name_of(programs) if listed else found[0], programs
 
 
 def _find(start: str, settings: Settings) -> tuple[str, list[str]] | None:

@@ -229,6 +229,10 @@ def test_listed_programs_come_first_are_no_evaluations_and_resume(tmp_path, popu
         tmp_path / "c", 40, task=Numbers(), mutator=step, mirror=tmp_path / "m"
     )
     assert len(part) == 19 and list(restored) == list(run)
+    again = elmjax.evolve(**settings(tmp_path / "d", config=run.folder / "settings.yaml"))
+    assert list(again) == list(run) and again.settings == run.settings
+    with pytest.raises(UsageError, match="another start"):
+        elmjax.resume(run.folder, task=Numbers(), mutator=step, start=["5"])
 
 
 def test_a_runs_population_is_scored_anew(tmp_path):
