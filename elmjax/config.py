@@ -110,7 +110,7 @@ def merge_into(defaults: Kind, *layers: Layer) -> Kind:
     """The defaults, overridden by each layer in turn. Raises UsageError naming a bad setting."""
     merged = to_plain(defaults)
     for layer in layers:
-        _override(merged, layer, defaults, "", to_plain(defaults))
+        _override(merged, layer, defaults, "", defaults)
     try:
         return msgspec.convert(merged, type(defaults), strict=False)
     except msgspec.ValidationError as error:
@@ -130,13 +130,13 @@ def _choices(kind: Any, name: str) -> list[str]:
     return [c for part in get_args(kind) for c in get_args(part) or [part] if isinstance(c, str)]
 
 
-def _override(merged: dict[str, Any], layer: Layer, defaults: Any, path: str, known: Layer) -> None:
+def _override(merged: dict[str, Any], layer: Layer, defaults: Any, path: str, root: Any) -> None:
     fields = dataclasses.fields(defaults)
     aliases = {f.metadata["alias"]: f.name for f in fields if "alias" in f.metadata}
     for spelling, value in layer.items():
         key = str(spelling).replace("-", "_")
         if (key := aliases.get(key, key)) not in merged:
-            hint = _suggest(path + key, known)
+            hint = _suggest(path + key, to_plain(root))
             raise UsageError(f"unknown setting {path + str(spelling)!r}{hint}")
         if key != spelling and key in layer:
             raise UsageError(f"the setting {path}{key} is given twice")
@@ -144,7 +144,7 @@ def _override(merged: dict[str, Any], layer: Layer, defaults: Any, path: str, kn
         if dataclasses.is_dataclass(default):
             if not isinstance(value, Mapping | None):
                 raise UsageError(f"{path}{key} is a group of settings: {', '.join(merged[key])}")
-            _override(merged[key], value or {}, default, f"{path}{key}.", known)
+            _override(merged[key], value or {}, default, f"{path}{key}.", root)
         elif isinstance(default, dict) and isinstance(value, Mapping):
             merged[key] = merged[key] | {str(name): _plain(item) for name, item in value.items()}
         elif key == "mutator" and isinstance(value, Mapping):

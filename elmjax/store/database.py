@@ -61,6 +61,10 @@ class Database:
             self._connection = sqlite3.connect(path, timeout=60)
             if not self._query("SELECT 1 FROM sqlite_master LIMIT 1"):
                 self._connection.executescript(SCHEMA)
+        # SQLite would read the missing end of its last page as zeros.
+        if path.exists() and path.stat().st_size % self._query("PRAGMA page_size")[0][0]:
+            self.close()
+            raise UsageError(f"cannot use {path}: it is damaged, for its end has been cut off")
 
     def close(self) -> None:
         self._connection.close()
