@@ -91,13 +91,13 @@ class Candidate:
     diff: str = ""
 
     @property
-    def merit(self) -> tuple[float, int]:
+    def sort_key(self) -> tuple[float, int]:
         """Orders candidates: by fitness, and in a tie the shorter program is the better."""
         fitness = self.outcome.fitness
         return -math.inf if fitness is None else fitness, -len(self.program)
 
 
-class Brief(NamedTuple):
+class TaskPrompt(NamedTuple):
     """What a model is told about a task."""
 
     file: str  # The program's name.
@@ -254,7 +254,7 @@ class Journal(Protocol):
     def first_best(self) -> int:
         """The id of the first candidate that had the highest fitness."""
 
-    def unbilled(self) -> TokenUsage:
+    def uncounted_tokens(self) -> TokenUsage:
         """The tokens of the calls that were recorded since the last step."""
 
     def recall(self, keys: Collection[bytes], /) -> dict[bytes, Outcome]:

@@ -18,7 +18,7 @@ class Call(NamedTuple):
     seconds: float  # Its equal share of the time of the calls made with it.
 
 
-class Ledger(Protocol):
+class CallLog(Protocol):
     """The durable record of a run's calls."""
 
     def record(self, calls: Sequence[Call], /) -> None:

@@ -36,7 +36,9 @@ class EvoTune(Learning):
 
         super().__init__(context)
         self._base, self._dpo = context.model.transformer, dpo
-        self._improve = prompt_mutator("improve", LocalModel(context.model), prompt, context.brief)
+        self._improve = prompt_mutator(
+            "improve", LocalModel(context.model), prompt, context.task_prompt
+        )
         self._failures: dict[int, list[Candidate]] = {}  # Of the last generation that was needed.
         if self._trained_until:
             self._restore(self._new_learner(self._trained_until))
@@ -75,7 +77,7 @@ class EvoTune(Learning):
         ):
             replies = list(members)
             pairs = preference_pairs(replies, self._dpo.pairing, Random(f"pairs {family}"))
-            pairs = [pair for pair in pairs if pair[0].merit[0] >= threshold]
+            pairs = [pair for pair in pairs if pair[0].sort_key[0] >= threshold]
             if pairs and (group := self._tokenise(self._prompt_of(replies[0]), pairs)).pairs:
                 yield group
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from random import Random
 
-from elmjax.core import Brief, Candidate
+from elmjax.core import Candidate, TaskPrompt
 from elmjax.mutate.hunks import short_diff
 
 DIFF_TAG = "<DFF>"
@@ -36,21 +36,21 @@ def sample_message(messages: Mapping[str, float], rng: Random) -> str:
     return rng.choices(list(messages), list(messages.values()))[0]
 
 
-def make_commit(parent: Candidate, child: Candidate, brief: Brief) -> Commit:
+def make_commit(parent: Candidate, child: Candidate, task_prompt: TaskPrompt) -> Commit:
     """Turn a child into a training example for a diff model.
 
     A child of the `diff` operator keeps its message. Any other gets a message that fits its diff.
     """
     diff = short_diff(parent.program, child.program)
-    if (message := child.reply.partition("\n")[0]) not in brief.messages:
+    if (message := child.reply.partition("\n")[0]) not in task_prompt.messages:
         is_false = {
             "parameters": NUMBER.sub("0", parent.program) != NUMBER.sub("0", child.program),
             "Small": max(diff.count("\n+"), diff.count("\n-")) > 2,
         }
         fitting = {
             text: weight
-            for text, weight in brief.messages.items()
+            for text, weight in task_prompt.messages.items()
             if not any(is_false.get(word) for word in text.split())
         }
-        message = sample_message(fitting or brief.messages, Random(child.id))
-    return Commit(brief.file, parent.program, message, diff)
+        message = sample_message(fitting or task_prompt.messages, Random(child.id))
+    return Commit(task_prompt.file, parent.program, message, diff)

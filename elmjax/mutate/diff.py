@@ -10,7 +10,7 @@ import re
 from functools import partial
 from random import Random
 
-from elmjax.core import Brief, EditError, Mutator, Request
+from elmjax.core import EditError, Mutator, Request, TaskPrompt
 from elmjax.mutate.commits import Commit, sample_message
 from elmjax.mutate.continuations import Continuation, parse_line_end
 from elmjax.mutate.hunks import HEADER, apply_hunks, write_hunk
@@ -24,12 +24,14 @@ REMOVED, MASK = re.compile(r"\n-(.*)"), "\0"
 END_OF_ADDITIONS = re.compile(r"\n(?=[^+])")
 
 
-def diff_mutator(model: LanguageModel, settings: DiffSettings, brief: Brief) -> Mutator:
+def diff_mutator(model: LanguageModel, settings: DiffSettings, task_prompt: TaskPrompt) -> Mutator:
     default = "anchored" if model.writes_diffs else "guided"
     mode = default if settings.mode == "auto" else settings.mode
 
     def make_prompt(request: Request, rng: Random) -> Prompt | str:
-        commit = Commit(brief.file, request.parents[0].program, sample_message(brief.messages, rng))
+        commit = Commit(
+            task_prompt.file, request.parents[0].program, sample_message(task_prompt.messages, rng)
+        )
         if mode == "guided":
             return _guided_prompt(commit, rng)
         allowed = partial(quotable_continuations, commit.before) if mode == "anchored" else None

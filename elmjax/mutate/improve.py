@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from elmjax.core import Brief, Candidate, EditError, Request
+from elmjax.core import Candidate, EditError, Request, TaskPrompt
 from elmjax.mutate import functions, markers
 from elmjax.mutate.fences import ends_block
 from elmjax.mutate.language_model import Prompt, user_message
@@ -19,13 +19,15 @@ METRICS_SHOWN = 12
 NEXT = "# Version "
 
 
-def improve_prompt(request: Request, brief: Brief, settings: PromptSettings, chat: bool) -> Prompt:
+def improve_prompt(
+    request: Request, task_prompt: TaskPrompt, settings: PromptSettings, chat: bool
+) -> Prompt:
     """The prompt for a request. The edit is made to the first parent.
 
     It uses no randomness, so siblings get the same prompt, and training can rebuild it.
     """
     make_prompt = _chat_prompt if chat else _base_prompt
-    return make_prompt(request, brief, settings.feedback)
+    return make_prompt(request, task_prompt, settings.feedback)
 
 
 def feedback(request: Request, limit: int) -> str:
@@ -35,8 +37,8 @@ def feedback(request: Request, limit: int) -> str:
     return f"\n\n{text}\n\n" if text else ""
 
 
-def _chat_prompt(request: Request, brief: Brief, limit: int) -> Prompt:
-    parent, versions, parts = request.parents[0], _versions(request), [brief.goal]
+def _chat_prompt(request: Request, task_prompt: TaskPrompt, limit: int) -> Prompt:
+    parent, versions, parts = request.parents[0], _versions(request), [task_prompt.goal]
     for number, version in enumerate(versions, 1):
         shown = f"Version {number}, {_score(version, limit)}:\n```python\n{version.program}```"
         parts += shown, _notes(version, limit)
@@ -54,12 +56,12 @@ def _chat_prompt(request: Request, brief: Brief, limit: int) -> Prompt:
     return Prompt(conversation, ends_block, partial(parse_chat_reply, parent.program))
 
 
-def _base_prompt(request: Request, brief: Brief, limit: int) -> Prompt:
+def _base_prompt(request: Request, task_prompt: TaskPrompt, limit: int) -> Prompt:
     """A file whose natural continuation is the next version of the function, or of the block."""
     program, versions = request.parents[0].program, _versions(request)
 
     def context(start: int, show: Callable[[str], str]) -> str:
-        text = _comment(brief.goal) + markers.MARKER.sub("", program[:start]).rstrip("\n")
+        text = _comment(task_prompt.goal) + markers.MARKER.sub("", program[:start]).rstrip("\n")
         for number, version in enumerate(versions, 1):
             title = f"Version {number}, {_score(version, limit)}\n{_notes(version, limit)}"
             text += f"\n\n{_comment(title)}{show(version.program).rstrip()}"
@@ -67,9 +69,9 @@ def _base_prompt(request: Request, brief: Brief, limit: int) -> Prompt:
         return f"{text}{NEXT}{len(versions) + 1}, with a higher score\n"
 
     with suppress(EditError):  # Without such a function, the model rewrites the block.
-        start, _ = functions.find_function(program, brief.function)
-        text = context(start, partial(_function, name=brief.function))
-        return functions.body_prompt(text, program, brief.function)
+        start, _ = functions.find_function(program, task_prompt.function)
+        text = context(start, partial(_function, name=task_prompt.function))
+        return functions.body_prompt(text, program, task_prompt.function)
     (start, end), stop = _block_span(program), f"\n{NEXT}"
 
     def parse(reply: str) -> str:
@@ -81,7 +83,7 @@ def _base_prompt(request: Request, brief: Brief, limit: int) -> Prompt:
 
 
 def _versions(request: Request) -> list[Candidate]:
-    return sorted({p.id: p for p in request.parents[:2]}.values(), key=lambda p: p.merit)
+    return sorted({p.id: p for p in request.parents[:2]}.values(), key=lambda p: p.sort_key)
 
 
 def _function(program: str, name: str) -> str:

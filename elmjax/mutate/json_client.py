@@ -15,7 +15,7 @@ from random import Random
 from typing import Generic, NamedTuple, TypeVar
 
 from elmjax.core import UsageError, printable
-from elmjax.lm.calls import Call, Ledger
+from elmjax.lm.calls import Call, CallLog
 from elmjax.mutate.fences import after_reasoning
 from elmjax.mutate.gp_prompts import templates
 from elmjax.mutate.language_model import Completion, LanguageModel, Prompt, user_message
@@ -40,8 +40,10 @@ class ReplyFormat(NamedTuple, Generic[Value]):
 class JsonClient:
     """Makes the calls of LLM_GP's operators. Without a model, it can only replay recorded calls."""
 
-    def __init__(self, model: LanguageModel | None, ledger: Ledger, settings: GpSettings) -> None:
-        self._model, self._ledger, self.settings = model, ledger, settings
+    def __init__(
+        self, model: LanguageModel | None, call_log: CallLog, settings: GpSettings
+    ) -> None:
+        self._model, self._call_log, self.settings = model, call_log, settings
         self._templates, self._warned = templates(settings.prompts), set[str]()
 
     def query(
@@ -54,10 +56,10 @@ class JsonClient:
 
         Returns each call's parsed value, or None if the reply is unusable, and the reply's text.
         """
-        calls = self._ledger.calls(operator, [key for key, _ in queries])
+        calls = self._call_log.calls(operator, [key for key, _ in queries])
         if missing := {key: fields for key, fields in queries if key not in calls}:
             new_calls = self._call(operator, missing, reply_format)
-            self._ledger.record(new_calls)
+            self._call_log.record(new_calls)
             calls |= {call.key: call for call in new_calls}
         listed = (calls[key] for key, _ in queries)
         return [(None if c.error else _parse(c.reply, reply_format), c.reply) for c in listed]

@@ -46,7 +46,7 @@ def choose(
     """
     pool = sorted(pool, key=lambda member: member.id)
     population = "\n".join(
-        f"{n}. {' '.join(c.program.split()):.{CHARACTERS_SHOWN}} (fitness {c.merit[0]:.4g})"
+        f"{n}. {' '.join(c.program.split()):.{CHARACTERS_SHOWN}} (fitness {c.sort_key[0]:.4g})"
         for n, c in enumerate(pool, 1)
     )
     query = key, {"population": population, "count": str(count)}

@@ -28,7 +28,7 @@ class OwnMutator:
 
     def __init__(self, operator: Callable[..., Any], name: str = "") -> None:
         self._operator, self._name = operator, name
-        self._programs, self._wants_parents = _read_signature(operator)
+        self._programs, self._parents_at = _read_signature(operator)
         self.takes_batches = not self._programs
         self.parents: int = self._programs or getattr(operator, "parents", 1)
         if not (isinstance(self.parents, int) and self.parents >= 1):
@@ -52,9 +52,12 @@ class OwnMutator:
     def _call_function(self, request: Request) -> Proposal:
         places = (0, -1)[: self._programs]
         parents = tuple(request.parents[place] for place in places)
-        more = {"parents": parents} if self._wants_parents else {}
+        arguments: list[object] = [*(parent.program for parent in parents), Random(request.seed)]
+        more = {} if self._parents_at is None else {"parents": parents}
+        if self._parents_at is not None and self._parents_at < len(arguments):
+            arguments.insert(self._parents_at, more.pop("parents"))
         try:
-            text = self._operator(*(p.program for p in parents), Random(request.seed), **more)
+            text = self._operator(*arguments, **more)
         except EditError as error:
             return bad_edit(self.name, str(error))
         except StopIteration as error:  # It would pass for the end of the batch.
@@ -90,8 +93,8 @@ class OwnMutator:
         return checked._replace(parents=proposal.parents, usage=proposal.usage)
 
 
-def _read_signature(operator: Callable[..., Any]) -> tuple[int, bool]:
-    """How many programs it takes, or 0 for a batch of requests; and whether it takes `parents`.
+def _read_signature(operator: Callable[..., Any]) -> tuple[int, int | None]:
+    """How many programs it takes, or 0 for a batch of requests; and the place of `parents`, if any.
 
     A function's programs are its arguments before `rng`, or if none is named so, all but the last
     of those that it needs.
@@ -102,10 +105,13 @@ def _read_signature(operator: Callable[..., Any]) -> tuple[int, bool]:
         raise UsageError(FORMS) from None
     names = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
     needed = [name for name, p in parameters.items() if p.default is p.empty]
-    before = names[: names.index("rng") + 1] if "rng" in names else names
-    wants_parents = "parents" in needed and "parents" not in before
-    count = sum(name in needed for name in names if not (wants_parents and name == "parents"))
-    count = max(count, len(before)) if "rng" in names else count
+    default = parameters["parents"].default if "parents" in parameters else 0
+    parents_at = None
+    if default in (inspect.Parameter.empty, None, ()) and names[:1] != ["parents"]:
+        parents_at = names.index("parents") if "parents" in names else len(names)
+        names = [name for name in names if name != "parents"]
+    count = sum(name in needed for name in names)
+    count = max(count, names.index("rng") + 1) if "rng" in names else count
     if count not in (1, 2, 3) or (count == 1 and names[0] in ("program", "rng")):
         raise UsageError(FORMS)
-    return count - 1, wants_parents
+    return count - 1, parents_at

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 from random import Random
 
-from elmjax.core import Brief, EditError, Request, UsageError
+from elmjax.core import EditError, Request, TaskPrompt, UsageError
 from elmjax.mutate import functions
 from elmjax.mutate.commits import sample_message
 from elmjax.mutate.edits import parse_edit
@@ -28,17 +28,17 @@ EXAMPLE_EDIT = f"{SEARCH}    height = 2\n=======\n    height = width + 1\n{REPLA
 
 
 def prompt_mutator(
-    name: str, model: LanguageModel, settings: PromptSettings, brief: Brief
+    name: str, model: LanguageModel, settings: PromptSettings, task_prompt: TaskPrompt
 ) -> LlmMutator:
     chat = settings.style == "chat" or (settings.style == "auto" and model.chats)
     parents = 2 if name in TWO_PARENTS else 1
 
     def make_prompt(request: Request, rng: Random) -> Prompt:
         if name == "improve":
-            return improve_prompt(request, brief, settings, chat)
+            return improve_prompt(request, task_prompt, settings, chat)
         programs = [parent.program for parent in request.parents[:parents]]
-        message = COMBINED if parents > 1 else sample_message(brief.messages, rng)
-        goal = brief.goal + feedback(request, settings.feedback)
+        message = COMBINED if parents > 1 else sample_message(task_prompt.messages, rng)
+        goal = task_prompt.goal + feedback(request, settings.feedback)
         if name == "search-replace" and chat:
             return _chat_search_replace(programs[0], goal)
         if name == "search-replace":
@@ -46,7 +46,7 @@ def prompt_mutator(
         if chat:
             return _chat_rewrite(programs, goal)
         try:
-            return _base_rewrite(programs, message, brief)
+            return _base_rewrite(programs, message, task_prompt)
         except EditError as error:
             if request.parents[0].id:
                 raise
@@ -55,12 +55,14 @@ def prompt_mutator(
     return LlmMutator(name, model, settings, make_prompt, parents)
 
 
-def _base_rewrite(programs: Sequence[str], message: str, brief: Brief) -> Prompt:
+def _base_rewrite(programs: Sequence[str], message: str, task_prompt: TaskPrompt) -> Prompt:
     """Shows the old versions, and then the signature of a new one."""
     # The first parent comes last, since its helpers are the ones that the child will have.
-    shown = "".join(f"# An old version of {brief.file}\n{text}\n\n" for text in programs[::-1])
+    shown = "".join(
+        f"# An old version of {task_prompt.file}\n{text}\n\n" for text in programs[::-1]
+    )
     context = f"{shown}# A new version. {message}\n"
-    return functions.body_prompt(context, programs[0], brief.function)
+    return functions.body_prompt(context, programs[0], task_prompt.function)
 
 
 def _chat_rewrite(programs: Sequence[str], goal: str) -> Prompt:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, cast
 
-from elmjax.core import Brief, Mutator, Task
-from elmjax.lm.calls import Ledger
+from elmjax.core import Mutator, Task, TaskPrompt
+from elmjax.lm.calls import CallLog
 from elmjax.mutate.ast_mutator import EditableTask, mutate_ast, mutate_by_task
 from elmjax.mutate.diff import diff_mutator
 from elmjax.mutate.elmer import ElmerTask, make_elmer
@@ -26,10 +26,10 @@ class GpTask(Protocol):
 class OperatorContext:
     name: str
     settings: Any  # Its own group.
-    brief: Brief
+    task_prompt: TaskPrompt
     task: Task
     has_edits: bool  # The task has random edits of its own.
-    ledger: Ledger
+    call_log: CallLog
     loaded: LanguageModel | None
 
     @property
@@ -47,7 +47,7 @@ class OperatorSpec:
     needs_parents: bool = True  # If not, it can also write a program from nothing.
     shows_failure: bool = True  # Its requests carry a recent failure.
     continues_text: bool = False  # A server's chat endpoint cannot serve it.
-    records_calls: bool = False  # In the ledger, of which every host needs the whole.
+    records_calls: bool = False  # In the call log, of which every host needs the whole.
     siblings: int | None = None  # If it needs just so many.
     local_siblings: int = 16  # Children that share one pass of a large local model over a parent.
     short_replies: bool = False  # A local model then writes a large batch at a time.
@@ -59,12 +59,12 @@ def _ast(c: OperatorContext) -> Mutator:
 
 
 def _gp(c: OperatorContext) -> Mutator:
-    client = JsonClient(c.loaded, c.ledger, c.settings)
+    client = JsonClient(c.loaded, c.call_log, c.settings)
     return GpMutator(cast(GpTask, c.task).language, client, c.settings)
 
 
 def _prompt(c: OperatorContext) -> Mutator:
-    return prompt_mutator(c.name, c.model, c.settings, c.brief)
+    return prompt_mutator(c.name, c.model, c.settings, c.task_prompt)
 
 
 OPERATORS = {
@@ -77,7 +77,7 @@ OPERATORS = {
     ),
     "ast": OperatorSpec(_ast, asks_model=False, shows_failure=False, local_siblings=64),
     "diff": OperatorSpec(
-        lambda c: diff_mutator(c.model, c.settings, c.brief), "diff", continues_text=True
+        lambda c: diff_mutator(c.model, c.settings, c.task_prompt), "diff", continues_text=True
     ),
     "improve": OperatorSpec(_prompt, "prompt", parents=2, local_siblings=8, batch=64),
     "rewrite": OperatorSpec(_prompt, "prompt"),

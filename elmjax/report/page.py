@@ -27,7 +27,7 @@ def render(run: Run, population: Population, race: "SodaraceTask | None") -> str
     grid = population if type(population) is MapElites else None
     drawn = grid and len(grid.bounds) in (2, 3)
     distinct = {m.program: m for m in sorted(population.members, key=lambda m: -m.id)}
-    ranked = sorted(distinct.values(), key=lambda c: (c.merit, -c.id))
+    ranked = sorted(distinct.values(), key=lambda c: (c.sort_key, -c.id))
     best = run.best  # The last generation may lack it, or have its copy.
     ranked = [c for c in ranked if c.program != best.program] + [best]
     champions = _choose(grid) if grid else ranked[: -CHAMPIONS_SHOWN - 1 : -1]
@@ -53,7 +53,7 @@ def render(run: Run, population: Population, race: "SodaraceTask | None") -> str
 
 def _choose(archive: MapElites) -> list[Candidate]:
     """The best champion, then the best of those that lie well apart from it and each other."""
-    ranked = sorted(archive.champions.items(), key=lambda item: (item[1].merit, -item[1].id))
+    ranked = sorted(archive.champions.items(), key=lambda item: (item[1].sort_key, -item[1].id))
     chosen: dict[tuple[float, ...], Candidate] = {}
     for niche, champion in reversed(ranked):
         place = tuple(3 * bin / bins for bin, bins in zip(niche, archive.shape, strict=True))

@@ -35,7 +35,7 @@ def of_run(name: str, history: list[dict[str, float]], champion: Any) -> bytes:
 
 def of_map(bounds: Bounds, shape: Niche | None, champions: Mapping[Niche, Candidate]) -> bytes:
     """A grid of two or three descriptors as heat maps; any other map as points."""
-    fitnesses, names = [c.merit[0] for c in champions.values()], list(bounds)
+    fitnesses, names = [c.sort_key[0] for c in champions.values()], list(bounds)
     colours = {"cmap": plots.COLOURS, "vmin": min(0, *fitnesses), "vmax": max(fitnesses)}
     if shape is None or len(names) not in (2, 3):
         figure, (axes,) = _panels(1, (5.0, 3.6))

@@ -12,6 +12,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from elmjax.config import label_of
 from elmjax.core import Candidate, printable
 from elmjax.search.map_elites import MapElites
 
@@ -90,7 +91,7 @@ def effect(points: Sequence[tuple[Any, Sequence[float]]], log: bool) -> str:
     if not all(type(value) in (int, float) for value in x):
         names = list(dict.fromkeys(map(str, x)))
         x = [names.index(str(value)) for value in x]
-        labels = [printable(name)[:18] for name in names]
+        labels = [printable(label_of(name))[:18] for name in names]
         axes.set_xticks(range(len(names)), labels, parse_math=False, rotation=30 * (len(names) > 3))
         axes.margins(x=0.15)
     axes.vlines(x, [min(v) for _, v in points], [max(v) for _, v in points], color=BLUE, alpha=0.4)
@@ -154,14 +155,14 @@ def heat_maps(archive: MapElites) -> list[HeatMap]:
     ]
     maps = maps if len(archive.bounds) == 3 else [HeatMap("", [])]
     for (up, across, *layer), champion in sorted(archive.champions.items()):
-        colour = to_hex(COLOURS((champion.merit[0] - worst) / (best - worst or 1)))
+        colour = to_hex(COLOURS((champion.sort_key[0] - worst) / (best - worst or 1)))
         maps[sum(layer)].cells.append(Cell(across, archive.shape[0] - 1 - up, colour, champion))
     return maps
 
 
 def fitness_range(archive: MapElites) -> tuple[float, float]:
     """The ends of the colour scale."""
-    fitnesses = [champion.merit[0] for champion in archive.champions.values()]
+    fitnesses = [champion.sort_key[0] for champion in archive.champions.values()]
     return min(0, *fitnesses), max(fitnesses)
 
 

@@ -135,7 +135,7 @@ def _assemble(
     mutator = operators.make_mutator(settings, asked, task, database, objects.mutator)
     learning = None
     if model and settings.retrain_every:
-        given = settings.retrain_every, settings.train, tasks.brief(settings), schedule
+        given = settings.retrain_every, settings.train, tasks.task_prompt(settings), schedule
         context = LearningContext(model, *given, database, job.folder)
         learning = method_of(settings).learn.make(context, settings)
     job.begin(settings)
@@ -158,8 +158,8 @@ def _warn_of_seeds(settings: Settings, database: Database, resumed_task: Task | 
     if resumed_task and tasks.is_python(settings):  # It has no checksum, and may be noisy.
         now: Outcome = evaluate(resumed_task, [seed.program])[0]
         if now.fitness != seed.outcome.fitness:
-            doubt = "The starting program scored %s, and now %s. Is it the same function?"
-            log.warning(doubt, seed.outcome.fitness, now.fitness)
+            said = "The starting program scored %s, and now %s. Is it the same function?"
+            log.warning(said, seed.outcome.fitness, now.fitness)
     if not resumed_task and (failed := list(database.failed(0, count))):
         first = failed[0].outcome
         said = "%d of the %d starting programs fail, the first with %s: %s"

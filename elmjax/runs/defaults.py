@@ -6,7 +6,7 @@ From the bottom, the layers are: the defaults, the task's, the method's, a prese
 from dataclasses import replace
 from pathlib import Path
 
-from elmjax.config import Layer, read_preset, require_one_of
+from elmjax.config import Layer, require_one_of
 from elmjax.core import UsageError
 from elmjax.mutate.own import is_own
 from elmjax.runs import gp, servers, tasks
@@ -24,8 +24,7 @@ SMALL_MODEL_BYTES = 120_000_000
 SMALL_MODEL_SIBLINGS = 8
 
 
-def choose(*layers: Layer, preset: str | None = None) -> Settings:
-    layers = (read_preset(preset, __file__), *layers)
+def choose(*layers: Layer) -> Settings:
     if (named := read_settings(*layers).method) and (task := find_method(named).task):
         layers = ({"task": task}, *layers)
     given = tasks.locate(read_settings(*layers))

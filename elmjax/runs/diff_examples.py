@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from elmjax.core import Brief, Candidate
+from elmjax.core import Candidate, TaskPrompt
 from elmjax.mutate.commits import DIFF_TAG, Commit, make_commit
 from elmjax.store.database import Database
 
@@ -17,7 +17,7 @@ log = logging.getLogger("elmjax")
 
 
 def commits(
-    database: Database, brief: Brief, start: int, stop: int, *, accepted: bool = True
+    database: Database, task_prompt: TaskPrompt, start: int, stop: int, *, accepted: bool = True
 ) -> Iterator[Commit]:
     """Of the children in this range of ids: those that the map accepted, or all that ran."""
 
@@ -27,7 +27,7 @@ def commits(
 
     for child in (database.admitted if accepted else database.runnable)(start, stop):
         if child.diff:  # The gp operator also makes copies, and children with no parent.
-            yield make_commit(candidate(child.parents[0]), child, brief)
+            yield make_commit(candidate(child.parents[0]), child, task_prompt)
 
 
 def tokenise(model: "Model", given: Iterable[Commit]) -> list["Example"]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from elmjax.core import Outcome, PathLike, UsageError
 from elmjax.runs import tasks
-from elmjax.runs.plan import read_keywords
+from elmjax.runs.plan import Default, read_keywords
 from elmjax.runs.settings import Settings
 from elmjax.search import evaluator
 from elmjax.tasks.source import tidy
@@ -15,11 +15,7 @@ if TYPE_CHECKING:
     from physics import Terrain
 
 
-class _Default(str):
-    """An argument's default, which unlike the same word from the caller does not beat a file."""
-
-
-SODARACE, FLAT = _Default("sodarace"), _Default("flat")
+SODARACE, FLAT = Default("sodarace"), Default("flat")
 
 
 def evaluate(
@@ -45,10 +41,10 @@ def evaluate(
     Raises:
         UsageError: If a setting is wrong.
     """
-    if not isinstance(task, _Default):
+    if not isinstance(task, Default):
         settings["task"] = task
     race = settings.get("sodarace") or {}
-    if not isinstance(terrain, _Default) and isinstance(race, dict):
+    if not isinstance(terrain, Default) and isinstance(race, dict):
         settings["sodarace"] = {"terrain": terrain} | race
     chosen, objects = read_keywords(dict(settings, config=config))
     return evaluate_with(programs, chosen, objects.task)

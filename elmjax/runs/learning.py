@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from elmjax.core import Brief
+from elmjax.core import TaskPrompt
 from elmjax.runs.settings import Settings
 from elmjax.search.schedule import Schedule
 from elmjax.store import folder as files
@@ -26,7 +26,7 @@ class LearningContext:
     model: "Model"  # Its weights are replaced as it learns.
     every: int  # Evaluations between trainings.
     train: TrainSettings
-    brief: Brief
+    task_prompt: TaskPrompt
     schedule: Schedule
     database: Database
     folder: Path

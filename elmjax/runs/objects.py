@@ -16,6 +16,7 @@ from elmjax.runs.start import read_list
 from elmjax.search.map_elites import MapElites
 from elmjax.store.run import Run
 from elmjax.tasks.own.settings import FUNCTION_TASK, Problem
+from elmjax.tasks.registry import TASKS
 from elmjax.tasks.sodarace.score import Sodarace
 from elmjax.tasks.sodarace.settings import BOUNDS
 from elmjax.tasks.source import tidy
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from elmjax.lm.model import Model
 
 NAME = re.compile(r"\w[\w.-]*")
+TASK_SETTINGS = ("data", "target", "split", *(spec.group for spec in TASKS.values()))
 
 
 @dataclass
@@ -82,12 +84,18 @@ def _task(task: Any, objects: Objects, stated: Plain, named: Plain) -> None:
         if task == Sodarace():
             return
         stated["sodarace"] = {"fitness": "python"}
-        stated["map"] = {"bounds": BOUNDS if task.descriptors is None else task.descriptors}
+        stated["map"] = {"bounds": task.descriptors or BOUNDS}
     elif isinstance(task, Problem) and not (
         isinstance(task.program, str) and callable(task.evaluate)
     ):
         raise UsageError("a Problem takes the starting program's text, and then a function")
     elif isinstance(task, Problem) or (hasattr(task, "build") and not isinstance(task, type)):
+        unused = [name for name in TASK_SETTINGS if named.get(name)]
+        if unused and not isinstance(task, Problem):
+            raise UsageError(
+                f"a task object has its own settings, so {unused[0]} would be ignored; "
+                "for a built-in task, give that to make_task"
+            )
         named["task"] = FUNCTION_TASK
         stated["map"] = {"bounds": getattr(task, "descriptors", {})}
         if isinstance(program := getattr(task, "program", None), str):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from elmjax.core import Mutator, Task, UsageError
-from elmjax.lm.calls import Ledger
+from elmjax.lm.calls import CallLog
 from elmjax.mutate.language_model import LanguageModel
 from elmjax.mutate.mixture import mixture
 from elmjax.mutate.own import OwnMutator, is_own
@@ -48,20 +48,20 @@ def require_objects(settings: Settings, own: Own) -> None:
 
 
 def make_mutator(
-    settings: Settings, model: LanguageModel | None, task: Task, ledger: Ledger, own: Own
+    settings: Settings, model: LanguageModel | None, task: Task, call_log: CallLog, own: Own
 ) -> Mutator:
     require_objects(settings, own)
-    specs, brief, has_edits = (
+    specs, task_prompt, has_edits = (
         specs_of(settings, own),
-        tasks.brief(settings),
+        tasks.task_prompt(settings),
         tasks.spec_of(settings).traced,
     )
     parts = []
     for name, weight in settings.operators.items():
         group = getattr(settings, specs[name].group, None)
-        context = OperatorContext(name, group, brief, task, has_edits, ledger, model)
+        context = OperatorContext(name, group, task_prompt, task, has_edits, call_log, model)
         parts.append((weight, specs[name].make(context)))
-    # Every host needs the whole ledger, so there only the model's work is shared out.
+    # Every host needs the whole call log, so there only the model's work is shared out.
     if any(spec.records_calls for spec in specs.values()):
         return mixture(parts)
     return shared_mutator(mixture(parts))

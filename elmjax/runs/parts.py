@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Self
 from elmjax.core import Artifact, Outcome, PathLike, Population, Proposal, Request, UsageError
 from elmjax.mutate.gp_variants import CHOICES, steps_of
 from elmjax.runs import defaults, models, operators, populations, tasks
-from elmjax.runs.evaluation import as_texts
+from elmjax.runs.evaluation import SODARACE, as_texts
 from elmjax.runs.objects import Objects
-from elmjax.runs.plan import read_keywords
+from elmjax.runs.plan import Default, read_keywords
 from elmjax.runs.settings import Settings
 from elmjax.search import evaluator
 from elmjax.store.database import Database
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     import numpy as np
 
     from elmjax.tasks.trading.task import Trading
+
+AST, MAP_ELITES = Default("ast"), Default("map-elites")
 
 
 class _Closing:
@@ -54,7 +56,7 @@ class BuiltInTask(_Closing):
 
     def __init__(self, given: Settings, objects: Objects) -> None:
         settings, (self.program, *_) = defaults.complete(given, objects.start)
-        self.descriptors, self.goal = settings.map.bounds, tasks.brief(settings).goal
+        self.descriptors, self.goal = settings.map.bounds, tasks.task_prompt(settings).goal
         self._stack = ExitStack()
         self._task = self._stack.enter_context(closing(tasks.make_task(settings, objects.task)))
         self.checksum = getattr(self._task, "checksum", None)
@@ -132,11 +134,11 @@ class BuiltInMutator(_Closing):
         self.parents = operators.count_parents(settings, objects.mutator)
         with ExitStack() as stack:
             task = stack.enter_context(closing(tasks.make_task(settings, objects.task)))
-            ledger = stack.enter_context(closing(Database(Path(":memory:"))))
+            call_log = stack.enter_context(closing(Database(Path(":memory:"))))
             model = models.language_model(
                 settings, models.local_model(settings, objects.model), stack
             )
-            self._mutate = operators.make_mutator(settings, model, task, ledger, objects.mutator)
+            self._mutate = operators.make_mutator(settings, model, task, call_log, objects.mutator)
             self._stack = stack.pop_all()
 
     def __call__(self, requests: Sequence[Request]) -> list[Proposal]:
@@ -149,7 +151,7 @@ class BuiltInMutator(_Closing):
 
 
 def make_task(
-    task: PathLike | tasks.TaskObject = "sodarace",
+    task: PathLike | tasks.TaskObject = SODARACE,
     *,
     config: PathLike | None = None,
     **settings: Any,
@@ -169,11 +171,12 @@ def make_task(
     Raises:
         UsageError: If a setting is wrong.
     """
-    return BuiltInTask(*_read(config, {"mutator": "ast", **settings, "task": task}))
+    named = {} if task is SODARACE else {"task": task}
+    return BuiltInTask(*_read(config, {"mutator": AST, **settings, **named}))
 
 
 def make_mutator(
-    mutator: str | dict[str, float] = "ast", *, config: PathLike | None = None, **settings: Any
+    mutator: str | dict[str, float] = AST, *, config: PathLike | None = None, **settings: Any
 ) -> BuiltInMutator:
     """Make a built-in operator as an object, to call it or to wrap it in an operator of your own.
 
@@ -195,7 +198,7 @@ def make_mutator(
 
 
 def make_population(
-    population: str = "map-elites", *, config: PathLike | None = None, **settings: Any
+    population: str = MAP_ELITES, *, config: PathLike | None = None, **settings: Any
 ) -> Population:
     """Make an empty built-in population, to use it alone or to wrap it in one of your own.
 
@@ -209,7 +212,7 @@ def make_population(
     Raises:
         UsageError: If a setting is wrong.
     """
-    given, objects = _read(config, {"mutator": "ast", **settings, "population": population})
+    given, objects = _read(config, {"mutator": AST, **settings, "population": population})
     chosen, _ = defaults.complete(given, objects.start)
     if asked := [step for step in CHOICES if steps_of(chosen.gp)[step] == "model"]:
         raise UsageError(f"gp.{asked[0]} is a model's, which only a run's own population can ask")

@@ -10,14 +10,15 @@ from elmjax import config
 from elmjax.config import Layer
 from elmjax.core import UsageError
 from elmjax.runs import defaults, operators
+from elmjax.runs.config_file import read_file
 from elmjax.runs.method import method_of
 from elmjax.runs.objects import Objects, split_objects
 from elmjax.runs.settings import DEFAULT_MODEL, Settings, read_settings
-from elmjax.runs.start import listed_in
 from elmjax.runtime import job, models
 from elmjax.runtime.launch import Launch
 from elmjax.store import folder as files
 from elmjax.tasks.registry import TASKS
+from elmjax.tasks.sodarace.score import Sodarace
 
 log = logging.getLogger("elmjax")
 
@@ -36,12 +37,17 @@ class Plan(NamedTuple):
     create: Callable[[], tuple[files.Manifest, job.Data]] | None = None
 
 
+class Default(str):
+    """An argument's default, which unlike the same word from the caller does not beat a file."""
+
+
 def read_keywords(keywords: Layer) -> tuple[Settings, Objects]:
     """The settings with the task's and the method's defaults, and the objects among them."""
-    given = dict(keywords)
-    preset = given.pop("preset", None)
+    usual = {name: str(value) for name, value in keywords.items() if isinstance(value, Default)}
+    given = {name: value for name, value in keywords.items() if name not in usual}
+    preset = config.read_preset(given.pop("preset", None), __file__)
     file, objects, layers = _split(given)
-    return defaults.choose(file, *layers, preset=preset), objects
+    return defaults.choose(usual, preset, file, *layers), objects
 
 
 def plan_start(keywords: Layer) -> Plan:
@@ -74,6 +80,10 @@ def plan_resume(folder: Path, keywords: Layer) -> Plan:
     def reopen(manifest: files.Manifest) -> files.Manifest:
         edited = config.read_config(path if (path := folder / files.SETTINGS).exists() else None)
         settings = read_settings(manifest.settings, edited, file, kind, named)
+        if isinstance(objects.task, Sodarace):
+            axes = stated.get("map", {}).get("bounds", {})
+            if new := [name for name in axes if name not in settings.map.bounds]:
+                raise UsageError(f"cannot resume with other descriptors: the map has no {new[0]}")
         if "start" in named:
             settings = replace(settings, start=defaults.complete(settings, objects.start)[0].start)
         return _same_run(manifest, defaults.resolve(settings))
@@ -84,12 +94,13 @@ def plan_resume(folder: Path, keywords: Layer) -> Plan:
 def _split(keywords: Layer) -> tuple[Layer, Objects, list[Layer]]:
     """The `config` file's settings, and `split_objects` of the rest. A file may list starts too."""
     given = dict(keywords)
-    file = dict(config.read_config(path := given.pop("config", None)))
-    if "start" not in given and (listed := listed_in(file.get("start"), path)) is not None:
-        given["start"] = listed
-    if "start" in given:
-        file.pop("start", None)
-    return file, *split_objects(given)
+    file = read_file(given.pop("config", None), given)
+    listed = {"start": file.pop("start")} if isinstance(file.get("start"), list) else {}
+    objects, (stated, named) = split_objects(listed | given)
+    if isinstance(objects.task, Sodarace) and not objects.task.descriptors and "map" in stated:
+        usual = stated["map"]["bounds"] | read_settings(file).map.bounds  # The file's beat them.
+        stated = {**stated, "map": {"bounds": usual}}
+    return file, objects, [stated, named]
 
 
 def _same_run(manifest: files.Manifest, settings: Settings) -> files.Manifest:

@@ -39,7 +39,7 @@ class Retraining(Learning):
         from elmjax.train.sft import SftTrainer
 
         run, before = self._run, self._learner.weights
-        accepted = commits(run.database, run.brief, *run.ids(self._trained_until, until))
+        accepted = commits(run.database, run.task_prompt, *run.ids(self._trained_until, until))
         try:
             if examples := tokenise(run.model, accepted):
                 seed = run.schedule.seed + until

@@ -18,6 +18,7 @@ from elmjax.runs.run import Run, open_run
 from elmjax.runtime import signals
 from elmjax.runtime.hosts import exchange
 from elmjax.search.loop import Child
+from elmjax.search.map_elites import MapElites
 from elmjax.search.outcomes import checked_outcome
 from elmjax.store import folder as files
 
@@ -172,7 +173,10 @@ class Search:
     def evaluate(self, children: Sequence[Child]) -> list[Outcome]:
         """Run the children on the task, and return an outcome for each. Nothing is saved yet."""
         self._require_open()
-        return self._loop.evaluate(_as_children(children))
+        outcomes = self._loop.evaluate(_as_children(children))
+        if self._by_hand:  # The caller may change them, and the loop must know the task's own.
+            return [replace(o, descriptors=dict(o.descriptors)) for o in outcomes]
+        return outcomes
 
     def tell(self, children: Sequence[Child], outcomes: Sequence[Outcome]) -> None:
         """Offer the children to the population, save them, and call the `callback`.
@@ -197,9 +201,7 @@ class Search:
         if len(outcomes) != len(children):
             raise UsageError(f"tell got {len(children)} children, but {len(outcomes)} outcomes")
         outcomes = [
-            outcome
-            if self._loop.has_evaluated(child, outcome)
-            else checked_outcome(outcome, "tell")
+            outcome if self._loop.has_evaluated(child, outcome) else self._checked(outcome)
             for child, outcome in zip(children, outcomes, strict=True)
         ]
         children = [c if c == self._asked.get(c.id) else self._with_diff(c) for c in children]
@@ -258,6 +260,13 @@ class Search:
         if parent.outcome.fitness is None:
             raise UsageError(f"candidate {id} failed ({parent.outcome.status}), so it is no parent")
         return parent
+
+    def _checked(self, given: Outcome) -> Outcome:
+        outcome, population = checked_outcome(given, "tell"), self.population
+        if isinstance(population, MapElites) and not outcome.descriptors and outcome.status == "ok":
+            axes = ", ".join(population.bounds)
+            raise UsageError(f"tell got an outcome with no descriptors, and the map needs {axes}")
+        return outcome
 
     def _with_diff(self, child: Child) -> Child:
         """A child that the caller has changed."""

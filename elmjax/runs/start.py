@@ -5,13 +5,12 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from elmjax.core import Candidate, PathLike, UsageError
+from elmjax.core import Candidate, UsageError
 from elmjax.mutate import markers
 from elmjax.runs import tasks
 from elmjax.runs.populations import read_population
 from elmjax.runs.settings import Settings, read_settings
 from elmjax.search.generations import fittest
-from elmjax.store.folder import MANIFEST, Manifest, read_manifest
 from elmjax.store.run import Run
 from elmjax.tasks.source import read_program, tidy
 
@@ -25,12 +24,13 @@ def read_list(items: Iterable[object]) -> tuple[str, tuple[str, ...]]:
     for item in items:
         if len(listed) == MAX_PROGRAMS:
             raise UsageError(f"start is past the limit of {MAX_PROGRAMS:,} programs")
-        if isinstance(item, os.PathLike):
-            listed.append(tidy(read_program(Path(item).expanduser())))
+        if isinstance(item, Run | os.PathLike):
+            path = item.folder if isinstance(item, Run) else Path(item).expanduser()
+            listed.append(str(path.absolute()) if path.is_dir() else tidy(read_program(path)))
         elif isinstance(program := getattr(item, "program", item), str):
             listed.append(tidy(program) if program is not item else program)
         else:
-            raise UsageError(f"start takes programs, files or candidates, not {item!r:.60}")
+            raise UsageError(f"start takes programs, files, candidates or runs, not {item!r:.60}")
     if not listed:
         raise UsageError("start is an empty list; it needs at least one program")
     return _name_of(listed), tuple(listed)
@@ -39,15 +39,6 @@ def read_list(items: Iterable[object]) -> tuple[str, tuple[str, ...]]:
 def _name_of(listed: Sequence[str]) -> str:
     digest = hashlib.blake2b(repr(list(listed)).encode(), digest_size=4).hexdigest()
     return f"{LIST}{len(listed)} ({digest})"
-
-
-def listed_in(start: object, config: PathLike | None) -> list[str] | None:
-    """The list that a file gives as `start`. A run's settings.yaml names the one in its folder."""
-    folder = Path(config or "").expanduser().parent
-    if str(start).startswith(LIST) and (folder / MANIFEST).exists():
-        manifest = read_manifest(folder, Manifest)
-        return [manifest.program, *manifest.further_programs]
-    return start if isinstance(start, list) else None
 
 
 def find_start(settings: Settings, listed: tuple[str, ...] = ()) -> tuple[str, tuple[str, ...]]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from elmjax.config import Layer
-from elmjax.core import Brief, Task, UsageError
+from elmjax.core import Task, TaskPrompt, UsageError
 from elmjax.mutate.functions import first_editable_function
 from elmjax.runs.settings import Settings
 from elmjax.search.own_task import CheckedTask
@@ -37,8 +37,8 @@ def is_python(settings: Settings) -> bool:
     return settings.task == FUNCTION_TASK or (races and settings.sodarace.fitness == "python")
 
 
-def brief(settings: Settings) -> Brief:
-    told = spec_of(settings).brief
+def task_prompt(settings: Settings) -> TaskPrompt:
+    told = spec_of(settings).task_prompt
     return told._replace(goal=settings.own.goal.strip()) if is_python(settings) else told
 
 
@@ -111,7 +111,7 @@ def require_object(settings: Settings, given: TaskObject | None) -> None:
     if is_python(settings) and given is None:
         raise UsageError(
             "this task is a Python function, which no run folder holds; "
-            "give it again, as in elmjax.resume(folder, task=problem)"
+            "give it again from Python as task=, as in elmjax.resume(folder, task=problem)"
         )
 
 

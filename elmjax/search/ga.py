@@ -24,10 +24,10 @@ class Ga(BasePopulation):
         if candidate.program in self._programs:
             return False
         if len(self._members) == self._settings.size:
-            if candidate.merit <= self._members[0].merit:
+            if candidate.sort_key <= self._members[0].sort_key:
                 return False
             self._programs.remove(self._members.pop(0).program)
-        insort(self._members, candidate, key=lambda member: member.merit)
+        insort(self._members, candidate, key=lambda member: member.sort_key)
         self._programs.add(candidate.program)
         return True
 
@@ -36,4 +36,4 @@ class Ga(BasePopulation):
         return list(self._members)
 
     def metrics(self) -> dict[str, float]:
-        return {"mean_fitness": fmean(member.merit[0] for member in self._members)}
+        return {"mean_fitness": fmean(member.sort_key[0] for member in self._members)}

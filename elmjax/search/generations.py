@@ -32,7 +32,7 @@ def elitist(elites: int, survivors: int) -> Replace:
 
 def fittest(candidates: Sequence[Candidate], count: int) -> list[Candidate]:
     """The best first. In a tie the shorter; then the older."""
-    return sorted(candidates, key=lambda c: (c.merit, -c.id), reverse=True)[:count]
+    return sorted(candidates, key=lambda c: (c.sort_key, -c.id), reverse=True)[:count]
 
 
 class Generations(BasePopulation):
@@ -74,7 +74,7 @@ class Generations(BasePopulation):
         return [*self._members, *self._children]
 
     def metrics(self) -> dict[str, float]:
-        latest = [candidate.merit[0] for candidate in self._children or self._members]
+        latest = [candidate.sort_key[0] for candidate in self._children or self._members]
         return {"median_fitness": median_low(latest)}
 
     def _reach(self, id: int) -> None:

@@ -21,7 +21,7 @@ class Island:
         self.clusters: list[list[Candidate]] = []  # One for each score: the shortest, then by age.
 
     def add(self, candidate: Candidate) -> bool:
-        score, full = candidate.merit[0], len(self.scores) == self._settings.capacity
+        score, full = candidate.sort_key[0], len(self.scores) == self._settings.capacity
         at = bisect_left(self.scores, score)
         if self.scores[at : at + 1] == [score]:
             return self._join(self.clusters[at], candidate)

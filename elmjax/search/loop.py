@@ -223,7 +223,7 @@ class Loop:
             if (fitness := candidate.outcome.fitness) is not None and fitness > best:
                 best, self._best_id = fitness, candidate.id
         metrics = {"best_fitness": best, **self._population.metrics()} | {"best_fitness": best}
-        usages = [self._journal.unbilled(), *(child.usage for child in children)]
+        usages = [self._journal.uncounted_tokens(), *(child.usage for child in children)]
         counts = dict(zip(TOKENS, map(sum, zip(*usages, strict=True)), strict=True))
         for name, count in (counts | {CHOSEN: sum(c.chosen for c in children)}).items():
             if total := self.metrics.get(name, 0) + count:

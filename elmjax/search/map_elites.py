@@ -84,7 +84,7 @@ class MapElites(BasePopulation):
         niche = self.niche(candidate.outcome.descriptors)
         if niche not in self.champions:
             self._niches.append(niche)
-        elif candidate.merit <= self.champions[niche].merit:
+        elif candidate.sort_key <= self.champions[niche].sort_key:
             return False
         self.champions[niche] = candidate
         return True
@@ -103,7 +103,7 @@ class MapElites(BasePopulation):
 
     def metrics(self) -> dict[str, float]:
         """Return `best_fitness`, the number of occupied `niches`, and the `qd_score`."""
-        fitnesses = [champion.merit[0] for champion in self.champions.values()]
+        fitnesses = [champion.sort_key[0] for champion in self.champions.values()]
         return {
             "best_fitness": max(fitnesses, default=-math.inf),
             "niches": len(fitnesses),

@@ -1,4 +1,4 @@
-"""A run's candidates, in one SQLite file. It is a `core.Journal` and an `lm.calls.Ledger`.
+"""A run's candidates, in one SQLite file. It is a `core.Journal` and an `lm.calls.CallLog`.
 
 It uses a rollback journal, not WAL: the run stays one file, and works on network file systems.
 Readers would hold a writer up, so they read a page of rows at a time.
@@ -120,7 +120,7 @@ class Database:
             for _, _, key, prompt, reply, error, read, written, seconds in rows
         }
 
-    def unbilled(self) -> TokenUsage:
+    def uncounted_tokens(self) -> TokenUsage:
         sql = "SELECT total(prompt_tokens), total(completion_tokens) FROM calls"
         return TokenUsage(*map(int, self._query(f"{sql} WHERE candidates = ?", len(self))[0]))
 

@@ -80,14 +80,15 @@ class Run:
     def summary(self) -> dict[str, Any]:
         """The counts and the latest metrics of the run, as in its summary.json."""
         with read_database(self.folder) as database:
-            history, seconds, unbilled = database.history(), database.seconds(), database.unbilled()
+            history, seconds = database.history(), database.seconds()
+            uncounted = database.uncounted_tokens()
             counts, calls = database.child_counts(), database.call_counts()
         statuses: Counter[str] = Counter()
         for _, status, children, _, _ in counts:
             statuses[status] += children
         metrics = dict(history[-1])
         evaluations = int(metrics.pop("evaluations"))
-        metrics |= {n: metrics.get(n, 0) + t for n, t in zip(TOKENS, unbilled, strict=True) if t}
+        metrics |= {n: metrics.get(n, 0) + t for n, t in zip(TOKENS, uncounted, strict=True) if t}
         return {
             "evaluations": evaluations,
             "statuses": dict(statuses.most_common()),

@@ -126,7 +126,9 @@ class Sweep:
         """A pandas frame with a row for each trial."""
         seeds = [f"seed-{seed}" for seed in self._settings.run_seeds]
         rows = [
-            {"trial": t.number, "state": t.state, **t.settings, self.settings["metric"]: t.value}
+            {"trial": t.number, "state": t.state}
+            | {name: label_of(v) if isinstance(v, str) else v for name, v in t.settings.items()}
+            | {self.settings["metric"]: t.value}
             | dict(zip(seeds, t.values, strict=False))
             | {"error": t.error}
             for t in self.trials

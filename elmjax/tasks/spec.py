@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
 from elmjax.config import Layer
-from elmjax.core import Brief, Candidate, Task
+from elmjax.core import Candidate, Task, TaskPrompt
 from elmjax.lm.settings import MeshSettings
 from elmjax.sandbox.limits import Limits
 
@@ -37,7 +37,7 @@ class TaskContext(Generic[Group]):
 
 @dataclass(frozen=True)
 class TaskSpec(Generic[Group]):
-    brief: Brief
+    task_prompt: TaskPrompt
     seeds: Mapping[str, Path | str]  # Each one's file or text. The first is the default.
     bounds: Mapping[str, tuple[float, float]]  # Of the map. If empty, the user names the axes.
     make: Callable[[TaskContext[Group]], ClosableTask]

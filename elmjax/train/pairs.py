@@ -14,11 +14,11 @@ def preference_pairs(
     Equal scores make no pair. With an odd number of valid siblings, the middle one is unused.
     """
     valid = [child for child in siblings if child.outcome.fitness is not None]
-    valid.sort(key=lambda child: -child.merit[0])
+    valid.sort(key=lambda child: -child.sort_key[0])
     half = len(valid) // 2
     worse = valid[len(valid) - half :]
     if pairing == "random":
         rng.shuffle(worse)
-    pairs = [(a, b) for a, b in zip(valid, worse, strict=False) if a.merit[0] > b.merit[0]]
+    pairs = [(a, b) for a, b in zip(valid, worse, strict=False) if a.sort_key[0] > b.sort_key[0]]
     failures = [child for child in siblings if child.outcome.fitness is None and valid]
     return pairs + [(rng.choice(valid), failure) for failure in failures]

@@ -112,7 +112,7 @@ def test_only_public_names_are_used(path):
         ("import elmjax\nelmjax.train.SftTrainer.run", "elmjax.train.SftTrainer.run"),
         ("import elmjax\nelmjax.load_model('m').transformer", ".transformer"),
         ("batch.buckets", ".buckets"),
-        ("run.best.merit", ".merit"),
+        ("run.best.sort_key", ".sort_key"),
         ("task._task", "._task"),
     ],
 )

@@ -73,7 +73,7 @@ def test_data_sets_against_a_plain_replay_of_two_runs(finished, whole, keep):
         for c in (c for c in run if c.outcome.status == "ok"):
             height, width, mass = c.outcome.descriptors.values()
             niche = min(height // 3, 11), min(width // 3, 11), min(mass // 25, 11)
-            if niche not in champions or c.merit > champions[niche].merit:
+            if niche not in champions or c.sort_key > champions[niche].sort_key:
                 champions[niche] = c
                 admitted[niche].append(c)
         last += champions.values()
@@ -84,7 +84,7 @@ def test_data_sets_against_a_plain_replay_of_two_runs(finished, whole, keep):
             DataSettings(threshold=keep),
             ((c, n) for n in admitted.values() for c in n),
         )
-        expected = [c for c, n in pairs if c.merit[0] >= keep * max(r.merit[0] for r in n)]
+        expected = [c for c, n in pairs if c.sort_key[0] >= keep * max(r.sort_key[0] for r in n)]
     records, _ = data.gather(runs, settings)
     assert sorted(tuple(s.properties.values()) for s in records) == sorted(bodies(expected))
     assert sum(s.held_out for s in records) == -(-len(records) // 20)

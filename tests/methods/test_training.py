@@ -97,7 +97,7 @@ def test_the_command_tunes_on_accepted_diffs(small, finished, tmp_path, cli):
     for candidate in (c for c in finished if c.outcome.status == "ok"):
         height, width, mass = candidate.outcome.descriptors.values()
         niche = min(height // 3, 11), min(width // 3, 11), min(mass // 25, 11)
-        if niche not in champions or candidate.merit > champions[niche].merit:
+        if niche not in champions or candidate.sort_key > champions[niche].sort_key:
             champions[niche] = candidate
             assert candidate.id == 0 or children.pop(0) == candidate.program
     assert not children

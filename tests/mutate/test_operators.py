@@ -14,7 +14,7 @@ from elmjax.mutate.language_model import Prompt
 from elmjax.mutate.local import LocalModel
 from elmjax.mutate.plans import EditPlan
 from elmjax.mutate.settings import DiffSettings
-from elmjax.tasks.sodarace.settings import BRIEF
+from elmjax.tasks.sodarace.settings import TASK_PROMPT
 
 HELPER = "def g(a, b):\n    return a\n\n\n"
 PARENT = HELPER + "def make_walker():\n    return g(10, 20)\n"
@@ -187,7 +187,7 @@ def test_a_base_model_finishes_a_search_block(reply_with):
 def test_a_chat_model_gets_an_instruction(reply_with, chat_folder, operator, reply):
     model = elmjax.load_model(chat_folder)
     child, prompt = reply_with(operator, reply, model, requests(PARENT, 1, HELPER))
-    assert f"```python\n{PARENT}```" in prompt and BRIEF.goal in prompt
+    assert f"```python\n{PARENT}```" in prompt and TASK_PROMPT.goal in prompt
     assert prompt.endswith("assistant: ") and (f"{HELPER}```" in prompt) == (
         operator == "crossover"
     )
@@ -225,7 +225,7 @@ def test_a_diff_of_another_operator_gets_a_message_that_is_true_of_it():
     def messages(program, reply=""):
         parent, ok = requests(PARENT, 1)[0].parents[0], Outcome(Status.OK, 1.0)
         children = [Candidate(id, (0,), "any", program, ok, reply) for id in range(1, 40)]
-        return {make_commit(parent, child, BRIEF).message.split()[1] for child in children}
+        return {make_commit(parent, child, TASK_PROMPT).message.split()[1] for child in children}
 
     assert messages(PARENT.replace("20", "-2.5")) == {"make_walker", "parameters", "change"}
     assert messages(PARENT.replace("20", "x")) == {"make_walker", "change"}

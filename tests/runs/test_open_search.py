@@ -93,6 +93,8 @@ def test_outcomes_of_ones_own_are_stored_and_never_recalled_as_the_tasks(tmp_pat
         for _ in range(2):
             outcomes = search.evaluate(children := search.ask([0] * 3))
             assert [outcome.fitness for outcome in outcomes] == [-19] * 3
+            assert all(outcome.descriptors.keys() == {"x"} for outcome in outcomes)
+            outcomes[0].descriptors["mine"] = np.float32(1)
             mine = [np.float32(0.5), float("nan"), 7]
             search.tell(
                 children, [replace(o, fitness=x) for o, x in zip(outcomes, mine, strict=True)]
@@ -123,6 +125,7 @@ def test_mistakes_are_named_and_lose_nothing(tmp_path):
                 "an ok outcome has a number",
             ),
             (lambda: search.tell(children, [Outcome("fine", 1)] * 10), "cannot be stored"),
+            (lambda: search.tell(children, [Outcome("ok", 1)] * 10), "the map needs x"),
             (lambda: search.evaluate(["1"]), "children that ask returned"),
             (lambda: search.ask([5]), "a candidate of this run"),
             (lambda: search.ask([foreign]), "a candidate of this run"),
@@ -238,7 +241,8 @@ def test_listed_programs_come_first_are_no_evaluations_and_resume(tmp_path, popu
 def test_a_runs_population_is_scored_anew(tmp_path):
     first = elmjax.evolve(**settings(tmp_path / "a", evaluations=50))
     champions = sorted(first.map.champions.values(), key=lambda c: -c.outcome.fitness)
-    for name, start in {"b": first, "c": str(first.folder), "d": champions}.items():
+    starts = {"b": first, "c": str(first.folder), "d": champions, "e": [first], "f": [first.folder]}
+    for name, start in starts.items():
         moved = elmjax.evolve(
             **settings(tmp_path / name, task=Numbers(0), start=start, evaluations=0)
         )
@@ -253,7 +257,7 @@ def test_a_runs_population_is_scored_anew(tmp_path):
         ([], "empty list"),
         (["x", "y"], "every starting program fails"),
         (["1", "gone.py"], "'gone.py', which does not exist"),
-        ([3], "programs, files or candidates"),
+        ([3], "programs, files, candidates or runs"),
         ("/", "not a run folder"),
     ],
 )

@@ -87,6 +87,10 @@ def test_an_operator_sees_its_parents_outcomes(evolve):
         return [home_in(r.parents[0].program, None, r.parents) for r in requests]
 
     run = evolve("a", mutator=home_in)
+    assert list(evolve("c", mutator=lambda p, rng, parents=None: home_in(p, rng, parents))) == [
+        *run
+    ]
+    assert list(evolve("d", mutator=lambda p, parents, rng: home_in(p, rng, parents))) == [*run]
     assert run[1].program == "30\n" and list(evolve("b", mutator=of_a_batch)) == list(run)
 
 
@@ -182,6 +186,7 @@ def filled():
             {"task": type("Task", (), {"build": lambda *_: []})(), "start": "1\n"},
             "a list of 1 results",
         ),
+        ({"sodarace": {"terrain": "bumpy"}}, "sodarace would be ignored"),
         ({"model": 5}, "what elmjax.load_model returns"),
         ({"callback": 5}, "a function of the search"),
         ({"map": {"bins": {"y": 3}}}, "map.bins: 'y'; choose from: x"),
@@ -225,15 +230,18 @@ def test_a_score_of_ones_own_on_a_terrain_object_with_bins_by_axis(tmp_path, cli
     code, _, said = cli("resume", run.folder, "--evaluations", 64)
     assert code == 2 and "is a Python function" in said
     assert len(elmjax.resume(run.folder, 64, task=task)) == 65
+    with pytest.raises(UsageError, match="the map has no mass"):
+        elmjax.resume(run.folder, task=elmjax.Sodarace(efficiency, {"mass": (0, 9)}))
 
 
-def test_a_score_is_checked():
+def test_a_score_is_checked(caplog):
     def judge(score):
         return elmjax.evaluate([SQUARE], elmjax.Sodarace(score), sodarace=SHORT)[0]
 
     plain = judge(None)
     assert judge(lambda batch, race: -race.distance) == replace(plain, fitness=-plain.fitness)
     assert judge(lambda batch, race: {"x": race.distance}).descriptors["x"] == plain.fitness
+    assert "gives x but no fitness" in caplog.text
     assert judge(lambda batch, race: race.distance / 0).detail == "the score's fitness is inf"
     for wrong, message in [(1.0, r"shape \(1,\), not shape \(\)"), (None, "not None")]:
         with pytest.raises(UsageError, match=message):
@@ -249,6 +257,30 @@ def test_evaluate_takes_a_file_which_its_arguments_beat(tmp_path):
     assert elmjax.evaluate([SQUARE], config=file) == on["bumpy"] != on["flat"]
     assert elmjax.evaluate([SQUARE], terrain="flat", config=file) == on["flat"]
     assert elmjax.evaluate([SQUARE], terrain=physics.terrain("flat"), config=file) == on["flat"]
+
+
+def test_a_file_names_the_parts_that_are_made(tmp_path):
+    (file := tmp_path / "c.yaml").write_text("task: regression\nmutator: gp\npopulation: ga")
+    assert elmjax.make_task(config=file).program == elmjax.make_task("regression").program
+    assert [elmjax.make_mutator(*name, config=file).name for name in ([], ["ast"])] == ["gp", "ast"]
+    assert not isinstance(elmjax.make_population(config=file), elmjax.MapElites)
+
+
+def test_a_files_axes_and_dimensions_go_with_their_task_and_terrain(tmp_path, caplog):
+    (file := tmp_path / "c.yaml").write_text(
+        "sodarace: {terrain: right-wall, dimensions: {height: 12}, seconds: 2, fitness: python}\n"
+        "map: {bounds: {airborne: [0, 1], height: [0, 50]}, bins: {airborne: 5}}"
+    )
+
+    def axes(task):
+        return elmjax.make_task(task, config=file).descriptors
+
+    assert axes(elmjax.Sodarace(efficiency, {"height": (0, 10)})) == {"height": (0, 10)}
+    assert axes("sodarace") == axes(elmjax.Sodarace()) == elmjax.make_task().descriptors
+    assert axes(elmjax.Sodarace(efficiency))["height"] == (0, 50)
+    moved = elmjax.evaluate([SQUARE], "sodarace", "bumpy", config=file)
+    assert moved == elmjax.evaluate([SQUARE], terrain="bumpy", sodarace=SHORT)
+    assert "dimensions is for the terrain right-wall" in caplog.text
 
 
 def test_the_flags_take_bins_by_axis_and_a_run_to_start_from(tmp_path, cli, finished):

@@ -21,7 +21,7 @@ PARAMETERS = {  # As their publishers give them.
 }
 PAPERS = {
     "evotune-paper": (["evolve", "--preset=evotune-paper"], ["DPO", "sampling (prompt)"]),
-    "elmer": (
+    "elmer_training": (
         ["train", "elmer", "--preset=paper", "--mesh.data=4"],
         ["backtests", "SFT", "oDPO", "sampling"],
     ),
@@ -61,7 +61,9 @@ def test_every_paper_preset_passes(tmp_path, preset):
     arguments, steps = PAPERS[preset]
     needs = table(tmp_path, *arguments)
     assert list(needs) == steps
-    if preset == "elmer":  # bfloat16 over 4 devices; float32 and Adam's two moments over all 16.
+    if (
+        preset == "elmer_training"
+    ):  # bfloat16 over 4 devices; float32 and Adam's two moments over all 16.
         billions = PARAMETERS["Qwen/Qwen3-8B"] / 1e9
         expected = [billions * (2 / 4 + 4 / 16), billions * 8 / 16]
         assert needs["SFT"][:2] == pytest.approx(expected, rel=0.01)

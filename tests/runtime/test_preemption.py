@@ -14,7 +14,6 @@ from helpers import COMMAND, TINY, saved, wait_for
 import elmjax
 from elmjax.core import TokenUsage
 from elmjax.lm.calls import Call
-from elmjax.runtime import job
 from elmjax.store import mirror as mirroring
 from elmjax.store.database import Database
 from elmjax.store.events import Events
@@ -117,11 +116,9 @@ def test_an_outage_is_survived_and_a_cut_update_leaves_the_one_before(
         put(self, path, name)
 
     monkeypatch.setattr(mirroring.Mirror, "_put", failing)
-    with (
-        job.watched(lambda *_: batches.append(1)),
-        pytest.raises(elmjax.UsageError, match="away"),
-    ):
-        elmjax.evolve(**SAME, evaluations=128, out=tmp_path / "a", mirror=mirror, mirror_seconds=0)
+    given = {"mirror": mirror, "mirror_seconds": 0, "callback": batches.append}
+    with pytest.raises(elmjax.UsageError, match="away"):
+        elmjax.evolve(**SAME, evaluations=128, out=tmp_path / "a", **given)
     assert "falling behind" in caplog.text and saved(tmp_path / "a") == 129
     monkeypatch.undo()
     mirroring.Mirror(mirror, tmp_path / "b").attach(restore=True)
@@ -178,7 +175,7 @@ def test_a_stopped_training_saves_its_last_step_and_goes_on_from_the_mirror(
 def test_sigterm_ends_a_command_even_where_no_handler_can_run():
     script = """
 import ctypes, os, signal
-from elmjax.methods import signals
+from elmjax.runtime import signals
 signals.DEADLINE_SECONDS = 0.2
 signals.keep_deadline()
 with signals.stoppable():

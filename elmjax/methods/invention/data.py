@@ -94,10 +94,10 @@ def _chosen(runs: list[Run], settings: DataSettings) -> list[WalkerRecord]:
             niches[rules, archive.niche(candidate.outcome.descriptors)].append((candidate, run))
     chosen: dict[Run, list[Candidate]] = defaultdict(list)
     for rivals in niches.values():
-        best = max(candidate.merit[0] for candidate, _ in rivals)
+        best = max(candidate.sort_key[0] for candidate, _ in rivals)
         least = best * (settings.threshold if best >= 0 else 2 - settings.threshold)
         for candidate, run in rivals:
-            if settings.keep != "threshold" or candidate.merit[0] >= least:
+            if settings.keep != "threshold" or candidate.sort_key[0] >= least:
                 chosen[run].append(candidate)
     return [record for run in runs for record in _records(chosen[run], run)]
 

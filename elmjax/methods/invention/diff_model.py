@@ -78,9 +78,12 @@ def starting_model(settings: DiffTraining, runs: list[Run]) -> str | None:
 def _gather(runs: list[Run], settings: DiffTraining) -> list[Commit]:
     found: list[Commit] = []
     for run in runs:
-        brief, accepted = tasks.brief(read_settings(run.settings)), settings.diffs == "accepted"
+        task_prompt, accepted = (
+            tasks.task_prompt(read_settings(run.settings)),
+            settings.diffs == "accepted",
+        )
         with read_database(run.folder) as database:
-            found += commits(database, brief, 1, len(database), accepted=accepted)
+            found += commits(database, task_prompt, 1, len(database), accepted=accepted)
     if not found:
         raise UsageError(f"the runs hold no {settings.diffs} diffs; evolve for longer first")
     return found

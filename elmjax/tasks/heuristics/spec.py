@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from elmjax.core import Brief
+from elmjax.core import TaskPrompt
 from elmjax.tasks.heuristics import settings
 from elmjax.tasks.spec import ClosableTask, TaskContext, TaskSpec
 
@@ -39,7 +39,7 @@ def _spec(
         return Heuristics(context, name, function, benchmark(context))
 
     return TaskSpec(
-        Brief("heuristic.py", function, goal, {f"Improved the {function} function.": 1.0}),
+        TaskPrompt("heuristic.py", function, goal, {f"Improved the {function} function.": 1.0}),
         {seed: Path(__file__).with_name("seeds") / f"{seed.replace('-', '_')}.py"},
         make=make,
         group=name.replace("-", "_"),

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from elmjax.core import Brief
+from elmjax.core import TaskPrompt
 from elmjax.tasks.own import folder as folders
 from elmjax.tasks.own.settings import OwnSettings
 from elmjax.tasks.spec import ClosableTask, TaskContext, TaskSpec
@@ -33,7 +33,7 @@ def own_spec(folder: Path | None, settings: OwnSettings, has_map: bool) -> TaskS
 
     messages = {"Improved the score.": 1.0}
     return TaskSpec(
-        Brief("program.py", settings.function or "", settings.goal.strip(), messages),
+        TaskPrompt("program.py", settings.function or "", settings.goal.strip(), messages),
         {"initial": folder / folders.START} if folder else {},
         {},
         make,

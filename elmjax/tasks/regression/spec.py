@@ -1,6 +1,6 @@
 """Symbolic regression, as a run sees it."""
 
-from elmjax.core import Brief, printable
+from elmjax.core import TaskPrompt, printable
 from elmjax.tasks.regression.settings import RegressionSettings
 from elmjax.tasks.spec import ClosableTask, TaskContext, TaskSpec
 
@@ -13,7 +13,7 @@ def _make(context: TaskContext[RegressionSettings]) -> ClosableTask:
 
 GOAL = "Symbolic regression: find one arithmetic expression whose mean squared error is lowest."
 SPEC = TaskSpec(
-    Brief("expression.py", "", GOAL, {"Improved the fit.": 1.0}),
+    TaskPrompt("expression.py", "", GOAL, {"Improved the fit.": 1.0}),
     seeds={"zero": "0\n"},
     bounds={"size": (1.0, 64.0), "depth": (0.0, 12.0)},
     make=_make,

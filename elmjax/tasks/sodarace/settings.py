@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from elmjax.core import Brief
+from elmjax.core import TaskPrompt
 from physics.constants import STEPS_PER_SECOND, Constants
 
 SEEDS = {
@@ -16,7 +16,7 @@ SEEDS = {
 # Evolved walkers, for the completion test.
 HELD_OUT_WALKERS = sorted(Path(__file__).with_name("held_out_walkers").glob("*.py"))
 BOUNDS = {"height": (0.0, 36.0), "width": (0.0, 36.0), "mass": (0.0, 300.0)}
-BRIEF = Brief(
+TASK_PROMPT = TaskPrompt(
     "walker.py",
     "make_walker",
     "make_walker() builds a two-dimensional walker of joints and muscles. Change its body or its "

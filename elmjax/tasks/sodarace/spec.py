@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from elmjax.tasks.sodarace.settings import BOUNDS, BRIEF, SEEDS, SodaraceSettings
+from elmjax.tasks.sodarace.settings import BOUNDS, SEEDS, TASK_PROMPT, SodaraceSettings
 from elmjax.tasks.spec import TaskContext, TaskSpec
 
 if TYPE_CHECKING:
@@ -15,4 +15,4 @@ def make(context: TaskContext[SodaraceSettings]) -> "SodaraceTask":
     return SodaraceTask(context)
 
 
-SPEC = TaskSpec(BRIEF, SEEDS, BOUNDS, make, "sodarace", races=True)
+SPEC = TaskSpec(TASK_PROMPT, SEEDS, BOUNDS, make, "sodarace", races=True)

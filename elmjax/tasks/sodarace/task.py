@@ -1,6 +1,7 @@
 """Builds walkers in the sandbox, checks them on the host, and races them in batches."""
 
 import hashlib
+import logging
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +19,8 @@ from elmjax.tasks.spec import TaskContext
 from physics.constants import least_steps_per_second
 from physics.walkers import WalkerArrays, read_walker
 
+log = logging.getLogger("elmjax")
+
 
 class SodaraceTask(SandboxTask):
     """Fitness is the distance travelled, and the descriptors are height, width and mass as drawn.
@@ -27,7 +30,7 @@ class SodaraceTask(SandboxTask):
 
     def __init__(self, context: TaskContext[SodaraceSettings]) -> None:
         self.settings = settings = context.settings
-        self._score = context.function
+        self._score, self._axes, self._warned = context.function, context.axes, False
         # With no `data`, the mesh has all the devices.
         self._devices = list(make_mesh(context.mesh).devices.flat) if context.mesh.data else None
         # Evolution would find the bodies that an unstable step makes rattle along for free.
@@ -56,6 +59,12 @@ class SodaraceTask(SandboxTask):
             return []
         race = self.race(batch := physics.pack(walkers), terrain)
         columns = apply_score(self._score, batch, race) if self._score else {}
+        spare = [name for name in columns if name not in self._axes]
+        if spare and FITNESS not in columns and not self._warned:
+            self._warned = True
+            log.warning(
+                "The score gives %s but no fitness, so the distance is maximised.", spare[0]
+            )
         scores = [{name: column[i] for name, column in columns.items()} for i in range(len(batch))]
         return list(map(_outcome, walkers, race.distance.tolist(), race.fits.tolist(), scores))
 

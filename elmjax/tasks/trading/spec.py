@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from elmjax.config import Layer
-from elmjax.core import Brief, Candidate
+from elmjax.core import Candidate, TaskPrompt
 from elmjax.tasks.spec import TaskContext, TaskSpec
 from elmjax.tasks.trading.settings import SEEDS, TradingSettings
 
@@ -39,7 +39,7 @@ def _describe(settings: Layer, summary: Mapping[str, Any], best: Candidate) -> l
 
 GOAL = "A trading strategy in GPTL: four Boolean signals. Raise its Sharpe ratio."
 SPEC = TaskSpec[TradingSettings](
-    Brief("strategy.gptl", "", GOAL, {"Improved the strategy.": 1.0}),
+    TaskPrompt("strategy.gptl", "", GOAL, {"Improved the strategy.": 1.0}),
     seeds=SEEDS,
     bounds={"exposure": (0.0, 1.0), "long_share": (0.0, 1.0)},
     make=lambda context: trading_task(context.settings, context.data),

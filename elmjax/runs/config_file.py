@@ -1,0 +1,58 @@
+"""Reads a run's `config` file, without the parts of it that the keywords have made void.
+
+Keywords beat a file setting by setting. But some settings describe another: a map's axes belong to
+its task, and a terrain's dimensions to that terrain. They go when the other is replaced.
+"""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from elmjax.config import Layer, label_of, read_config
+from elmjax.core import PathLike
+from elmjax.runs.start import LIST
+from elmjax.store.folder import MANIFEST, Manifest, read_manifest
+from elmjax.tasks.sodarace.score import Sodarace
+
+log = logging.getLogger("elmjax")
+
+
+def read_file(path: PathLike | None, keywords: Layer) -> dict[str, Any]:
+    file = {k: dict(v) if isinstance(v, dict) else v for k, v in read_config(path).items()}
+    folder = Path(path or "").expanduser().parent
+    if "start" in keywords:
+        file.pop("start", None)
+    elif str(file.get("start")).startswith(LIST) and (folder / MANIFEST).exists():
+        manifest = read_manifest(folder, Manifest)  # A run's settings only name its list.
+        file["start"] = [manifest.program, *manifest.further_programs]
+    _replace_score(_group(file, "sodarace"), _group(file, "map"), keywords.get("task"))
+    _replace_terrain(_group(file, "sodarace"), _group(keywords, "sodarace"))
+    return file
+
+
+def _replace_score(race: dict[str, Any], map: dict[str, Any], task: object) -> None:
+    is_own = isinstance(task, Sodarace) and task != Sodarace()
+    axes = task.descriptors if isinstance(task, Sodarace) else None
+    drops_score = task is not None and not is_own and race.get("fitness") == "python"
+    if drops_score:
+        del race["fitness"]
+    if axes or drops_score:
+        map.pop("bounds", None)
+        if isinstance(bins := map.pop("bins", None), dict):
+            bins = {name: count for name, count in bins.items() if name in (axes or ())}
+        map.update({"bins": bins} if bins else {})
+
+
+def _replace_terrain(race: dict[str, Any], given: Layer) -> None:
+    if "terrain" not in race or str(given.get("terrain", race["terrain"])) == race["terrain"]:
+        return
+    shape = [name for name in ("dimensions", "floor", "ceiling") if race.pop(name, None)]
+    if unsaid := [name for name in shape if name not in given]:
+        said = "The file's sodarace.%s is for the terrain %s, and is left out."
+        log.warning(said, unsaid[0], label_of(race["terrain"]))
+
+
+def _group(layer: Layer, name: str) -> dict[str, Any]:
+    """Anything but a dict is left for the merging of the settings to refuse."""
+    group = layer.get(name)
+    return group if isinstance(group, dict) else {}
