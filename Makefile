@@ -10,9 +10,9 @@ run: $(VENV)/installed
 test: $(VENV)/installed
 	$(BIN)/pytest -n 2 --dist loadfile -m "not hub and not slow"
 
-# Several hosts and devices, the paper presets' dry runs, and the notebooks.
+# Whole trainings and pipelines, several hosts and devices, dry runs, and the manual's examples.
 test-slow: $(VENV)/installed
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -n 2 --dist loadfile -m slow
 
 # These download models. A SmolLM2 that the Hub or its mirror refuses is skipped, by name.
 test-hub: $(VENV)/installed

@@ -29,6 +29,7 @@ def animate_briefly(walker, terrain, seconds, **rules):
 
 
 @pytest.mark.parametrize("page", PAGES)
+@pytest.mark.slow
 def test_the_examples_run(page, tmp_path, monkeypatch, no_report):
     source = re.sub(r"""(evaluations(=|": ))[\d_]+""", r"\g<1>8", examples(page))
     source = source.replace("HuggingFaceTB/SmolLM2-135M", TINY)

@@ -67,6 +67,7 @@ def test_eight_devices_race_sample_and_train_as_one_does(alone, tiny, tmp_path, 
         assert not np.array_equal(array, like["weights"][name])
 
 
+@pytest.mark.slow
 def test_a_split_tensor_is_read_a_shard_at_a_time():
     script = f"""
 import elmjax

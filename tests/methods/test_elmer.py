@@ -180,6 +180,7 @@ def test_the_operator_mutates_words_and_compiles_them(server, tmp_path):
     assert run[0].outcome.detail in asked and f"{run[0].outcome.fitness:.2f}" not in asked
 
 
+@pytest.mark.slow
 def test_a_training_resumes_exactly_and_its_model_searches(server, tmp_path, cli, caplog):
     whole, cut = tmp_path / "whole", tmp_path / "cut"
     code, _, said = cli(

@@ -109,6 +109,7 @@ def asked(monkeypatch):
     return prompts
 
 
+@pytest.mark.slow
 def test_evotune_trains_on_the_prompts_that_it_asked_and_resumes_exactly(tmp_path, asked):
     settings = {"task": task_folder(tmp_path / "t"), "model": TINY, "batch": 8, "siblings": 4}
     settings |= {"prompt": {"max_new_tokens": 6}, "islands": {"count": 2}}

@@ -65,6 +65,7 @@ def bodies(candidates):
 
 
 @pytest.mark.parametrize("keep", [0.5, 0.8, "final-maps"])
+@pytest.mark.slow
 def test_data_sets_against_a_plain_replay_of_two_runs(finished, whole, keep):
     runs = [finished, elmjax.open_run(whole / "stage1" / "0-cppn-fixed")]
     admitted, last = defaultdict(list), []
@@ -90,6 +91,7 @@ def test_data_sets_against_a_plain_replay_of_two_runs(finished, whole, keep):
     assert sum(s.held_out for s in records) == -(-len(records) // 20)
 
 
+@pytest.mark.slow
 def test_a_copied_run_adds_nothing_and_an_excluded_one_is_left_out(finished, whole, tmp_path):
     run = elmjax.open_run(whole / "stage1" / "0-cppn-fixed")
     copy = elmjax.open_run(shutil.copytree(run.folder, tmp_path / "copy"))
@@ -105,6 +107,7 @@ def test_the_sizes_are_those_of_the_papers_table(size, parameters):
     assert layers * width * (4 * width + 3 * hidden) == pytest.approx(parameters, rel=0.03)
 
 
+@pytest.mark.slow
 def test_stage2_learns_and_keeps_its_lowest_checkpoints(whole):
     summary, history = read(whole / "stage2"), read(whole / "stage2", "history.json")
     assert summary["sampling"]["runnable_share"] >= 0.5 and set(summary["operators"]) <= {
@@ -122,6 +125,7 @@ def test_stage2_learns_and_keeps_its_lowest_checkpoints(whole):
 
 
 @pytest.mark.parametrize("annotate", ["prefix", "postfix"])
+@pytest.mark.slow
 def test_annotations_and_completions(whole, tmp_path, annotate):
     (seed := tmp_path / "seed.py").write_text(
         elmjax.open_run(whole / "stage1" / "0-cppn-fixed")[0].program
@@ -133,6 +137,7 @@ def test_annotations_and_completions(whole, tmp_path, annotate):
     assert f"The {annotate}" in (folder / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_stopped_pipeline_resumes_exactly_even_when_moved(whole, tmp_path, monkeypatch, cli):
     save, explore, stops, rounds = Checkpoints.save, warm_start._explore, {100, "warm", 2}, set()
 
@@ -166,6 +171,7 @@ def test_a_stopped_pipeline_resumes_exactly_even_when_moved(whole, tmp_path, mon
     assert "has not ended" not in (moved / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_inventions_score_as_they_say(whole, cli):
     flags = "invent", whole, "--terrain", "left-wall:height=14", "--samples", 8
     rows = list(map(json.loads, cli(*flags, "--json")[1].splitlines()))
@@ -180,6 +186,7 @@ def thrift(batch, race):
     return -1000 - race.energy / (1 + race.energy) - race.distance
 
 
+@pytest.mark.slow
 def test_a_pipeline_learns_your_reward_on_your_terrain(whole, tmp_path, monkeypatch, cli, caplog):
     def stop(*arguments):
         raise KeyboardInterrupt
@@ -228,6 +235,7 @@ def test_a_pipeline_learns_your_reward_on_your_terrain(whole, tmp_path, monkeypa
     ("reward", "cause"),
     [(lambda batch, race: race.distance.sum(), "one number for each"), (3, "cannot set .*reward")],
 )
+@pytest.mark.slow
 def test_a_wrong_reward_is_refused_before_any_training(whole, tmp_path, reward, cause):
     for start in partial(elmjax.train_stage3, whole), partial(elmjax.pipeline, "smoke"):
         with pytest.raises(elmjax.UsageError, match=cause):
@@ -261,6 +269,7 @@ def test_a_run_with_your_score_gives_its_own_champions_measured_by_distance(tmp_
     assert len(diffs) == sum(c.outcome.status in RUNNABLE for c in run if c.parents)
 
 
+@pytest.mark.slow
 def test_an_older_folder_is_pooled_and_compared_with_a_newer_one(finished, whole, tmp_path):
     newer = elmjax.open_run(whole / "stage1" / "0-cppn-fixed")
     manifest = read(older := shutil.copytree(finished.folder, tmp_path / "older"), "run.json")
@@ -280,6 +289,7 @@ def test_the_warm_start_keeps_each_terrains_best_distinct_walkers():
     assert [elite.tokens for elite in kept] == [(3,), (5,), (2,)]
 
 
+@pytest.mark.slow
 def test_a_giant_is_no_invention(whole):
     giant = SQUARE.replace("0, 0, 10, 10", "0, 0, 10, 100")
     with closing(
@@ -289,6 +299,7 @@ def test_a_giant_is_no_invention(whole):
     assert [outcome.status for outcome in outcomes] == ["ok", "out_of_range", "bad_edit"]
 
 
+@pytest.mark.slow
 def test_a_diverged_run_ends_with_its_last_good_model(whole, tmp_path, caplog):
     wild = STAGE3 | {"train": STAGE3["train"] | {"learning_rate": 5}}
     folder = elmjax.train_stage3(whole, **wild, out=tmp_path)
@@ -383,6 +394,7 @@ def test_every_preset_resolves(preset, tmp_path, monkeypatch):
         ("invent WHOLE --terrain left-wall --samples 0", "from 1"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_says_what_to_do(finished, whole, tmp_path, cli, arguments, cause):
     places = {
         "RUN": finished.folder,
@@ -416,6 +428,7 @@ def test_a_prompt_ends_on_a_token_of_the_whole_text(tiny):
         assert cut - 20 < len(tiny.tokenizer.continuation((), prompt[1:])) <= cut
 
 
+@pytest.mark.slow
 def test_a_walker_too_long_to_complete_is_refused_before_training(whole, tmp_path):
     (long := tmp_path / "long.py").write_text("x = 1\n" * 3000 + SQUARE)
     with pytest.raises(elmjax.UsageError, match="fills the model's context"):

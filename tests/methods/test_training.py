@@ -138,6 +138,7 @@ def test_no_diffs_and_a_used_folder_are_refused(small, finished, tmp_path):
         elmjax.train_diff(finished, out=small)
 
 
+@pytest.mark.slow
 def test_a_run_resumes_exactly_across_retraining(small, tmp_path, monkeypatch):
     settings = {"mutator": "diff,ast", "model": small, "batch": 8, "siblings": 4, "evaluations": 40}
     settings["diff"] = {"max_new_tokens": 12}

@@ -134,6 +134,7 @@ def test_it_lowers_for_accelerators(platform):
     assert all("HIGHEST" in line for line in text.splitlines() if "stablehlo.dot_general" in line)
 
 
+@pytest.mark.slow
 def test_gradients_match_finite_differences():
     with jax.enable_x64():
         batch = physics.pack([MIXED[2], SMALL[0]])
@@ -160,6 +161,7 @@ def test_gradients_match_finite_differences():
             )
 
 
+@pytest.mark.slow
 def test_gradients_are_finite_in_single_precision():
     batch = physics.pack(SMALL)
 
@@ -238,6 +240,7 @@ def run_script(script, **environment):
     return done
 
 
+@pytest.mark.slow
 def test_without_a_compiler_it_says_so_once_and_shards_over_all_devices(tmp_path):
     script = """
 batch, terrains = physics.pack(SMALL), physics.stack_terrains([FLAT, BUMPY] * 3)

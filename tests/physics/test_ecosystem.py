@@ -26,6 +26,7 @@ def test_short_races_agree_with_box2d(name):
     assert np.median(np.abs(ours - theirs)) < 0.1 * np.median(np.abs(theirs))
 
 
+@pytest.mark.slow
 def test_the_brax_environment_runs_the_engines_step():
     training = pytest.importorskip("brax.envs.wrappers.training")
     batch = physics.pack(WALKERS[:1])

@@ -197,6 +197,7 @@ def test_a_wrong_part_is_named(evolve, given, message):
         evolve(**given)
 
 
+@pytest.mark.slow
 def test_a_loaded_model_gives_the_run_of_its_folder_and_is_not_trained_in_place(evolve, tiny):
     given = {"task": "parity", "mutator": "diff", "evaluations": 8, "batch": 4, "retrain_every": 4}
     weights = tiny.transformer

@@ -75,6 +75,7 @@ def interrupt(arguments, when, number):
         return process.wait(60), process.stderr.read()
 
 
+@pytest.mark.slow
 def test_a_run_survives_every_signal(finished, tmp_path):
     out = tmp_path / "run"
     begin = ["evolve", *FLAGS, "--evaluations=99999", f"--out={out}"]

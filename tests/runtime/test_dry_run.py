@@ -61,9 +61,8 @@ def test_every_paper_preset_passes(tmp_path, preset):
     arguments, steps = PAPERS[preset]
     needs = table(tmp_path, *arguments)
     assert list(needs) == steps
-    if (
-        preset == "elmer_training"
-    ):  # bfloat16 over 4 devices; float32 and Adam's two moments over all 16.
+    if preset == "elmer_training":
+        # bfloat16 over 4 devices; float32 and Adam's two moments over all 16.
         billions = PARAMETERS["Qwen/Qwen3-8B"] / 1e9
         expected = [billions * (2 / 4 + 4 / 16), billions * 8 / 16]
         assert needs["SFT"][:2] == pytest.approx(expected, rel=0.01)

@@ -58,6 +58,7 @@ def finish(root, *arguments, code=0, **options):
     return said
 
 
+@pytest.mark.slow
 def test_two_hosts_found_through_slurm_make_the_run_that_one_does(finished, tmp_path):
     said = finish(tmp_path, "evolve", *SAME, "--evaluations=200", "--out=run", slurm=True)
     assert list(elmjax.open_run(tmp_path / "host0" / "run")) == list(finished)

@@ -32,6 +32,7 @@ def test_one_call_starts_extends_and_refuses_another_run(finished, tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_run_survives_its_disk(finished, tmp_path, cli, number):
     folder, mirror = tmp_path / "run", tmp_path / "bucket" / "run"
     flags = [f"--{name}={value}" for name, value in SAME.items()]
@@ -147,6 +148,7 @@ def test_parts_carry_the_calls_of_a_model(tmp_path):
     assert Database(tmp_path / "1").mark() == (0, 2)
 
 
+@pytest.mark.slow
 def test_a_stopped_training_saves_its_last_step_and_goes_on_from_the_mirror(
     finished, tmp_path, monkeypatch
 ):

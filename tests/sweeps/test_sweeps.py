@@ -195,6 +195,7 @@ def test_another_sweep_is_refused_in_the_same_folder(swept, tmp_path, finished):
         elmjax.sweep(**stored | {"out": finished.folder})
 
 
+@pytest.mark.slow
 def test_trainings_share_compiled_code_and_a_wrong_metric_can_be_mended(finished, tmp_path):
     settings = {
         **{"command": "train diff", "inputs": [finished.folder], "out": tmp_path},

@@ -88,6 +88,7 @@ def test_accumulation_and_remat_change_no_step(tiny):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.slow
 def test_lora_learns_leaves_the_base_alone_and_exports(tmp_path, dtype):
     model = elmjax.load_model(DATA / "tiny", dtype=dtype)
     before = plain_loss(model, siblings())

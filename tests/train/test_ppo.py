@@ -118,6 +118,7 @@ def test_the_kl_reward_is_against_the_reference(tiny):
     assert batch.returns[0, 3:5].tolist() == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_it_learns_opposite_answers_for_two_conditions(tiny):
     policy, ppo = make(tiny, reward_scale=1, kl_cost=0.001)
     rewards, explained = [], []

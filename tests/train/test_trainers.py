@@ -85,6 +85,7 @@ def test_a_model_is_saved_whole_after_its_folder_is_gone(tiny, tmp_path, monkeyp
     assert elmjax.load_model(model.save("saved")).checksum == tiny.checksum
 
 
+@pytest.mark.slow
 def test_dpo_prefers_the_chosen_and_starts_from_the_loss_against_its_reference(tiny, sft):
     def margin(model):
         return log_prob(model, "up:", " right") - log_prob(model, "up:", " left")
@@ -100,6 +101,7 @@ def test_dpo_prefers_the_chosen_and_starts_from_the_loss_against_its_reference(t
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # Of the overflow at the end.
+@pytest.mark.slow
 def test_ppo_learns_what_is_rewarded(tiny):
     def share(texts):
         return np.mean([" " in text for text in texts])
