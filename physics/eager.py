@@ -14,7 +14,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from physics import engines
+from physics import engines, native
 from physics.constants import Constants
 from physics.dynamics import Result
 from physics.engines import Plan, map_walkers, pad
@@ -36,13 +36,19 @@ def run_eagerly(
     for worker in workers:
         free.put(worker)
     x64 = jax.config.read("jax_enable_x64")  # Another thread would not see the caller's context.
+    is_native, time_grid = workers[0].engine == "native", plan.time_grid
+    with jax.default_device(plan.devices[0]):
+        shared = jax.device_get(native.shared_operands(constants, time_grid)) if is_native else ()
 
     def run(bucket: tuple[Bodies, Terrain], block: Block) -> Result:
         rows, worker = slice(block.rows.start, block.rows.stop), free.get()
         try:
             padded = map_walkers(lambda array: pad(array[rows], block.size, np), *bucket)
             with jax.default_device(worker.devices[0]), jax.enable_x64(x64):
-                result = engines.race_block(*padded, constants, worker, worker.platform == "cpu")
+                if is_native:
+                    result = native.race(*padded, shared, time_grid, worker.threads)
+                else:
+                    result = engines.race_block(*padded, constants, worker, plan.platform == "cpu")
             return jax.tree.map(lambda array: np.asarray(array)[: len(block.rows)], result)
         finally:
             free.put(worker)

@@ -119,8 +119,8 @@ def _race_in_chunks(
 def _race_natively(
     bodies: Bodies, terrain: Terrain, constants: Constants, time_grid: TimeGrid, threads: int
 ) -> Result:
-    result = native.race(bodies, terrain, constants, time_grid, threads)
-    return Result(*(a if a.dtype == bool else a.astype(bodies.position.dtype) for a in result))
+    shared = native.shared_operands(constants, time_grid)
+    return native.race(bodies, terrain, shared, time_grid, threads)
 
 
 @_race_natively.defjvp

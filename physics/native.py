@@ -38,10 +38,22 @@ def is_available() -> bool:
     return register(KERNEL, {"SodaraceRace": TARGET}, FLAGS, cost)
 
 
+@functools.partial(jax.jit, static_argnames="time_grid")
+def shared_operands(constants: Constants, time_grid: TimeGrid) -> tuple[Array, ...]:
+    """What the kernel needs besides the walkers and the terrain.
+
+    These take longer to compile than the kernel's call, and are the same for every bucket.
+    """
+    dt = time_grid.dt
+    scalars = constants.gravity, constants.friction, *spring_rates(constants), dt, 1 / dt
+    return *sample_oscillator(time_grid, constants), jnp.array(scalars, float)
+
+
+@functools.partial(jax.jit, static_argnames=("time_grid", "threads"))
 def race(
-    bodies: Bodies, terrain: Terrain, constants: Constants, time_grid: TimeGrid, threads: int
+    bodies: Bodies, terrain: Terrain, shared: tuple[Array, ...], time_grid: TimeGrid, threads: int
 ) -> Result:
-    """As `dynamics.race`, for any number of walkers."""
+    """As `dynamics.race`, for any number of walkers. `shared` is from `shared_operands`."""
     walkers, joints = bodies.joint_mask.shape
     links, (terrains, segments, _) = bodies.ends.shape[1], terrain.table.shape
     points, per_link = (walkers, joints, 2), (walkers, links)
@@ -69,12 +81,9 @@ def race(
         jax.ShapeDtypeStruct(points, jnp.float32),
         jax.ShapeDtypeStruct((walkers, frames, joints, 2), jnp.float32),
     )
-    dt = time_grid.dt
-    scalars = constants.gravity, constants.friction, *spring_rates(constants), dt, 1 / dt
-    waves = sample_oscillator(time_grid, constants)
-    operands = [*bodies, *terrain, *waves, jnp.array(scalars, float)]
     call = jax.ffi.ffi_call(TARGET, shapes, vmap_method="sequential")
-    return Result(*call(*map(_single_precision, operands), threads=np.int32(threads)))
+    result = call(*map(_single_precision, (*bodies, *terrain, *shared)), threads=np.int32(threads))
+    return Result(*(a if a.dtype == bool else a.astype(bodies.position.dtype) for a in result))
 
 
 def _single_precision(array: Array) -> Array:

@@ -88,11 +88,12 @@ def test_each_walker_may_have_its_own_terrain(engine):
 
 
 def test_a_bucket_compiles_once_whatever_the_count_terrain_and_constants():
+    compiled = native.race, native.shared_operands, engines.race_block
     distance(SMALL[:1])
-    before = engines.race_block._cache_size()
+    before = [function._cache_size() for function in compiled]
     distance(SMALL * 500, BUMPY, constants=Constants(gravity=9.0))
     distance(SMALL[:2], physics.terrain("custom", floor=[(0, 0), (50, 5)]))
-    assert engines.race_block._cache_size() == before
+    assert any(before) and [function._cache_size() for function in compiled] == before
 
 
 @pytest.mark.parametrize("engine", ["auto", "sparse"])
