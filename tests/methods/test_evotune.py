@@ -17,6 +17,7 @@ from elmjax.mutate.language_model import Completion
 from elmjax.mutate.local import LocalModel
 from elmjax.runs import defaults, tasks
 from elmjax.runs.learning import LearningContext
+from elmjax.runs.plan import read_keywords
 from elmjax.runs.populations import schedule_of
 from elmjax.runs.settings import read_settings
 from elmjax.store.database import Database
@@ -141,7 +142,7 @@ def test_evotune_trains_on_the_prompts_that_it_asked_and_resumes_exactly(tmp_pat
 
 @pytest.mark.parametrize("preset", ["funsearch-cpu", "evotune-cpu", "evotune-paper"])
 def test_every_preset_is_sound(preset):
-    assert defaults.resolve(defaults.choose(preset=preset)).population == "islands"
+    assert defaults.resolve(read_keywords({"preset": preset})[0]).population == "islands"
 
 
 @pytest.mark.parametrize("settings", [{"mutator": "ast"}, {"siblings": 1}, {"retrain_every": 0}])

@@ -30,7 +30,9 @@ needs_seccomp = pytest.mark.skipif(not seccomp.compile_filters(0), reason="needs
 
 @pytest.fixture(scope="module")
 def sandbox():
-    with closing(Sandbox(HARNESS, Limits(seconds=1, memory_mb=128, output_mb=1), 1)) as box:
+    # So few steps that even a slow machine takes them well within the second.
+    limits = Limits(seconds=1, steps=400_000, memory_mb=128, output_mb=1)
+    with closing(Sandbox(HARNESS, limits, 1)) as box:
         yield box
 
 
@@ -52,7 +54,7 @@ def between_good_ones(sandbox, body):
         ("import ctypes; ctypes.string_at(0)", "error", "Segmentation"),
         ("input()", "error", "EOFError"),
         ("while True: pass", "timeout", "still running"),
-        ("for _ in range(10**9):\n    x = 1", "timeout", "2,000,000 steps"),
+        ("for _ in range(10**9):\n    x = 1", "timeout", "400,000 steps"),
         ("9 ** 9 ** 8 * 9 ** 9 ** 8", "timeout", "1 s"),
         ("import time; time.sleep(60)", "timeout", "1 s"),
         ("import os, time; os.close(3); time.sleep(60)", "timeout", "1 s"),
