@@ -29,19 +29,18 @@ FLAGS = [
 
 
 def register(
-    folder: Path, targets: Mapping[str, str], flags: Sequence[str], cost: str
+    folder: Path, targets: Mapping[str, str], flags: Sequence[str], cost: str, units: str = "*.cc"
 ) -> ctypes.CDLL | None:
     """Registers each symbol as its target, and gives the library.
 
     If it cannot be built, says why and what that will cost, and gives None.
     """
     try:
-        library = load(folder, flags)
+        library = load(folder, flags, units)
     except (OSError, subprocess.SubprocessError) as error:
-        reason = (getattr(error, "stderr", None) or str(error)).strip().partition("\n")[0]
         log.warning(
             "A CPU kernel could not be built (%s), so %s. It needs a C++17 compiler, such as g++.",
-            *(reason, cost),
+            *(reason_for(error), cost),
         )
         return None
     for symbol, target in targets.items():
@@ -49,18 +48,28 @@ def register(
     return library
 
 
-def load(source_folder: Path, own_flags: Sequence[str]) -> ctypes.CDLL:
-    """Raises OSError or SubprocessError if the library cannot be built."""
-    sources, flags = sorted(source_folder.iterdir()), [*FLAGS, *own_flags]
-    recipe = repr((flags, jaxlib.__version__, _processor(), [s.read_bytes() for s in sources]))
-    name = f"kernel-{hashlib.sha256(recipe.encode()).hexdigest()[:16]}.so"
+def reason_for(error: Exception) -> str:
+    """The first line of a compiler's complaint."""
+    return (getattr(error, "stderr", None) or str(error)).strip().partition("\n")[0]
+
+
+def cached_name(source_folder: Path, *recipe: object) -> str:
+    """It changes with any file of the folder, and with anything else that goes into the build."""
+    sources = [source.read_bytes() for source in sorted(source_folder.iterdir())]
+    return f"kernel-{hashlib.sha256(repr((recipe, sources)).encode()).hexdigest()[:16]}"
+
+
+def load(source_folder: Path, own_flags: Sequence[str], units: str = "*.cc") -> ctypes.CDLL:
+    """Builds the files that match `units`. Raises OSError or SubprocessError if it cannot."""
+    flags = [*FLAGS, *own_flags]
+    name = cached_name(source_folder, units, flags, jaxlib.__version__, _processor()) + ".so"
     if (folder := cache_folder()) and (folder / name).exists():
         return ctypes.CDLL(str(folder / name))
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         built = Path(scratch, name)
         compiler = shlex.split(os.environ.get("CXX") or "c++")
-        units = [str(source) for source in sources if source.suffix == ".cc"]
-        command = [*compiler, *flags, f"-I{jax.ffi.include_dir()}", *units, "-o", str(built)]
+        sources = map(str, sorted(source_folder.glob(units)))
+        command = [*compiler, *flags, f"-I{jax.ffi.include_dir()}", *sources, "-o", str(built)]
         subprocess.run(command, check=True, capture_output=True, text=True, timeout=300)
         return ctypes.CDLL(str(built.replace(folder / name) if folder else built))
 

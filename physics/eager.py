@@ -1,5 +1,5 @@
-"""Races outside any jit. The plain JAX engines get blocks of a fixed size, so that a bucket
-compiles once and memory stays bounded.
+"""Races outside any jit. All engines but the CPU kernel get blocks of a fixed size, so that a
+bucket compiles once and memory stays bounded.
 
 Accelerators share each block. CPU devices take blocks of their own, and never wait for each other;
 and since XLA steps a chunk on one core, a device races one for each of its cores.
@@ -30,7 +30,7 @@ def run_eagerly(
     buckets: Sequence[tuple[Bodies, Terrain]], constants: Constants, plan: Plan
 ) -> list[Result]:
     plan = plan._replace(engine=engines.choose(plan.engine, plan.platform))
-    if plan.engine == "native":
+    if plan.engine == "native" and plan.platform == "cpu":
         with jax.default_device(plan.devices[0]):
             threads = plan.threads * len(plan.devices)
             return native.race_directly(buckets, constants, plan.time_grid, threads)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from physics import dynamics, native
+from physics import cuda, dynamics, native
 from physics.constants import Constants
 from physics.dynamics import Result, TimeGrid
 from physics.packing import Bodies
@@ -18,6 +18,7 @@ from physics.springs import Dense, Layout, Sparse
 from physics.terrains import Terrain
 
 ENGINES = ("auto", "native", "sparse", "dense")
+KERNELS = {"cpu": native, "gpu": cuda}
 # The joints (or, if dense, pairs) that are stepped together: on a CPU they should stay in cache,
 # on an accelerator fill it.
 CPU_CHUNK: dict[type[Layout], int] = {Sparse: 512, Dense: 4096}
@@ -45,10 +46,10 @@ def choose(engine: str, platform: str) -> str:
     """The engine that runs on this platform."""
     if engine not in ENGINES:
         raise ValueError(f"unknown engine {engine!r}; choose from: {', '.join(ENGINES)}")
-    if engine in ("auto", "native") and platform == "cpu" and native.is_available():
+    if engine in ("auto", "native") and platform in KERNELS and KERNELS[platform].is_available():
         return "native"
     if engine == "native":
-        raise ValueError("the native engine needs a CPU device and a C++ compiler")
+        raise ValueError("the native engine needs a CPU or an NVIDIA GPU, and a C++ compiler")
     return engine if engine != "auto" else "dense" if platform == "tpu" else "sparse"
 
 
@@ -62,17 +63,17 @@ def run_traced(bodies: Bodies, terrain: Terrain, constants: Constants, plan: Pla
     inputs = jax.tree.map(jnp.asarray, (bodies, terrain, constants))
     if plan.engine != "auto":
         return on(plan.platform, plan.engine)(*inputs)
-    on_cpu = choose("auto", "cpu") if plan.platform == "cpu" else "sparse"
-    return jax.lax.platform_dependent(
-        *inputs, cpu=on("cpu", on_cpu), tpu=on("tpu", "dense"), default=on("gpu", "sparse")
-    )
+    branches = {"cpu": on("cpu", "sparse"), "tpu": on("tpu", "dense")}
+    if choose("auto", plan.platform) == "native":  # It is built only for this machine's devices.
+        branches["cpu" if plan.platform == "cpu" else "cuda"] = on(plan.platform, "native")
+    return jax.lax.platform_dependent(*inputs, **branches, default=on("gpu", "sparse"))
 
 
 def _race(
     bodies: Bodies, terrain: Terrain, constants: Constants, plan: Plan, on_cpu: bool
 ) -> Result:
     if plan.engine == "native":
-        race = partial(_race_natively, time_grid=plan.time_grid, threads=plan.threads)
+        race = partial(_race_natively, plan=plan, on_cpu=on_cpu)
     else:
         race = partial(_race_in_chunks, time_grid=plan.time_grid, layout=plan.layout, on_cpu=on_cpu)
     # A caller who has a mesh in force does their own sharding.
@@ -117,19 +118,18 @@ def _race_in_chunks(
 
 @partial(jax.custom_jvp, nondiff_argnums=(3, 4))
 def _race_natively(
-    bodies: Bodies, terrain: Terrain, constants: Constants, time_grid: TimeGrid, threads: int
+    bodies: Bodies, terrain: Terrain, constants: Constants, plan: Plan, on_cpu: bool
 ) -> Result:
-    shared = native.shared_operands(constants, time_grid)
-    return native.race(bodies, terrain, shared, time_grid, threads)
+    operands = bodies, terrain, native.shared_operands(constants, plan.time_grid), plan.time_grid
+    return native.race(*operands, plan.threads) if on_cpu else cuda.race(*operands)
 
 
 @_race_natively.defjvp
 def _differentiate_in_jax(
-    time_grid: TimeGrid, threads: int, inputs: Any, tangents: Any
+    plan: Plan, on_cpu: bool, inputs: Any, tangents: Any
 ) -> tuple[Result, Result]:
-    return jax.jvp(
-        partial(_race_in_chunks, time_grid=time_grid, layout=Sparse, on_cpu=True), inputs, tangents
-    )
+    race = partial(_race_in_chunks, time_grid=plan.time_grid, layout=Sparse, on_cpu=on_cpu)
+    return jax.jvp(race, inputs, tangents)
 
 
 def chunk_size(layout: type[Layout], joints: int, on_cpu: bool) -> int:

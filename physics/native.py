@@ -29,22 +29,19 @@ SHARED = {
     "EPSILON": EPSILON,
     "LEDGE_TOLERANCE": LEDGE_TOLERANCE,
 }
-FLAGS = [
-    # Left to fuse multiplies and adds as it likes, a compiler may round a walker differently in
-    # different chunks.
-    "-ffp-contract=off",
-    *(f"-D{name}={float(value)!r}f" for name, value in SHARED.items()),
-]
+DEFINES = [f"-D{name}={float(value)!r}f" for name, value in SHARED.items()]
+# Left to fuse multiplies and adds as it likes, a compiler may round a walker differently in
+# different chunks.
+FLAGS = ["-ffp-contract=off", *DEFINES]
 JOINTS_PER_THREAD = 16_384  # In one direct call, after which Python can see an interrupt.
 
 
 class _Inputs(ctypes.Structure):
-    """`Inputs` of kernel/walker.h."""
+    """`Inputs` of kernel/inputs.h."""
 
     _fields_ = (
         ("sizes", ctypes.c_int * 6),
-        ("inputs", ctypes.c_void_p * 10),
-        ("constants", ctypes.c_float * 6),
+        ("inputs", ctypes.c_void_p * 11),
         ("outputs", ctypes.c_void_p * 6),
     )
 
@@ -52,7 +49,7 @@ class _Inputs(ctypes.Structure):
 @functools.cache
 def _library() -> ctypes.CDLL | None:
     cost = "races run in plain JAX, some 20 times slower"
-    return register(KERNEL, {"SodaraceRace": TARGET}, FLAGS, cost)
+    return register(KERNEL, {"SodaraceRace": TARGET}, FLAGS, cost, "batch.cc")
 
 
 def is_available() -> bool:
@@ -76,9 +73,21 @@ def race(
     bodies: Bodies, terrain: Terrain, shared: tuple[Array, ...], time_grid: TimeGrid, threads: int
 ) -> Result:
     """As `dynamics.race`, for any number of walkers. `shared` is from `shared_operands`."""
+    return call_kernel(TARGET, bodies, terrain, shared, time_grid, threads=np.int32(threads))
+
+
+def call_kernel(
+    target: str,
+    bodies: Bodies,
+    terrain: Terrain,
+    shared: tuple[Array, ...],
+    time_grid: TimeGrid,
+    **attributes: Any,
+) -> Result:
+    """Calls a handler that is bound as in kernel/binding.h."""
     shapes = [jax.ShapeDtypeStruct(*output) for output in _outputs(bodies, terrain, time_grid)]
-    call = jax.ffi.ffi_call(TARGET, shapes, vmap_method="sequential")
-    result = call(*map(_single_precision, (*bodies, *terrain, *shared)), threads=np.int32(threads))
+    call = jax.ffi.ffi_call(target, shapes, vmap_method="sequential")
+    result = call(*map(_single_precision, (*bodies, *terrain, *shared)), **attributes)
     return Result(*(a if a.dtype == bool else a.astype(bodies.position.dtype) for a in result))
 
 
@@ -128,8 +137,7 @@ class _Block:
         self.joints = mask.size
         self.inputs = _Inputs(
             (*mask.shape, ends.shape[1], *table.shape[:2], len(wave)),
-            tuple(array.ctypes.data for array in inputs),
-            tuple(scalars.tolist()),
+            tuple(array.ctypes.data for array in (*inputs, scalars)),
             (displacement, energy, airborne, final, trajectory if outputs[-1].size else None, fits),
         )
 

@@ -53,8 +53,8 @@ def simulate(
         seed: An integer or a JAX key (typed or raw) that fixes this noise. The integer `n` and
             `jax.random.key(n)` give different noise.
         record: Whether to keep the joints' positions at every step, as `Race.trajectory`.
-        engine: `"native"` (a C++ kernel for CPUs), `"sparse"` or `"dense"` (both plain JAX), or
-            `"auto"` to choose by the device.
+        engine: `"native"` (a kernel for CPUs and NVIDIA GPUs), `"sparse"` or `"dense"` (both plain
+            JAX), or `"auto"` to choose by the device.
         devices: The devices to shard the batch over. The default is all local ones.
 
     Returns:

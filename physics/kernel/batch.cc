@@ -2,16 +2,13 @@
 // calls it directly outside.
 
 #include <atomic>
-#include <cstring>
 #include <system_error>
 #include <thread>
 
+#include "binding.h"
 #include "chunk.h"
-#include "xla/ffi/api/ffi.h"
 
 namespace {
-
-namespace ffi = xla::ffi;
 
 constexpr int kChunkJoints = kLanes == 16 ? 176 : 112;
 
@@ -64,33 +61,13 @@ void RaceAll(const Inputs* buckets, int count, int threads) {
   for (std::thread& worker : workers) worker.join();
 }
 
-using Floats = ffi::Buffer<ffi::F32>;
-
-ffi::Error Race(Floats position, ffi::Buffer<ffi::PRED> joint_mask, ffi::Buffer<ffi::S32> ends,
-                Floats amplitude, Floats phase, Floats perturbation, Floats table, Floats period,
-                Floats oscillator, Floats oscillator_change, Floats constants, int32_t threads,
-                ffi::Result<Floats> displacement, ffi::ResultBuffer<ffi::PRED> fits,
-                ffi::Result<Floats> energy, ffi::Result<Floats> airborne, ffi::Result<Floats> final,
-                ffi::Result<Floats> trajectory) {
-  Inputs in;
-  in.walkers = position.dimensions()[0], in.joints = position.dimensions()[1];
-  in.links = ends.dimensions()[1], in.steps = oscillator.dimensions()[0];
-  in.terrains = table.dimensions()[0], in.segments = table.dimensions()[1];
-  in.position = position.typed_data(), in.joint_mask = joint_mask.typed_data();
-  in.ends = ends.typed_data(), in.amplitude = amplitude.typed_data();
-  in.phase = phase.typed_data(), in.perturbation = perturbation.typed_data();
-  in.table = table.typed_data(), in.period = period.typed_data();
-  in.oscillator = oscillator.typed_data(), in.oscillator_change = oscillator_change.typed_data();
-  std::memcpy(&in.constants, constants.typed_data(), sizeof(Constants));
-  in.displacement = displacement->typed_data(), in.fits = fits->typed_data();
-  in.energy = energy->typed_data(), in.airborne = airborne->typed_data();
-  in.final = final->typed_data();
-  std::fill_n(in.final, final->element_count(), 0.0f);
-  in.trajectory = trajectory->element_count() ? trajectory->typed_data() : nullptr;
-  if (in.trajectory) std::fill_n(in.trajectory, trajectory->element_count(), 0.0f);
+constexpr auto Race = [](int32_t threads, auto... buffers) {
+  const Inputs in = InputsOf(buffers...);
+  std::fill(in.final, in.FinalOf(in.walkers), 0.0f);
+  if (in.trajectory) std::fill(in.trajectory, in.FrameOf(in.walkers, 0), 0.0f);
   RaceAll(&in, 1, threads);
   return ffi::Error::Success();
-}
+};
 
 }  // namespace
 
@@ -100,22 +77,4 @@ extern "C" void SodaraceRaceBuckets(const Inputs* buckets, int count, int thread
 }
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(SodaraceRace, Race,
-                              ffi::Ffi::Bind()
-                                  .Arg<Floats>()
-                                  .Arg<ffi::Buffer<ffi::PRED>>()
-                                  .Arg<ffi::Buffer<ffi::S32>>()
-                                  .Arg<Floats>()
-                                  .Arg<Floats>()
-                                  .Arg<Floats>()
-                                  .Arg<Floats>()
-                                  .Arg<Floats>()
-                                  .Arg<Floats>()
-                                  .Arg<Floats>()
-                                  .Arg<Floats>()
-                                  .Attr<int32_t>("threads")
-                                  .Ret<Floats>()
-                                  .Ret<ffi::Buffer<ffi::PRED>>()
-                                  .Ret<Floats>()
-                                  .Ret<Floats>()
-                                  .Ret<Floats>()
-                                  .Ret<Floats>());
+                              ffi::Ffi::Bind().Attr<int32_t>("threads").RACE_BUFFERS);

@@ -17,10 +17,9 @@ struct JointGroup {
 };
 
 struct LinkGroup {
-  Vector rest, sine, cosine;
-  Vector work;                          // So far, divided by the stiffness.
-  Vector dx, dy, square, stretch_rate;  // Passed from one stage of a step to the next.
-  uint16_t other[kLanes];               // Twice the far joint's `Place`, which saves a shift.
+  Spring<Vector> spring;
+  Gap<Vector> gap;         // Passed from one stage of a step to the next.
+  uint16_t other[kLanes];  // Twice the far joint's `Place`, which saves a shift.
   JointGroup* owners;
 };
 
@@ -33,14 +32,14 @@ template <int kAxis> constexpr int ForceOn(int lane) { return 2 * Place(lane) + 
 
 class Chunk {
  public:
-  Chunk(const Inputs& in, int begin, int end) : in_(in), constants_(in.constants) {
+  Chunk(const Inputs& in, int begin, int end) : in_(in), constants_(*in.constants) {
     for (int index = begin; index < end; ++index) {
       Walker walker(in, index);
       in.displacement[index] = in.energy[index] = in.airborne[index] = 0;
       in.fits[index] = walker.fits;
-      if (!walker.fits) Record(walker, Final(walker));
+      if (!walker.fits) Record(walker, in.FinalOf(index));
       for (int step = 0; in.trajectory && !walker.fits && step <= in.steps; ++step) {
-        Record(walker, Frame(walker, step));
+        Record(walker, in.FrameOf(index, step));
       }
       if (walker.fits && !walker.joints.empty()) walkers_.push_back(std::move(walker));
     }
@@ -51,14 +50,14 @@ class Chunk {
     if (walkers_.empty()) return;
     for (int step = 0; step <= in_.steps; ++step) {
       if (in_.trajectory) {
-        for (const Walker& walker : walkers_) Record(walker, Frame(walker, step));
+        for (const Walker& walker : walkers_) Record(walker, in_.FrameOf(walker.index, step));
       }
       if (step % kContactBits == 0 || step == in_.steps) CountContacts();
       if (step == in_.steps) break;
       const int32_t step_bit = 1u << (step % kContactBits);
       // Short loops, one after another, let the processor overlap many groups' square roots.
       MeasureLinks();
-      SpringForces(in_.oscillator + 2 * step, in_.oscillator_change + 2 * step);
+      SpringForces(in_.WaveAt(step));
       ScatterForces();
       is_level_ ? Accelerate<true>(step_bit) : Accelerate<false>(step_bit);
       is_level_ ? Advance<true>() : Advance<false>();
@@ -84,17 +83,15 @@ class Chunk {
 
   void WriteResults() const {
     std::vector<Vector> work(joints_.size());  // Of the links that each joint owns.
-    for (const LinkGroup& group : links_) work[group.owners - joints_.data()] += group.work;
+    for (const LinkGroup& group : links_) work[group.owners - joints_.data()] += group.spring.work;
     for (const Walker& walker : walkers_) {
       double moved = 0, total_work = 0;
       for (const Joint& joint : walker.joints) {
         moved += double(Position(joint)[0]) - joint.x;
         total_work += work[joint.slot / kLanes][joint.slot % kLanes];
       }
-      in_.displacement[walker.index] = moved / walker.joints.size();
-      in_.energy[walker.index] = constants_.stiffness * total_work;
-      in_.airborne[walker.index] = float(in_.steps - walker.contact_steps) / std::max(in_.steps, 1);
-      Record(walker, Final(walker));
+      in_.Report(walker.index, walker.joints.size(), moved, total_work, walker.contact_steps);
+      Record(walker, in_.FinalOf(walker.index));
     }
   }
 
@@ -134,8 +131,8 @@ class Chunk {
           if (!owns(slot, n)) continue;
           const Link& link = order[slot].second->links[n];
           group.other[lane] = 2 * Place(order[slot].first->joints[link.other].slot);
-          group.rest[lane] = link.rest, group.sine[lane] = link.sine;
-          group.cosine[lane] = link.cosine;
+          group.spring.rest[lane] = link.spring.rest, group.spring.sine[lane] = link.spring.sine;
+          group.spring.cosine[lane] = link.spring.cosine;
         }
       }
     }
@@ -166,38 +163,27 @@ class Chunk {
       const Vector a = Concat(far, 0), b = Concat(far, 1);
       const Vector c = Concat(far, 2), d = Concat(far, 3);
       const Vector xu[2] = {Evens(a, b), Evens(c, d)}, yv[2] = {Odds(a, b), Odds(c, d)};
-      const Motion<Vector>& near = group.owners->motion;
-      const Vector dx = Evens(xu[0], xu[1]) - near.x, du = Odds(xu[0], xu[1]) - near.u;
-      const Vector dy = Evens(yv[0], yv[1]) - near.y, dv = Odds(yv[0], yv[1]) - near.v;
-      group.dx = dx, group.dy = dy;
-      group.square = Fma(dx, dx, Fma(dy, dy, Broadcast(EPSILON)));
-      group.stretch_rate = Fma(dx, du, dy * dv);
+      group.gap = Gap<Vector>::Between(
+          group.owners->motion,
+          {Evens(xu[0], xu[1]), Evens(yv[0], yv[1]), Odds(xu[0], xu[1]), Odds(yv[0], yv[1])});
     }
   }
 
   // Leaves each link's force in `square` and `stretch_rate`, as (x, y) pairs.
-  void SpringForces(const float* wave, const float* change) {
-    const Vector stiffness = Broadcast(constants_.stiffness);
-    const Vector damping = Broadcast(constants_.damping);
-    const Vector sine = Broadcast(wave[0]), cosine = Broadcast(wave[1]);
-    const Vector sine_change = Broadcast(change[0]), cosine_change = Broadcast(change[1]);
+  void SpringForces(const Wave wave) {
+    const Constants constants = constants_;
     for (LinkGroup& group : links_) {
-      const Vector length = Sqrt(group.square);
-      const Vector target = Fma(group.sine, sine, Fma(group.cosine, cosine, group.rest));
-      const Vector target_change = Fma(group.sine, sine_change, group.cosine * cosine_change);
-      group.work += Max((target - length) * target_change, Vector{});
-      const Vector stretch = Fma(-stiffness * target, length, damping * group.stretch_rate);
-      const Vector tension = stiffness + stretch / group.square;
-      const Vector fx = tension * group.dx, fy = tension * group.dy;
+      const Vector tension = group.spring.Pull(group.gap, wave, constants);
+      const Vector fx = tension * group.gap.dx, fy = tension * group.gap.dy;
       group.owners->fx += fx, group.owners->fy += fy;
-      group.square = InterleaveLow(fx, fy), group.stretch_rate = InterleaveHigh(fx, fy);
+      group.gap.square = InterleaveLow(fx, fy), group.gap.stretch_rate = InterleaveHigh(fx, fy);
     }
   }
 
   void ScatterForces() {
     float* force = reinterpret_cast<float*>(force_.data());
     for (const LinkGroup& group : links_) {
-      const AliasedFloat2* forces = reinterpret_cast<const AliasedFloat2*>(&group.square);
+      const AliasedFloat2* forces = reinterpret_cast<const AliasedFloat2*>(&group.gap.square);
       for (int k = 0; k < kLanes; ++k) {
         const int interleaved = k % 4 / 2 * (kLanes / 2) + k / 4 * 2 + k % 2;
         *reinterpret_cast<AliasedFloat2*>(force + group.other[k]) += forces[interleaved];
@@ -214,8 +200,7 @@ class Chunk {
       const Vector fy = group.fy - Shuffle<ForceOn<1>>(force[0], force[1]);
       group.fx = group.fy = force[0] = force[1] = Vector{};
       force += 2;
-      motion.u = Fma(Broadcast(constants.dt), fx, motion.u);
-      motion.v = Fma(Broadcast(constants.dt), fy - constants.gravity, motion.v);
+      motion.Accelerate(fx, fy, constants);
       Vector impulse;
       if (kLevel) {
         impulse = motion.CollideLevel(group.here.floor.height, constants);
@@ -227,8 +212,7 @@ class Chunk {
       group.motion.u = motion.u, group.motion.v = motion.v;
     }
     for (JointGroup& group : joints_) {
-      const Vector target = group.motion.x + constants.dt * group.motion.u;
-      int leaving = MoveMask((target > group.here.right) | (target < group.here.left));
+      int leaving = MoveMask(group.motion.IsLeaving(group.here, constants));
       for (; leaving; leaving &= leaving - 1) CrossBorder(group, __builtin_ctz(leaving), step_bit);
     }
   }
@@ -244,25 +228,13 @@ class Chunk {
     }
   }
 
-  // One joint is about to leave its segment: it meets a wall, or the next floor and ceiling.
   __attribute__((noinline)) void CrossBorder(JointGroup& group, int lane, int32_t step_bit) {
     const Motion<Vector>& all = group.motion;
     Motion<float> joint{all.x[lane], all.y[lane], all.u[lane], all.v[lane]};
-    const int side = joint.u > 0 ? 1 : -1, next = group.segment[lane] + side;
-    const float border = side > 0 ? group.here.right[lane] : group.here.left[lane];
-    const Segment<float> beyond = in_.TerrainOf(group.walker[lane]).LookUp(next);
-    const float height = joint.y + joint.v * (border - joint.x) / joint.u;
-    float impulse;
-    if (height < beyond.At(beyond.floor, border) - LEDGE_TOLERANCE ||
-        height > beyond.At(beyond.ceiling, border) + LEDGE_TOLERANCE) {
-      impulse = joint.ApplyImpulse(-side, 0, side * (border - joint.x), constants_);
-    } else {
-      impulse = joint.Collide(beyond, beyond.floor, constants_);
-      impulse += joint.Collide(beyond, beyond.ceiling, constants_);
-      if (side * (joint.x + constants_.dt * joint.u - border) > 0)
-        SetSegment(group, lane, next, beyond);
-    }
-    if (impulse > 0) group.contacts[lane] |= step_bit;
+    const Crossing crossing(joint, group.segment[lane], group.here.left[lane],
+                            group.here.right[lane], in_.TerrainOf(group.walker[lane]), constants_);
+    if (crossing.enters) SetSegment(group, lane, crossing.next, crossing.beyond);
+    if (crossing.impulse > 0) group.contacts[lane] |= step_bit;
     group.motion.u[lane] = joint.u, group.motion.v[lane] = joint.v;
   }
 
@@ -281,14 +253,6 @@ class Chunk {
     return Float2{motion.x[joint.slot % kLanes], motion.y[joint.slot % kLanes]};
   }
 
-  float* Frame(const Walker& walker, int step) const {
-    return in_.trajectory + 2 * (size_t(walker.index) * (in_.steps + 1) + step) * in_.joints;
-  }
-
-  float* Final(const Walker& walker) const {
-    return in_.final + 2 * size_t(walker.index) * in_.joints;
-  }
-
   // A walker that does not fit has no lanes, and stays where it was set down.
   void Record(const Walker& walker, float* out) const {
     for (const Joint& joint : walker.joints) {
@@ -296,9 +260,6 @@ class Chunk {
       *out++ = position[0], *out++ = position[1];
     }
   }
-
-  static constexpr float kNoCeiling = 1e8f;
-  static constexpr int kContactBits = 32;
 
   const Inputs& in_;
   const Constants constants_;

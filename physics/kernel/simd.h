@@ -80,16 +80,10 @@ inline int MoveMask(Mask m) {
 #endif
 
 // a * b + c. Fusing is asked for here, and never left to the compiler.
-template <class T> T Fma(T a, T b, T c) { return a * b + c; }
 #if defined(__AVX512F__)
 inline Vector Fma(Vector a, Vector b, Vector c) { return _mm512_fmadd_ps(a, b, c); }
 #elif defined(__FMA__)
 inline Vector Fma(Vector a, Vector b, Vector c) { return _mm256_fmadd_ps(a, b, c); }
+#else
+inline Vector Fma(Vector a, Vector b, Vector c) { return a * b + c; }
 #endif
-
-inline Vector Broadcast(float a) { return a - Vector{}; }
-
-// These keep a NaN in `a`, so that a diverged race shows as one.
-template <class T> T Max(T a, T b) { return b > a ? b : a; }
-template <class T> T Min(T a, T b) { return b < a ? b : a; }
-template <class T> T Clip(T a, T low, T high) { return Min(Max(a, low), high); }
