@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from elmjax.core import Candidate, Mutator, Outcome, Population, Task, Unavailable, UsageError
 from elmjax.mutate.json_client import JsonClient
@@ -18,6 +19,7 @@ from elmjax.runs.reports import write_report
 from elmjax.runs.run import open_run
 from elmjax.runs.settings import Settings, read_settings
 from elmjax.runs.walking import walking_niches
+from elmjax.runtime import room
 from elmjax.runtime.hosts.sharing import SharedTask
 from elmjax.runtime.job import Job, open_job
 from elmjax.search.evaluator import evaluate
@@ -75,7 +77,9 @@ def open_search(plan: Plan, may_pass_total: bool) -> Iterator[OpenRun]:
             )
         try:
             with ExitStack() as stack:
-                yield (run := _assemble(job, settings, database, plan.objects, stack))
+                yield (
+                    run := _assemble(job, settings, database, plan.objects, stack, may_pass_total)
+                )
                 named = run.finish()
                 walking = walking_niches(open_run(job.folder), settings, run.population, run.task)
             write_held_out(open_run(job.folder), settings, named, run.is_over)
@@ -97,6 +101,7 @@ def _assemble(
     database: Database,
     objects: Objects,
     stack: ExitStack,
+    may_pass_total: bool,
 ) -> OpenRun:
     """The starting programs run before a model is loaded, so that a mistake shows early."""
     objects.require_for(settings)
@@ -144,6 +149,7 @@ def _assemble(
         given = settings.retrain_every, settings.train, tasks.task_prompt(settings), schedule
         context = LearningContext(model, *given, database, job.folder)
         learning = method_of(settings).learn.make(context, settings)
+        room.require(partial(learning.writes, None if may_pass_total else settings.evaluations))
     job.begin(settings)
     if resumed:
         loop.restore()

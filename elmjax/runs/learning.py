@@ -11,9 +11,12 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from elmjax.core import TaskPrompt
 from elmjax.runs.settings import Settings
+from elmjax.runtime import job, room
 from elmjax.search.schedule import Schedule
 from elmjax.store import folder as files
+from elmjax.store.checkpoints import Checkpoints
 from elmjax.store.database import Database
+from elmjax.store.disk import Write
 from elmjax.train.settings import TrainSettings
 
 if TYPE_CHECKING:
@@ -40,14 +43,29 @@ class Learning(ABC):
     """The last weights and the journal are all that an exact resume needs."""
 
     def __init__(self, context: LearningContext) -> None:
-        from elmjax.store.checkpoints import Checkpoints
-
-        self._run, self._checkpoints = context, Checkpoints(context.folder / files.CHECKPOINTS)
+        self._run = context
+        self._checkpoints = Checkpoints(context.folder / files.CHECKPOINTS, job.current_mirror())
         self._trained_until = self._checkpoints.latest  # A count of evaluations.
 
     @abstractmethod
     def __call__(self, done: int) -> None:
         """Learn what is due before the batch that follows `done` evaluations."""
+
+    def writes(self, total: int | None) -> list[Write]:
+        """The checkpoints and the model that are left, up to so many evaluations if it is known."""
+        from elmjax.runtime.sizes import bytes_of, weights_bytes
+
+        run, model, rounds = self._run, self._run.model.transformer, None
+        if total is not None:
+            rounds = max(self._last_call(total) - self._trained_until, 0) // run.every
+        if rounds == 0 and not self._trained_until:
+            return []
+        saves = room.saves(run.folder, weights_bytes(model, run.train), rounds)
+        return [*saves, Write(run.folder / files.MODEL, bytes_of(model))]
+
+    def _last_call(self, total: int) -> int:
+        """The evaluations that are done when it last learns, which is before the last batch."""
+        return total - 1 - (total - 1) % self._run.schedule.batch
 
     def finish(self) -> None:
         if self._trained_until:

@@ -30,9 +30,11 @@ class Retraining(Learning):
 
     def finish(self) -> None:
         """First take the rounds that a longer run would take next."""
-        done = self._run.database.evaluations
-        self(done - done % self._run.schedule.batch)
+        self(self._last_call(self._run.database.evaluations))
         super().finish()
+
+    def _last_call(self, total: int) -> int:
+        return total - total % self._run.schedule.batch
 
     def _train(self, until: int) -> None:
         from elmjax.train.learner import Diverged

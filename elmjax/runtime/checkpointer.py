@@ -16,7 +16,7 @@ class Checkpointer:
     """It holds the state after the last whole step, which costs nothing: arrays never change."""
 
     def __init__(self, folder: Path) -> None:
-        self._checkpoints = Checkpoints(folder / files.CHECKPOINTS)
+        self._checkpoints = Checkpoints(folder / files.CHECKPOINTS, job.current_mirror())
         self._held: tuple[int, Any] = self._checkpoints.latest, None
 
     def __enter__(self) -> "Checkpointer":

@@ -51,12 +51,8 @@ class _Root:
         exchange.barrier("a pause")
 
     def update_mirror(self) -> None:
-        """A failure must not end the job, nor hide another error."""
         if self.mirror:
-            try:
-                self.mirror.update()
-            except UsageError as error:
-                log.warning("The mirror is falling behind: %s", error)
+            self.mirror.try_update()
             self.mirrored_at = time.monotonic()
 
 
@@ -173,6 +169,16 @@ def pause() -> None:
     """`Job.pause`, for code that runs deep inside a job."""
     if (root := _root.get()) and root.folder:
         root.pause(hurry=False)
+
+
+def current_mirror() -> "Mirror | None":
+    """That of the open job. Only the writing host has one."""
+    return root.mirror if (root := _root.get()) and root.folder else None
+
+
+def has_begun() -> bool:
+    """Whether the open job's folder outlasts a refusal, so that it can be resumed."""
+    return bool((root := _root.get()) and root.folder and (root.folder / files.SETTINGS).exists())
 
 
 def _enter_shared(

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from elmjax import config
 from elmjax.config import Layer, flatten
 from elmjax.core import PathLike, UsageError
-from elmjax.runtime import commands, models
+from elmjax.runtime import commands, models, room
 from elmjax.runtime.checkpointer import Checkpointer
 from elmjax.runtime.hosts import exchange
 from elmjax.runtime.job import Data, Job, choose_folder, open_job
 from elmjax.runtime.launch import Launch
 from elmjax.store import folder as files
+from elmjax.store.disk import Write
 from elmjax.store.run import Run
 
 if TYPE_CHECKING:
@@ -181,6 +182,14 @@ def _require_functions(
         )
     for name in functions.keys() - needed:
         raise UsageError(f"this training began with no function for its {name}; leave out {name}")
+
+
+def saves_of(trainer: "Trainer", folder: Path, every: int) -> list[Write]:
+    """The checkpoints that `train` has yet to write."""
+    from elmjax.runtime.sizes import bytes_of
+
+    count = room.saves_left(folder, trainer.steps, every)
+    return room.saves(folder, bytes_of(trainer.optimizer.state), count)
 
 
 def train(

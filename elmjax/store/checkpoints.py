@@ -1,4 +1,4 @@
-"""Numbered Orbax checkpoints in a folder. Only the latest is kept."""
+"""Numbered checkpoints in a folder, or in its mirror. Only the latest is kept."""
 
 import logging
 import re
@@ -8,11 +8,15 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from elmjax.core import Unavailable, UsageError
+from elmjax.store.array_files import RECORD, absent_files
 
-CHECKPOINT_NAME = re.compile(r"\d+(\.orbax-checkpoint-tmp.*)?")
+if TYPE_CHECKING:
+    from elmjax.store.mirror import Mirror
+
+CHECKPOINT_NAME = re.compile(r"\d+(\.orbax-checkpoint-tmp.*)?|\.\d+\.partial")
 
 
 class Checkpoints:
@@ -20,10 +24,13 @@ class Checkpoints:
 
     Hosts may share no disk. So arrays that span them are gathered, and the first host writes them;
     the others note just the number. They read only what was there when their copy was made.
+
+    If the mirror takes the checkpoints, the arrays go there and the folder gets only their record.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, mirror: "Mirror | None" = None) -> None:
         self._folder = folder.absolute()
+        self._mirror = mirror if mirror and mirror.covers(folder) else None
 
     @property
     def latest(self) -> int:
@@ -31,12 +38,20 @@ class Checkpoints:
         names = (path.name for path in self._folder.glob("*"))
         return max((int(name) for name in names if name.isdecimal()), default=0)
 
+    def require_reachable(self) -> None:
+        if not self._mirror and absent_files(path := self._folder / str(self.latest)):
+            raise UsageError(
+                f"the checkpoint {path} was written straight to the job's mirror, and this folder "
+                "has only its record; give that --mirror again, or resume a whole copy of it"
+            )
+
     def save(self, number: int, arrays: Any) -> None:
         self._folder.mkdir(exist_ok=True)
         self._keep_only(before := self.latest)
+        mirror = self._mirror if self._mirror and self._mirror.takes_checkpoints else None
         (orbax_log := logging.getLogger("absl")).addFilter(_is_no_traceback)
         try:
-            _write(path := self._folder / str(number), arrays)
+            _write(path := self._folder / str(number), arrays, mirror)
         except (OSError, ValueError) as error:  # TensorStore raises the latter for a full disk.
             if not (isinstance(error, OSError) or "os_error_code" in str(error)):
                 raise
@@ -46,31 +61,33 @@ class Checkpoints:
         finally:
             orbax_log.removeFilter(_is_no_traceback)
         self._keep_only(number)
+        if mirror:  # Until its index lists the new arrays, it keeps the old ones.
+            mirror.try_update()
 
     def load(self, like: Any) -> Any:
         """The latest, with the shapes and on the devices of `like`, however many wrote it."""
-        import jax
-        import numpy as np
-        from orbax.checkpoint import v1 as orbax
+        from elmjax.store import direct_checkpoint
 
-        from elmjax.lm.mesh import place
-
-        path, spans_hosts = self._folder / str(self.latest), jax.process_count() > 1
-        wanted = jax.tree.map(lambda a: np.empty(a.shape, a.dtype), like) if spans_hosts else like
-        context, host = orbax.Context(), jax.process_index()
-        context.multiprocessing.primary_host = host
-        context.multiprocessing.active_processes = {host}
+        path = self._folder / str(self.latest)
         try:
-            with _one_error_only(), context:
-                found = orbax.load(path, wanted)
+            if (path / RECORD).exists():
+                return direct_checkpoint.load(path, like, self._read_file)
+            return _read(path, like)
+        except UsageError:
+            raise
         except Exception as error:  # Orbax and TensorStore raise all kinds.
             reason = str(error).strip().partition("\n")[0][:300]
             raise UsageError(
                 f"cannot read the checkpoint {path} ({reason}); delete it to train again without it"
             ) from None
-        if spans_hosts:
-            return jax.tree.map(lambda a, b: place(a, b.sharding), found, like)
-        return found
+
+    def _read_file(self, path: Path) -> bytes:
+        """A folder that was copied from the mirror has the arrays itself."""
+        if not path.exists():
+            if self._mirror:
+                return self._mirror.read(path)
+            self.require_reachable()
+        return path.read_bytes()
 
     def _keep_only(self, number: int) -> None:
         for path in self._folder.iterdir():
@@ -105,12 +122,33 @@ def _is_no_abandoned_read(record: logging.LogRecord) -> bool:
     return not re.search(r"never retrieved\n.*(/orbax/|OCDBT)", record.getMessage())
 
 
-def _write(path: Path, arrays: Any) -> None:
+def _read(path: Path, like: Any) -> Any:
+    import jax
+    import numpy as np
+    from orbax.checkpoint import v1 as orbax
+
+    from elmjax.lm.mesh import place
+
+    spans_hosts = jax.process_count() > 1
+    wanted = jax.tree.map(lambda a: np.empty(a.shape, a.dtype), like) if spans_hosts else like
+    context, host = orbax.Context(), jax.process_index()
+    context.multiprocessing.primary_host = host
+    context.multiprocessing.active_processes = {host}
+    with _one_error_only(), context:
+        found = orbax.load(path, wanted)
+    return jax.tree.map(lambda a, b: place(a, b.sharding), found, like) if spans_hosts else found
+
+
+def _write(path: Path, arrays: Any, mirror: "Mirror | None") -> None:
+    """Only the first host has a mirror. The others do the same wherever the arrays go."""
     import jax
 
     from elmjax.lm.mesh import fetch
+    from elmjax.store import direct_checkpoint
 
-    if jax.process_count() == 1:
+    if mirror:
+        direct_checkpoint.save(path, arrays, mirror)
+    elif jax.process_count() == 1:
         from orbax.checkpoint import v1 as orbax  # It takes seconds to import.
 
         orbax.save(path, arrays)

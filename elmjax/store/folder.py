@@ -1,6 +1,7 @@
 """The files of a run's or a training's folder, and who may write them."""
 
 import contextlib
+import filecmp
 import logging
 import os
 import platform
@@ -198,7 +199,7 @@ def lock_existing(folder: Path, kind: type[Kind], stack: contextlib.ExitStack) -
 @contextlib.contextmanager
 def staged(folder: Path) -> Iterator[Path]:
     """A folder to fill, which takes the place of `folder` only once it is whole."""
-    stage = folder.with_name(f".{folder.name}{PARTIAL}")
+    stage = stage_of(folder)
     shutil.rmtree(stage, ignore_errors=True)
     stage.mkdir()
     try:
@@ -207,6 +208,21 @@ def staged(folder: Path) -> Iterator[Path]:
         stage.rename(folder)
     finally:
         shutil.rmtree(stage, ignore_errors=True)
+
+
+def stage_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}{PARTIAL}")
+
+
+def link_if_same(original: Path, copy: Path) -> None:
+    """Let a copy take no room of its own, where the disk has hard links. Neither may change."""
+    with contextlib.suppress(OSError):
+        os.link(original, link := stage_of(copy))
+        try:
+            if filecmp.cmp(original, copy, shallow=False):
+                link.replace(copy)
+        finally:
+            link.unlink(missing_ok=True)
 
 
 def new_folder(stem: str) -> Path:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -248,6 +249,49 @@ def test_sft_on_two_hosts_saves_at_sigterm_and_goes_on_with_one(finished, tmp_pa
     start, ours, theirs = map(weights_of, (type(folder)(TINY), whole, folder))
     assert np.linalg.norm(theirs - ours) < 0.01 * np.linalg.norm(ours - start)
     assert json.loads((folder / "summary.json").read_text())["steps"] == steps
+
+
+@slow
+def test_two_hosts_keep_their_checkpoints_in_a_mirror_that_only_the_first_can_reach(
+    finished, tmp_path
+):
+    (script := tmp_path / "script.py").write_text(f"""
+import sys, elmjax
+from elmjax.lm import mesh
+from elmjax.store import direct_checkpoint, disk
+from elmjax.store.mirror import Mirror
+name, write = sys.argv[1], Mirror.write
+mesh.LARGE, direct_checkpoint.PIECE = 1, 1000
+disk.free_bytes = lambda path: 1e9 if name == "whole" or "bucket" in str(path) else 3e5
+disk._device = lambda path: "bucket" in str(path)
+def failing(self, path, content):
+    if name == "cut" and path.parent.name == "4":
+        raise elmjax.Unavailable("the bucket is away")
+    write(self, path, content)
+Mirror.write = failing
+train = dict(epochs=0.25, checkpoint_every=2, optimizer="adamw", accumulate=1)
+given = dict(train=train, out=name, resume=True)
+mirror = None if name == "whole" else "bucket"
+try:
+    elmjax.train_diff({str(finished.folder)!r}, model={TINY!r}, mirror=mirror, **given)
+except elmjax.UsageError as error:
+    print(error, file=sys.stderr)
+    sys.exit(7)
+""")
+    run, home = (
+        partial(finish, tmp_path, script, command=[sys.executable], slurm=True),
+        tmp_path / "host0",
+    )
+    run("whole")
+    assert all("the bucket is away" in text for text in run("cut", code=7))
+    (array, *_) = (home / "bucket" / "checkpoints" / "2").glob("*.npy")
+    array.rename(home / "aside")
+    assert all("cannot read" in text for text in run("cut", code=7))
+    (home / "aside").rename(array)
+    run("restored")
+    assert np.array_equal(weights_of(home / "restored"), weights_of(home / "whole"))
+    assert [path.name for path in home.glob("restored/checkpoints/*/*")] == ["arrays.json"]
+    assert not list((tmp_path / "host1").iterdir())
 
 
 @slow

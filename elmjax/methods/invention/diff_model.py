@@ -14,9 +14,10 @@ from elmjax.mutate.commits import Commit
 from elmjax.runs import operators, servers, tasks
 from elmjax.runs.diff_examples import commits, tokenise
 from elmjax.runs.settings import DEFAULT_MODEL, read_settings
-from elmjax.runtime import models, training
+from elmjax.runtime import models, room, training
 from elmjax.runtime.commands import deferred
 from elmjax.store import folder as files
+from elmjax.store.disk import Write
 from elmjax.store.run import Run, read_database
 
 
@@ -90,6 +91,8 @@ def _gather(runs: list[Run], settings: DiffTraining) -> list[Commit]:
 
 
 def advance(job: training.TrainingJob, settings: DiffTraining, progress: bool) -> training.Summary:
+    from elmjax.lm.tensors import SAFETENSORS
+    from elmjax.runtime.sizes import bytes_of
     from elmjax.train.learner import Learner
     from elmjax.train.sft import SftTrainer
 
@@ -103,9 +106,11 @@ def advance(job: training.TrainingJob, settings: DiffTraining, progress: bool) -
     tests = tokenise(model, held_out)
     learner = Learner(model.transformer, settings.train, settings.seed)
     job.require_same("model", model.checksum)
+    trainer = SftTrainer(learner, examples, seed=settings.seed)
+    saves = training.saves_of(trainer, folder, settings.train.checkpoint_every)
+    room.require(lambda: [*saves, Write(folder / SAFETENSORS, bytes_of(model.transformer))])
     job.begin(replace(settings, train=learner.settings))
 
-    trainer = SftTrainer(learner, examples, seed=settings.seed)
     before = trainer.evaluate(tests) if tests else None
     training.train(trainer, folder, settings.train.checkpoint_every, progress)
     model.transformer, model.writes_diffs = learner.model(), True

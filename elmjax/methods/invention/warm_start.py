@@ -13,6 +13,7 @@ from elmjax.report.progress import say
 from elmjax.runtime import job
 from elmjax.runtime.commands import OBJECT
 from elmjax.store import folder as files
+from elmjax.store.disk import Write
 from elmjax.tasks.sodarace.terrains import read_terrain
 from elmjax.train.learner import Diverged, Learner
 from elmjax.train.packing import Example
@@ -33,8 +34,7 @@ def warm_start(
 ) -> TerrainPolicy:
     """Take the rounds that are left. Each reads the folder that the one before it wrote."""
     rounds = settings.warm_start.rounds
-    places = [folder / n for n in (files.START, *(f"{WARM}-{r}" for r in range(1, rounds)), WARM)]
-    done = max(round for round, place in enumerate(places) if place.exists())
+    places, done = _progress(folder, rounds)
     for round in range(done, len(places) - 1):
         policy = TerrainPolicy.load(places[round], settings)
         elites = files.read_lines(places[round] / ELITES, Elite) if round else []
@@ -47,6 +47,18 @@ def warm_start(
             shutil.rmtree(places[round])
         job.pause()
     return TerrainPolicy.load(folder / WARM, settings)
+
+
+def writes(folder: Path, rounds: int, model_bytes: int) -> list[Write]:
+    """Each round's model takes the place of the one before it."""
+    places, done = _progress(folder, rounds)
+    return [Write(places[max(done, 1)], model_bytes)] * min(len(places) - 1 - done, 2)
+
+
+def _progress(folder: Path, rounds: int) -> tuple[list[Path], int]:
+    """The folder of the model after each number of rounds, and the number that are done."""
+    places = [folder / n for n in (files.START, *(f"{WARM}-{r}" for r in range(1, rounds)), WARM)]
+    return places, max((round for round, place in enumerate(places) if place.exists()), default=0)
 
 
 def best(found: list[Elite], settings: Stage3Training) -> list[Elite]:
