@@ -216,7 +216,8 @@ class Model:
         for index, given in enumerate(prompts):
             if not (prompt := (*placeholders[index].tolist(), *self.encode(given))):
                 raise UsageError(f"prompt {index} is empty, and this model has no start token")
-            rows.append(Row(prompt, rng.getrandbits(64), max_new_tokens, partial(is_done, prompt)))
+            seed, done = rng.getrandbits(64), partial(is_done, prompt)
+            rows.append(Row(prompt, seed, max_new_tokens, done, end_tokens=ends))
         outputs = sample(self.transformer, rows, sampling, vectors)
         pairs = zip(rows, outputs, strict=True)
         return [(row.prompt, tuple(new), read(row.prompt, new)[0]) for row, new in pairs]

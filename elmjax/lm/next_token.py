@@ -1,7 +1,7 @@
 """From logits to a token: temperature, top-k and top-p."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import jax
@@ -25,6 +25,27 @@ class Sampling:
             raise UsageError(f"top_p must be above 0 and at most 1, not {self.top_p}")
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class TokenSampler:
+    """`Sampling` as an argument of compiled code. Another temperature needs no compilation."""
+
+    temperature: float
+    top_p: float | None
+    top_k: int = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, sampling: Sampling, vocabulary: int) -> "TokenSampler":
+        return cls(
+            float(sampling.temperature or 1),
+            sampling.top_p if sampling.top_p < 1 else None,
+            min(sampling.top_k, vocabulary) if sampling.temperature else 1,
+        )
+
+    def __call__(self, logits: jax.Array, uniform: jax.typing.ArrayLike) -> jax.Array:
+        return _sample(logits, uniform, self.temperature, self.top_p, top_k=self.top_k)
+
+
 def sample_next_token(
     logits: jax.Array, uniform: jax.typing.ArrayLike, sampling: Sampling
 ) -> jax.Array:
@@ -32,13 +53,7 @@ def sample_next_token(
 
     Temperature applies first, then top-k, then top-p, as in transformers.
     """
-    return _sample(
-        logits,
-        uniform,
-        float(sampling.temperature or 1),
-        sampling.top_p if sampling.top_p < 1 else None,
-        top_k=min(sampling.top_k, logits.shape[-1]) if sampling.temperature else 1,
-    )
+    return TokenSampler.of(sampling, logits.shape[-1])(logits, uniform)
 
 
 @partial(jax.jit, static_argnames="top_k")

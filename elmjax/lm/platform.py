@@ -2,7 +2,7 @@
 
 import jax
 
-# A dry run names an accelerator here, before anything is traced. It has only CPU devices.
+# Dry runs and tests name an accelerator here, before anything is traced. They have only CPUs.
 override: str | None = None
 
 

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
-from elmjax.lm.architecture import Architecture
 from elmjax.lm.attention import KV, TokenLayout
-from elmjax.lm.mesh import shard_batch, split
+from elmjax.lm.kv_cache import empty_cache
+from elmjax.lm.mesh import shard_batch
 from elmjax.lm.transformer import Transformer
 from elmjax.lm.tree import Tree, padded
 
@@ -30,6 +29,11 @@ def power_of_two(size: int, least: int) -> int:
     return least << (max(size - 1, 0) // least).bit_length()
 
 
+def prefill_shape(mesh: Mesh, trees: int, nodes: int) -> tuple[int, int]:
+    """The rows and the slots of the cache of so many trees, if the largest has so many nodes."""
+    return power_of_two(trees, mesh.shape["data"]), power_of_two(nodes, 256)
+
+
 def prefill(
     model: Transformer, trees: Sequence[Tree], vectors: ArrayLike | None
 ) -> tuple[list[KV], list[np.ndarray]]:
@@ -39,8 +43,7 @@ def prefill(
     """
     at_once = model.mesh.shape["data"]
     largest = max(len(tree.tokens) for tree in trees)
-    shape = power_of_two(len(trees), at_once), power_of_two(largest, 256)
-    caches = empty_cache(model.shape, model.mesh, *shape)
+    caches = empty_cache(model.shape, model.mesh, *prefill_shape(model.mesh, len(trees), largest))
     features: list[np.ndarray] = []
     for first in range(0, len(trees), at_once):
         group = list(trees[first : first + at_once])
@@ -57,12 +60,6 @@ def prefill(
         caches = jax.tree.map(partial(_insert, row=first), caches, cache)
         features += list(np.concatenate(pieces, axis=1))
     return caches, features
-
-
-def empty_cache(shape: Architecture, mesh: Mesh, batch: int, slots: int) -> list[KV]:
-    size = batch, shape.kv_heads, slots, shape.head_size
-    zeros = partial(jnp.zeros, size, shape.dtype, device=split(mesh, size, 0, "data"))
-    return [KV(zeros(), zeros()) for _ in range(shape.layers)]
 
 
 @partial(jax.jit, donate_argnums=0)

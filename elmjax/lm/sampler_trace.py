@@ -1,4 +1,4 @@
-"""The sampler's largest steps, traced on shapes alone."""
+"""The sampler's largest steps on an accelerator, traced on shapes alone."""
 
 from functools import partial
 from typing import Any
@@ -6,59 +6,60 @@ from typing import Any
 import jax
 
 from elmjax.lm.attention import KV, SharedCacheIndex, TokenLayout
+from elmjax.lm.chunks import ChunkShape, chunk_bytes, chunk_shape, plan_chunks
+from elmjax.lm.decode_loop import END_TOKENS, MAX_STEPS, LoopInputs, decode_tokens
+from elmjax.lm.kv_cache import abstract_cache
 from elmjax.lm.mesh import split
-from elmjax.lm.next_token import Sampling, sample_next_token
-from elmjax.lm.prefill import PREFILL_CHUNK, power_of_two
-from elmjax.lm.sampler import MIN_ROWS, chunk_limits
+from elmjax.lm.next_token import Sampling, TokenSampler
+from elmjax.lm.prefill import PREFILL_CHUNK
+from elmjax.lm.rows import Row, shared_lanes
 from elmjax.lm.transformer import Transformer
 
 
-def trace_step(
-    model: Transformer, rows: int, prompts: int, prompt: int, new: int, sampling: Sampling
-) -> tuple[list[list[KV]], list[jax.stages.Traced]]:
-    """The caches of a full chunk, and the traces of its prefill and of its last step of decoding.
+def largest_chunk(
+    model: Transformer, rows: int, prompts: int, prompt: int, new: int, budget: int
+) -> ChunkShape:
+    """Of those that the sampler makes, if its caches may take `budget` bytes of each device.
 
     The rows have so many different `prompts`, each of `prompt` tokens, and each adds `new` tokens.
     """
+    texts = [(number,) * prompt for number in range(prompts)]
+    requests = [Row(texts[row % prompts], 0, new, lambda new: False) for row in range(rows)]
+    shapes = {
+        chunk_shape(model, sum(map(len, trees)), new, len(trees), prompt)
+        for trees in plan_chunks(model, requests, budget)
+    }
+    smallest = chunk_shape(model, 1, new, 1, prompt)
+    return max(sorted(shapes), key=partial(chunk_bytes, model), default=smallest)
+
+
+def trace_step(
+    model: Transformer, chunk: ChunkShape, sampling: Sampling
+) -> list[jax.stages.Traced]:
+    """The traces of a chunk's prefill, and of its largest call of decoding."""
     shape, mesh, devices = model.shape, model.mesh, model.mesh.shape["data"]
+    rows, slots, cache = chunk.rows, chunk.tree_slots, partial(abstract_cache, shape, mesh)
 
     def array(dtype: Any, *size: int) -> Any:
         return jax.ShapeDtypeStruct(size, dtype, sharding=split(mesh, size, 0, "data"))
 
-    def cache(batch: int, slots: int) -> list[KV]:
-        half = array(shape.dtype, batch, shape.kv_heads, slots, shape.head_size)
-        return [KV(half, half)] * shape.layers
-
-    max_slots, max_rows = chunk_limits(model, new)
-    chunk, slots = min(rows, max_rows), power_of_two(prompt, 256)
-    trees = power_of_two(min(-(-prompts * chunk // rows), -(-max_slots // prompt)), devices)
-    size = power_of_two(chunk, MIN_ROWS * devices)
     piece = array("i4", devices, min(PREFILL_CHUNK, slots))
     layout = TokenLayout(piece, 0, array("i4", devices, slots))
-    prefill = _forward.trace(model, piece, layout, cache(devices, slots), None, None, None)
+    prefill = _forward.trace(model, piece, layout, cache(devices, slots))
 
-    caches, width = (1, size) if trees == 1 else (min(2 * trees, size), -(-size // trees))
-    mask = array(bool, caches, width, slots)
-    shared_index = SharedCacheIndex(array("i4", caches, width), array("i4", size), mask)
-    own, shared = cache(size, power_of_two(new, 16)), cache(caches, slots)
-    tokens = array("i4", size, 1)
-    layout, uniform = TokenLayout(tokens, 0, None, shared_index), array("f4", size)
-    decode = _forward.trace(model, tokens, layout, own, shared, uniform, sampling)
-    # Growing or shrinking the batch makes a second cache of the rows, for a moment.
-    return [own, own, shared, cache(trees, slots) if trees > 1 else []], [prefill, decode]
+    caches, width = shared_lanes(shape, chunk.trees, rows)
+    numbers, mask = array("i4", rows), array(bool, caches, width, slots)
+    index = SharedCacheIndex(array("i4", caches, width), numbers, mask)
+    ends, uniform = array("i4", rows, END_TOKENS), array("f4", rows, MAX_STEPS)
+    banned = array("u1", rows, -(-shape.vocabulary // 8))
+    inputs = LoopInputs(numbers, numbers, numbers, ends, uniform, banned)
+    own, shared = cache(rows, chunk.own_slots), cache(caches, slots)
+    sampler = TokenSampler.of(sampling, shape.vocabulary)
+    return [prefill, decode_tokens.trace(model, inputs, 0, MAX_STEPS, own, shared, index, sampler)]
 
 
-@partial(jax.jit, static_argnames="sampling", donate_argnames="cache")
+@partial(jax.jit, donate_argnames="cache")
 def _forward(
-    model: Transformer,
-    tokens: jax.Array,
-    layout: TokenLayout,
-    cache: list[KV],
-    shared: list[KV] | None,
-    uniform: jax.Array,
-    sampling: Sampling | None,
+    model: Transformer, tokens: jax.Array, layout: TokenLayout, cache: list[KV]
 ) -> tuple[jax.Array, list[KV]]:
-    features, cache = model(tokens, layout, cache, shared)
-    if sampling:
-        return sample_next_token(model.logits(features), uniform, sampling), cache
-    return features, cache
+    return model(tokens, layout, cache)

@@ -2,7 +2,8 @@
 
 Each block is jitted on its own. All blocks are of one kind, or of two if only some have a sliding
 window. So a new batch shape costs the compilation of a block rather than of the whole model, and
-the sampler can afford to shrink its batch as rows finish.
+the sampler can afford to shrink its batch as rows finish. On accelerators, where a dispatch may
+cost more than a block's work for one token, `decode_loop` compiles all the blocks together.
 """
 
 from collections.abc import Callable

@@ -69,7 +69,7 @@ class LocalModel:
             return tokenizer.tokens_towards(texts) if texts else None
 
         budget = min(model.transformer.shape.context - len(prompt_tokens), max_new_tokens)
-        return Row(prompt_tokens, seed, budget, is_done, allowed), overlap
+        return Row(prompt_tokens, seed, budget, is_done, allowed, model.end_tokens), overlap
 
     def _decode(self, prompt_tokens: Sequence[int], overlap: str, new: list[int]) -> str:
         reply = new[:-1] if new and new[-1] in self._model.end_tokens else new

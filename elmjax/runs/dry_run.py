@@ -6,6 +6,7 @@ import jax
 from jax.sharding import Mesh
 
 import physics
+from elmjax.lm.device_memory import size_of
 from elmjax.runs import operators, tasks
 from elmjax.runs.method import method_of
 from elmjax.runs.settings import Settings
@@ -35,10 +36,10 @@ def trace_run(settings: Settings, mesh: Mesh) -> Iterator[Need]:
     elif settings.retrain_every:
         yield steps.sft_step("retraining", model, settings.train)
     prompts = -(-settings.batch // settings.siblings)
+    base = size_of(model) if settings.retrain_every else 0  # It stays beside the trained model.
     for group in sorted(operators.groups_asked(settings)):
-        own = getattr(settings, group)
-        need = steps.sampling(f"sampling ({group})", model, own, settings.batch, prompts)
-        yield need._replace(weights=need.weights * (2 if settings.retrain_every else 1))
+        step, own = f"sampling ({group})", getattr(settings, group)
+        yield steps.sampling(step, model, own, settings.batch, prompts, unreserved=base)
 
 
 def races(settings: SodaraceSettings, walkers: int, mesh: Mesh) -> Need:

@@ -14,6 +14,7 @@ from jax.tree_util import Partial
 
 from elmjax.config import merge_into
 from elmjax.core import UsageError
+from elmjax.lm.device_memory import reserving, size_of
 from elmjax.lm.model import Model, ModelInput
 from elmjax.lm.next_token import Sampling
 from elmjax.train import actor_critic, inputs, losses
@@ -90,6 +91,7 @@ class PpoTrainer:
             policy.with_head(actor_critic.ValueHead(policy.shape.width)),
         )
         self._optimizers = Optimizer(self._policy), Optimizer(self._value)
+        self._state_bytes = size_of(self.state)
         self.history: list[dict[str, float]] = []
 
     @property
@@ -125,7 +127,8 @@ class PpoTrainer:
         assert isinstance(self._base, Model)
         policy = copy.copy(self._base)  # Unlike `self.model`, it costs no checksum.
         policy.transformer = self._policy.model()
-        samples = policy.sample(prompts, max_new_tokens, Sampling(), self._rng, stop)
+        with reserving(self._state_bytes + size_of(self._base.transformer)):
+            samples = policy.sample(prompts, max_new_tokens, Sampling(), self._rng, stop)
         return [
             Episode(start + new, prompt_length=len(start), prompt=prompt, completion=text)
             for prompt, (start, new, text) in zip(prompts, samples, strict=True)

@@ -10,7 +10,7 @@ import pytest
 from helpers import DATA, SQUARE, TINY, skip_unless_served
 
 import elmjax
-from elmjax.lm import prefill, sampler
+from elmjax.lm import chunks, prefill
 from elmjax.lm.next_token import Sampling, sample_next_token
 from elmjax.lm.sampler import Row, sample
 from elmjax.lm.tensors import open_tensors
@@ -91,7 +91,7 @@ def test_a_rows_sample_depends_on_its_seed_alone(tiny, monkeypatch):
     rows = [Row((5, 6, 7), seed, 8, lambda new: False) for seed in range(4)]
     together = sample(tiny.transformer, rows, Sampling())
     assert len(set(map(tuple, together))) == 4
-    monkeypatch.setattr(sampler, "CHUNK_ROWS", 1)
+    monkeypatch.setattr(chunks, "CHUNK_ROWS", 1)
     assert sample(tiny.transformer, rows, Sampling()) == together
 
 

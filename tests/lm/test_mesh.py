@@ -12,6 +12,7 @@ from helpers import DATA, TINY, loopback
 
 import elmjax
 from elmjax.lm import tensors
+from elmjax.lm.kv_cache import slot_bytes
 from elmjax.store.checkpoints import Checkpoints
 from elmjax.train.learner import Learner, Optimizer
 from elmjax.train.settings import TrainSettings
@@ -87,6 +88,51 @@ print(max(size for name, size in reads if "embed" in name), model.checksum)
     out = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     whole = tensors.open_tensors(DATA / "tiny")["model.embed_tokens.weight"]().size
     assert out.split() == [str(whole // 4), elmjax.load_model(TINY).checksum]
+
+
+SAMPLE_AND_NOTE_THE_CACHES = """
+import json, sys
+import jax
+import elmjax
+from elmjax.lm import decode_loop, platform
+from elmjax.lm.attention import KV
+from elmjax.lm.chunks import ChunkShape, chunk_bytes
+from elmjax.lm.transformer import Transformer
+
+folder, mesh, platform.override, prompts = json.loads(sys.argv[1])
+splits = set()
+
+def noting(function):
+    def call(*arguments, **keywords):
+        for layer in jax.tree.leaves(arguments, lambda node: isinstance(node, KV)):
+            if isinstance(layer, KV) and not isinstance(layer.keys, jax.core.Tracer):
+                for array in layer:
+                    shard = array.addressable_shards[0].data
+                    splits.add((len(array) // len(shard), array.shape[1] // shard.shape[1]))
+        return function(*arguments, **keywords)
+    return call
+
+Transformer.__call__ = noting(Transformer.__call__)
+decode_loop.decode_tokens = noting(decode_loop.decode_tokens)
+model = elmjax.load_model(folder, mesh=mesh)
+texts = model.generate(prompts, 20, seed=1)
+print(json.dumps([texts, [*splits], chunk_bytes(model.transformer, ChunkShape(64, 64, 4, 256))]))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("platform", "model", "split"), [("cpu", 2, [2, 2]), ("tpu", 2, [2, 2]), ("tpu", 4, [1, 1])]
+)
+def test_every_cache_is_split_by_its_heads_where_they_divide(tiny, platform, model, split):
+    prompts = ["def f(x):" * 9, "import os\n" * 9, "x y " * 30] * 7  # Three trees, of two heads.
+    arguments = json.dumps([str(TINY), {"model": model}, platform, prompts])
+    script = [sys.executable, "-c", SAMPLE_AND_NOTE_THE_CACHES, arguments]
+    out = subprocess.check_output(script, env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"})
+    texts, splits, cost = json.loads(out)
+    assert texts == tiny.generate(prompts, 20, seed=1) and splits == [split]
+    slots = 64 * 64 * 3 // 2 + (4 + 8) * 256  # The rows' own, the trees', and their copies.
+    assert cost == slots * slot_bytes(tiny.transformer.shape) // (split[0] * split[1])
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import jax
@@ -10,9 +11,14 @@ import pytest
 from helpers import TINY, command
 
 import elmjax
+from elmjax.lm import device_memory, native, platform, sampler_trace
+from elmjax.lm.chunks import chunk_bytes
 from elmjax.lm.mesh import make_mesh
+from elmjax.lm.next_token import Sampling
 from elmjax.lm.shapes import architecture_of
-from elmjax.runtime.dry_run.memory import abstract_model
+from elmjax.mutate.settings import SamplingSettings
+from elmjax.runtime.dry_run import steps
+from elmjax.runtime.dry_run.memory import abstract_model, scratch_of, shortened
 
 PARAMETERS = {  # As their publishers give them.
     "Salesforce/codegen-350M-mono": 356_712_448,
@@ -58,9 +64,9 @@ def test_no_paper_preset_is_left_out():
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", PAPERS)
 def test_every_paper_preset_passes(tmp_path, preset):
-    arguments, steps = PAPERS[preset]
+    arguments, names = PAPERS[preset]
     needs = table(tmp_path, *arguments)
-    assert list(needs) == steps
+    assert list(needs) == names
     if preset == "elmer_training":
         # bfloat16 over 4 devices; float32 and Adam's two moments over all 16.
         billions = PARAMETERS["Qwen/Qwen3-8B"] / 1e9
@@ -89,6 +95,30 @@ for copies in (1, 8):
 """
     one, eight = map(int, subprocess.check_output([sys.executable, "-c", script]).split())
     assert eight < 1.25 * one
+
+
+@pytest.mark.slow
+def test_sampling_fits_on_every_device_as_large_as_the_estimate_and_on_no_smaller_one(monkeypatch):
+    monkeypatch.setattr(native, "_is_available", lambda: False)
+    monkeypatch.setattr(platform, "override", "tpu")
+    model = steps.model_of("meta-llama/Llama-3.2-1B-Instruct", "bfloat16", make_mesh())
+    weights, block = device_memory.size_of(model), shortened(model, 1)
+    settings = SamplingSettings(1.0, top_k=0, top_p=1.0, max_new_tokens=1024)
+    need = steps.sampling("sampling", model, settings, 256, 1, unreserved=weights)
+
+    @cache
+    def work(chunk):
+        traces = sampler_trace.trace_step(block, chunk, Sampling())
+        return chunk_bytes(model, chunk) + max(map(scratch_of, traces))
+
+    def use_of(limit):
+        monkeypatch.setattr(device_memory, "_bytes_limit", lambda device: limit)
+        budget = device_memory.cache_budget(model)
+        return 2 * weights + work(sampler_trace.largest_chunk(model, 256, 1, 1024, 1024, budget))
+
+    uses = {limit: use_of(limit) for limit in range(need.total, 8 * need.total, need.total // 16)}
+    assert all(use <= limit for limit, use in uses.items()) and len(set(uses.values())) > 2
+    assert use_of(need.total - 1) > need.total - 1
 
 
 def test_a_mistake_fails_the_dry_run(cli):

@@ -11,6 +11,7 @@ from jax.sharding import Mesh
 from elmjax import config
 from elmjax.core import PathLike
 from elmjax.lm import shapes
+from elmjax.lm.device_memory import size_of
 from elmjax.lm.transformer import Transformer
 from elmjax.methods.invention.diff_model import starting_model
 from elmjax.methods.invention.inventor import find_stage
@@ -25,7 +26,7 @@ from elmjax.runs import defaults
 from elmjax.runs.dry_run import races, trace_run
 from elmjax.runs.settings import read_settings
 from elmjax.runtime.dry_run import steps
-from elmjax.runtime.dry_run.memory import Need, Traces, abstract_learner, size_of, training_need
+from elmjax.runtime.dry_run.memory import Need, Traces, abstract_learner, training_need
 from elmjax.runtime.training import Runs, open_runs
 from elmjax.store import folder as files
 from elmjax.tasks.sodarace.settings import SodaraceSettings
@@ -45,7 +46,8 @@ def trace_stage2(settings: Stage2Settings, mesh: Mesh, runs: Runs = ()) -> Itera
     longest = min(settings.max_tokens, model.shape.context - 1)
     yield (need := steps.sft_step("SFT", model, settings.train, longest + 1))
     tests = _sampling(model, settings.samples, longest)
-    yield tests._replace(weights=need.weights + 2 * tests.weights)  # It tests two checkpoints.
+    weights = need.weights + 2 * tests.weights  # It tests two checkpoints.
+    yield tests._replace(weights=weights, optimiser=need.optimiser)
 
 
 def trace_stage3(settings: Stage3Settings, mesh: Mesh, stage2: PathLike) -> Iterator[Need]:
@@ -100,7 +102,8 @@ def _stage3(
     sound = need.weights - size_of(model) + need.optimiser
     yield (need := need._replace(weights=need.weights + size_of(model), work=need.work + sound))
     for step in (_sampling(model, rows, longest), races(race, rows, model.mesh)):
-        yield need._replace(step=step.step, work=step.work)  # PPO's arrays stay on the devices.
+        # PPO's arrays stay on the devices.
+        yield need._replace(step=step.step, work=step.work + sound)
 
 
 def _sampling(model: Transformer, rows: int, tokens: int) -> Need:

@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from elmjax.config import label_of
+from elmjax.lm.device_memory import reserving, size_of
 from elmjax.lm.model import Model
 from elmjax.methods.invention.evaluator import WalkerEvaluator
 from elmjax.methods.invention.policy import TerrainPolicy
@@ -43,7 +44,8 @@ class PpoLoop:
         Weights are sound, and may be saved, once their own samples have been found so.
         """
         learner, ppo = self._learners(reference)
-        with Checkpointer(folder) as checkpointer:
+        states = 2 * size_of(ppo.state)  # The last sound one is kept beside the present one.
+        with Checkpointer(folder) as checkpointer, reserving(states):
             ppo.state, problem = checkpointer.restored(ppo.state), None
             try:
                 self._iterate(learner, ppo, checkpointer, folder)

@@ -45,7 +45,10 @@ def sample_programs(
 
     rng, context = Random(seed), model.transformer.shape.context
     rooms = (max(min(max_tokens, context - len(prompt)), 1) for prompt in prompts)
-    rows = [Row(p, rng.getrandbits(64), n, is_done) for p, n in zip(prompts, rooms, strict=True)]
+    rows = [
+        Row(prompt, rng.getrandbits(64), room, is_done, end_tokens=model.end_tokens)
+        for prompt, room in zip(prompts, rooms, strict=True)
+    ]
     samples, sampling = [], Sampling(temperature)
     outputs = share(lambda own: sample(model.transformer, own, sampling, vectors), rows)
     for prompt, new in zip(prompts, outputs, strict=True):

@@ -1,6 +1,5 @@
 """Models and learners made of shapes, and what their traced steps take of one device's memory."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import product
@@ -14,6 +13,7 @@ from jax.stages import Traced
 from elmjax.core import UsageError
 from elmjax.lm import platform
 from elmjax.lm.architecture import Architecture
+from elmjax.lm.device_memory import size_of
 from elmjax.lm.mesh import make_mesh, parameter_sharding, replicated
 from elmjax.lm.settings import MeshSettings
 from elmjax.lm.transformer import Transformer
@@ -134,11 +134,6 @@ def lower(*traces: Traced) -> None:
 def scratch_of(traced: Traced) -> int:
     """What the step needs beside its inputs and outputs, by XLA's plan for a CPU."""
     return traced.lower().compile(OPTIONS).memory_analysis().temp_size_in_bytes
-
-
-def size_of(arrays: Any) -> int:
-    leaves = jax.tree.leaves(arrays)
-    return sum(math.prod(a.sharding.shard_shape(a.shape)) * a.dtype.itemsize for a in leaves)
 
 
 def _on(array: jax.ShapeDtypeStruct, sharding: Sharding) -> jax.ShapeDtypeStruct:

@@ -1,8 +1,14 @@
 """The steps that many jobs share: sampling, SFT and DPO."""
 
+import math
+import sys
+from functools import cache, partial
+
 from jax.sharding import Mesh
 
 from elmjax.lm import sampler_trace
+from elmjax.lm.chunks import ChunkShape, chunk_bytes
+from elmjax.lm.device_memory import CACHE_SHARE, size_of
 from elmjax.lm.families import read_architecture
 from elmjax.lm.next_token import Sampling
 from elmjax.lm.shapes import architecture_of
@@ -17,7 +23,6 @@ from elmjax.runtime.dry_run.memory import (
     lower,
     scratch_of,
     shortened,
-    size_of,
     training_need,
 )
 from elmjax.train import dpo, sft
@@ -42,16 +47,34 @@ def sampling(
     rows: int,
     prompts: int,
     prompt: int = PROMPT,
+    unreserved: int = 0,
 ) -> Need:
-    """`rows` samples of `prompts` different prompts, each of `prompt` tokens."""
+    """`rows` samples of `prompts` different prompts, each of `prompt` tokens.
+
+    The sampler sizes its chunks to the device. So this is the least memory that suffices, such
+    that any more does too: what the caches leave must hold the activations, and the `unreserved`
+    bytes of weights that the sampler is not told of. The caller adds what the job reserves.
+    """
     new = min(settings.max_new_tokens, model.shape.context - 1)
     prompt = min(prompt, max(model.shape.context - new, model.shape.context // 2))
     drawing = Sampling(settings.temperature, settings.top_k, settings.top_p)
-    sizes = rows, prompts, prompt, new, drawing
-    caches, traces = sampler_trace.trace_step(model, *sizes)
-    lower(*traces)
-    _, of_one_block = sampler_trace.trace_step(shortened(model, 1), *sizes)  # Blocks run singly.
-    return Need(step, size_of(model), work=size_of(caches) + max(map(scratch_of, of_one_block)))
+    chunk_within = partial(sampler_trace.largest_chunk, model, rows, prompts, prompt, new)
+
+    @cache
+    def scratch(chunk: ChunkShape) -> int:  # The blocks run in turn, in the same memory.
+        return max(map(scratch_of, sampler_trace.trace_step(shortened(model, 1), chunk, drawing)))
+
+    def largest_unsafe(chunk: ChunkShape) -> ChunkShape:
+        """A device on which the caches take more than this has room for the rest as well."""
+        rest = scratch(chunk) + unreserved
+        return chunk_within(math.ceil(rest * CACHE_SHARE / (1 - CACHE_SHARE)))
+
+    chunk = chunk_within(sys.maxsize)
+    while chunk_bytes(model, smaller := largest_unsafe(chunk)) < chunk_bytes(model, chunk):
+        chunk = smaller
+    lower(*sampler_trace.trace_step(model, chunk, drawing))
+    work = chunk_bytes(model, chunk) + scratch(chunk)
+    return Need(step, size_of(model) + unreserved, work=work)
 
 
 def sft_step(
