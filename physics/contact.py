@@ -5,15 +5,16 @@ one's floor and ceiling. Nothing is found by searching from where a joint lands,
 high enough to pass through a wall. kernel/contact.h follows this file step for step.
 """
 
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from physics.terrains import Terrain
+from physics.segments import Line, Segment
+from physics.terrains import FAR
 
 LEDGE_TOLERANCE = 1e-3  # A ledge lower than this is rounding, not a wall.
-T = TypeVar("T")
 
 
 class Motion(NamedTuple):
@@ -26,88 +27,87 @@ class Motion(NamedTuple):
     segment: jax.Array  # Counts on past the table's ends where the terrain repeats.
 
 
-class Segment(NamedTuple):
-    left: jax.Array
-    right: jax.Array
-    floor_height: jax.Array
-    floor_slope: jax.Array
-    ceiling_height: jax.Array
-    ceiling_slope: jax.Array
-
-    def floor(self, x: jax.Array) -> jax.Array:
-        return self.floor_height + self.floor_slope * (x - self.left)
-
-    def ceiling(self, x: jax.Array) -> jax.Array:
-        return self.ceiling_height + self.ceiling_slope * (x - self.left)
+class Moved(NamedTuple):
+    motion: Motion
+    here: Segment  # The one that `motion.segment` names.
+    touching: jax.Array  # [joints, walkers]: did the terrain push on the joint?
 
 
-def look_up(terrain: Terrain, segment: jax.Array) -> Segment:
-    terrains, size, _ = terrain.table.shape
-    rows = (segment & (size - 1)) + size * jnp.arange(terrains, dtype=jnp.int32)
-    table = jnp.reshape(terrain.table, (-1, 6))
-    found = table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
-    left, right, *lines = jnp.unstack(found, axis=-1)
-    shift = (segment >> (size.bit_length() - 1)) * terrain.period
-    return Segment(left + shift, right + shift, *lines)
+def move(
+    motion: Motion,
+    here: Segment,
+    look_up: Callable[[jax.Array], Segment],
+    friction: float,
+    dt: float,
+    branches: bool,
+) -> Moved:
+    """Advance the joints by their velocities, as far as the terrain lets them.
+
+    With `branches`, a step in which no joint reaches a border skips the work of crossing one.
+    """
+
+    def cross(moved: Moved) -> Moved:
+        return _cross_borders(moved, look_up, friction, dt)
+
+    moved = Moved(motion, here, jnp.zeros(motion.x.shape, bool))
+    for line in (here.floor, here.ceiling):
+        moved = _apply_impulse(moved, *_facing(motion, here, line), friction, dt)
+    if branches:
+        moved = jax.lax.cond(_side(moved, dt).any(), cross, lambda same: same, moved)
+    else:
+        moved = cross(moved)
+    motion, here, _ = moved
+    x = jnp.clip(motion.x + dt * motion.u, here.left, here.right)
+    y = jnp.clip(motion.y + dt * motion.v, here.at(here.floor, x), here.at(here.ceiling, x))
+    return moved._replace(motion=motion._replace(x=x, y=y))
 
 
-def locate(terrain: Terrain, x: jax.Array) -> jax.Array:
-    """The segment of each of the [joints, walkers] positions; on a border, the inner one."""
-    period = jnp.where(terrain.period > 0, terrain.period, jnp.inf)
-    repeats = jnp.floor((x - terrain.table[:, 0, 0]) / period)
-    borders, within = terrain.table[:, :-1, 1], (x - repeats * terrain.period)[..., None]
-    passed = jnp.where(within < 0, borders <= within, borders < within)
-    return passed.sum(axis=-1, dtype=jnp.int32) + repeats.astype(jnp.int32) * terrain.table.shape[1]
+def _side(moved: Moved, dt: float) -> jax.Array:
+    """1 or -1 for a joint that is about to leave its segment to the right or left, or else 0."""
+    target = moved.motion.x + dt * moved.motion.u
+    return (target > moved.here.right).astype(jnp.int32) - (target < moved.here.left)
 
 
-def move(motion: Motion, terrain: Terrain, friction: float, dt: float) -> Motion:
-    """Advance the joints by their velocities, as far as the terrain lets them."""
-    here = look_up(terrain, motion.segment)
-    motion = _collide(motion, here, friction, dt)
-
-    target = motion.x + dt * motion.u
-    side = (target > here.right).astype(jnp.int32) - (target < here.left)
-    border = jnp.clip(target, here.left, here.right)
-    beyond = look_up(terrain, motion.segment + side)
-    height = motion.y + motion.v * (border - motion.x) / jnp.where(side == 0, 1, motion.u)
-    blocked = (height < beyond.floor(border) - LEDGE_TOLERANCE) | (
-        height > beyond.ceiling(border) + LEDGE_TOLERANCE
+def _cross_borders(
+    moved: Moved, look_up: Callable[[jax.Array], Segment], friction: float, dt: float
+) -> Moved:
+    """A joint that reaches a border meets a wall there, or the next floor and ceiling."""
+    (motion, here, _), side = moved, _side(moved, dt)
+    border, beyond = jnp.where(side > 0, here.right, here.left), look_up(motion.segment + side)
+    ahead = jnp.where(side == 0, 0, border - motion.x)
+    height = motion.y + motion.v * ahead / jnp.where(side == 0, 1, motion.u)
+    blocked = (height < beyond.at(beyond.floor, border) - LEDGE_TOLERANCE) | (
+        height > beyond.at(beyond.ceiling, border) + LEDGE_TOLERANCE
     )
-    wall = _apply_impulse(motion, -side, 0, side * (border - motion.x), friction, dt)
-    through = _collide(motion, beyond, friction, dt)
-    motion = _select(side == 0, motion, _select(blocked, wall, through))
+    through = (side != 0) & ~blocked
+    wall = -side, jnp.zeros_like(side), jnp.where(side == 0, FAR, side * ahead)
+    floor = _facing(motion, beyond, beyond.floor)
+    nx, ny, gap = (jnp.where(through, *pair) for pair in zip(floor, wall, strict=True))
+    moved = _apply_impulse(moved, nx, ny, gap, friction, dt)
+    nx, ny, gap = _facing(motion, beyond, beyond.ceiling)
+    motion, _, touching = _apply_impulse(moved, nx, ny, jnp.where(through, gap, FAR), friction, dt)
 
-    x = motion.x + dt * motion.u
-    entered = ~blocked & (side * (x - border) > 0)
-    last = _select(entered, beyond, here)
-    x = jnp.clip(x, last.left, last.right)
-    y = jnp.clip(motion.y + dt * motion.v, last.floor(x), last.ceiling(x))
-    return motion._replace(x=x, y=y, segment=motion.segment + entered * side)
+    entered = through & (side * (motion.x + dt * motion.u - border) > 0)
+    here = jax.tree.map(lambda new, old: jnp.where(entered, new, old), beyond, here)
+    return Moved(motion._replace(segment=motion.segment + entered * side), here, touching)
 
 
-def _collide(motion: Motion, segment: Segment, friction: float, dt: float) -> Motion:
-    for up, slope, height in (
-        (1, segment.floor_slope, segment.floor(motion.x)),
-        (-1, segment.ceiling_slope, segment.ceiling(motion.x)),
-    ):
-        ny = up * jax.lax.rsqrt(1 + slope * slope)
-        motion = _apply_impulse(motion, -slope * ny, ny, (motion.y - height) * ny, friction, dt)
-    return motion
+def _facing(motion: Motion, segment: Segment, line: Line) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The line's normal, and how far along it each joint is."""
+    return -line.slope * line.ny, line.ny, (motion.y - segment.at(line, motion.x)) * line.ny
 
 
 def _apply_impulse(
-    motion: Motion, nx: jax.Array, ny: jax.Array | int, gap: jax.Array, friction: float, dt: float
-) -> Motion:
+    moved: Moved, nx: jax.Array, ny: jax.Array, gap: jax.Array, friction: float, dt: float
+) -> Moved:
     """The least impulse along the normal that ends the step outside a line `gap` away.
 
     Friction takes at most `friction` times that impulse from the sliding speed.
     """
+    motion, here, touching = moved
     impulse = jnp.maximum(-gap / dt - (motion.u * nx + motion.v * ny), 0)
     tangential = jnp.clip(motion.u * ny - motion.v * nx, -friction * impulse, friction * impulse)
-    return motion._replace(
+    motion = motion._replace(
         u=motion.u + (impulse * nx - tangential * ny), v=motion.v + (impulse * ny + tangential * nx)
     )
-
-
-def _select(condition: jax.Array, yes: T, no: T) -> T:
-    return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), yes, no)
+    return Moved(motion, here, touching | (impulse > 0))

@@ -1,14 +1,16 @@
 """One time step, and one race, of walkers that share a padded shape, in plain JAX."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from physics import contact
+from physics import contact, segments
 from physics.constants import MAX_AMPLITUDE, MAX_STRAIN, Constants
-from physics.contact import Motion
+from physics.contact import Motion, Moved
 from physics.packing import Bodies
+from physics.segments import Segment
 from physics.springs import EPSILON, Layout, spring_rates
 from physics.terrains import Terrain
 
@@ -37,10 +39,9 @@ class Result(NamedTuple):
 
 
 class _State(NamedTuple):
-    motion: Motion
+    moved: Moved  # By the last step.
     work: jax.Array  # For each link, as its layout arranges them, divided by the stiffness.
     # Counted a step late: XLA does not vectorise the contacts if a reduction is fused with them.
-    touching: jax.Array  # [joints, walkers], in the last step
     contact_steps: jax.Array  # [walkers], before the last step
 
 
@@ -53,10 +54,11 @@ def initial_state(bodies: Bodies, terrain: Terrain) -> tuple[Motion, jax.Array]:
         return jnp.where(mask.any(axis=0), jnp.where(mask, values, -jnp.inf).max(axis=0), 0)
 
     x = jnp.where(mask, x - (highest(x) - highest(-x)) / 2, 0)
-    segment = contact.locate(terrain, x)
-    ground = contact.look_up(terrain, segment)
-    y = jnp.where(mask, y + highest(ground.floor(x) - y), ground.floor(x))
-    fits = (y <= ground.ceiling(x)).all(axis=0)
+    segment = segments.locate(terrain, x)
+    here = segments.look_up_in(terrain, gathers=True)(segment)
+    floor = here.at(here.floor, x)
+    y = jnp.where(mask, y + highest(floor - y), floor)
+    fits = (y <= here.at(here.ceiling, x)).all(axis=0)
     return Motion(x, y, jnp.zeros_like(x), jnp.zeros_like(x), segment), fits
 
 
@@ -91,24 +93,18 @@ def step(
     links: Layout,
     target: jax.Array,
     motion: Motion,
-    terrain: Terrain,
+    here: Segment,
+    look_up: Callable[[jax.Array], Segment],
     constants: Constants,
     dt: float,
-) -> tuple[Motion, jax.Array, jax.Array]:
+) -> tuple[Moved, jax.Array]:
     """Semi-implicit Euler. `target` is the length that each link pulls towards.
 
-    Also gives which of the [joints, walkers] the terrain pushed on, and the links' lengths before
-    the step.
+    Also gives the links' lengths before the step.
     """
     fx, fy, length = links.forces(target, motion, constants)
     free = motion._replace(u=motion.u + dt * fx, v=motion.v + dt * (fy - constants.gravity))
-    moved = contact.move(free, terrain, constants.friction, dt)
-    # The terrain's force is whatever springs and gravity leave unexplained. Taking it from `move`
-    # would make XLA compute the contacts twice, and reusing `free` would change how races round.
-    unexplained = abs((moved.u - motion.u) / dt - fx)
-    unexplained += abs((moved.v - motion.v) / dt - fy + constants.gravity)
-    speed = abs(motion.u) + abs(motion.v) + abs(moved.u) + abs(moved.v)
-    return moved, unexplained > 1e-6 * (speed / dt + abs(fy)), length
+    return contact.move(free, here, look_up, constants.friction, dt, links.branches), length
 
 
 def _cast_like_positions(
@@ -133,6 +129,7 @@ def race(
     bodies, terrain, constants = _cast_like_positions(bodies, terrain, constants)
     mask = bodies.joint_mask
     links = layout.of(bodies.ends, mask.shape[1])
+    look_up = segments.look_up_in(terrain, layout.gathers)
     rest_length, amplitude = muscles(bodies)
     rest, sine, cosine = map(
         links.arrange,
@@ -140,26 +137,23 @@ def race(
     )
 
     def count_contacts(state: _State) -> jax.Array:
-        return state.contact_steps + (mask.T & state.touching).any(axis=0)
+        return state.contact_steps + (mask.T & state.moved.touching).any(axis=0)
 
     def advance(
         state: _State, waves: tuple[jax.Array, jax.Array]
     ) -> tuple[_State, jax.Array | None]:
         wave, change = waves
         target = rest + sine * wave[0] + cosine * wave[1]
-        motion, touching, length = step(
-            links, target, state.motion, terrain, constants, time_grid.dt
-        )
+        moved, length = step(links, target, *state.moved[:2], look_up, constants, time_grid.dt)
         work = jnp.maximum((target - length) * (sine * change[0] + cosine * change[1]), 0)
-        state = _State(motion, state.work + work, touching, count_contacts(state))
-        return state, jnp.stack(motion[:2]) if time_grid.record else None
+        state = _State(moved, state.work + work, count_contacts(state))
+        return state, jnp.stack(moved.motion[:2]) if time_grid.record else None
 
     start, fits = initial_state(bodies, terrain)
-    state = _State(
-        start, jnp.zeros_like(rest), jnp.zeros_like(mask.T), jnp.zeros(len(mask), jnp.int32)
-    )
+    at_rest = Moved(start, look_up(start.segment), jnp.zeros_like(mask.T))
+    state = _State(at_rest, jnp.zeros_like(rest), jnp.zeros(len(mask), jnp.int32))
     state, frames = jax.lax.scan(advance, state, sample_oscillator(time_grid, constants))
-    end, airborne_steps = state.motion, time_grid.steps - count_contacts(state)
+    end, airborne_steps = state.moved.motion, time_grid.steps - count_contacts(state)
     moved = jnp.where(mask.T & fits, end.x - start.x, 0).sum(axis=0)
     first = jnp.stack(start[:2])[None]
     frames = (

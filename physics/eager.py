@@ -77,7 +77,8 @@ def _blocks(bodies: Bodies, terrain: Terrain, plan: Plan) -> Iterator[Block]:
 
 
 def _block_size(walkers: int, joints: int, plan: Plan) -> int:
-    size = engines.chunk_size(plan.layout, joints, plan.platform == "cpu")
-    while plan.platform != "cpu" and size // 16 * len(plan.devices) >= walkers:
+    on_cpu = plan.platform == "cpu"
+    size = engines.chunk_size(plan.layout(on_cpu), joints, on_cpu)
+    while not on_cpu and size // 16 * len(plan.devices) >= walkers:
         size //= 16  # An accelerator's chunk is vast; a small batch gets one of a few smaller ones.
     return size * len(plan.devices)

@@ -14,15 +14,16 @@ from physics import cuda, dynamics, native
 from physics.constants import Constants
 from physics.dynamics import Result, TimeGrid
 from physics.packing import Bodies
-from physics.springs import Dense, Layout, Sparse
+from physics.springs import Dense, Layout, Ordered, Sparse
 from physics.terrains import Terrain
 
 ENGINES = ("auto", "native", "sparse", "dense")
 KERNELS = {"cpu": native, "gpu": cuda}
 # The joints (or, if dense, pairs) that are stepped together: on a CPU they should stay in cache,
 # on an accelerator fill it.
-CPU_CHUNK: dict[type[Layout], int] = {Sparse: 512, Dense: 4096}
-ACCELERATOR_CHUNK: dict[type[Layout], int] = {Sparse: 1 << 19, Dense: 1 << 22}
+CPU_CHUNK: dict[type[Layout], int] = {Sparse: 1024, Dense: 4096}
+ACCELERATOR_CHUNK: dict[type[Layout], int] = {Ordered: 1 << 19, Dense: 1 << 22}
+TPU_LANES = 128  # A TPU pads an array's last axis to a multiple of this.
 
 
 class Plan(NamedTuple):
@@ -37,9 +38,8 @@ class Plan(NamedTuple):
     def platform(self) -> str:
         return self.devices[0].platform
 
-    @property
-    def layout(self) -> type[Layout]:
-        return Dense if self.engine == "dense" else Sparse
+    def layout(self, on_cpu: bool) -> type[Layout]:
+        return Dense if self.engine == "dense" else Sparse if on_cpu else Ordered
 
 
 def choose(engine: str, platform: str) -> str:
@@ -72,10 +72,8 @@ def run_traced(bodies: Bodies, terrain: Terrain, constants: Constants, plan: Pla
 def _race(
     bodies: Bodies, terrain: Terrain, constants: Constants, plan: Plan, on_cpu: bool
 ) -> Result:
-    if plan.engine == "native":
-        race = partial(_race_natively, plan=plan, on_cpu=on_cpu)
-    else:
-        race = partial(_race_in_chunks, time_grid=plan.time_grid, layout=plan.layout, on_cpu=on_cpu)
+    engine = _race_natively if plan.engine == "native" else _race_in_chunks
+    race = partial(engine, plan=plan, on_cpu=on_cpu)
     # A caller who has a mesh in force does their own sharding.
     if len(plan.devices) == 1 or not jax.sharding.get_abstract_mesh().empty:
         return race(bodies, terrain, constants)
@@ -95,22 +93,18 @@ race_block = jax.jit(_race, static_argnums=(3, 4))
 
 
 def _race_in_chunks(
-    bodies: Bodies,
-    terrain: Terrain,
-    constants: Constants,
-    time_grid: TimeGrid,
-    layout: type[Layout],
-    on_cpu: bool,
+    bodies: Bodies, terrain: Terrain, constants: Constants, plan: Plan, on_cpu: bool
 ) -> Result:
-    walkers, joints = bodies.joint_mask.shape
+    (walkers, joints), layout = bodies.joint_mask.shape, plan.layout(on_cpu)
     chunks = math.ceil(walkers / chunk_size(layout, joints, on_cpu))
-    size = math.ceil(walkers / chunks)
+    multiple = _lanes(layout, joints, on_cpu)
+    size = math.ceil(walkers / chunks / multiple) * multiple
     bodies, terrain = map_walkers(lambda a: pad(a, chunks * size, jnp), bodies, terrain)
 
     @jax.checkpoint  # A gradient then keeps the steps of one chunk at a time.
     def race(start: jax.Array) -> Result:
         chunk = map_walkers(lambda a: jax.lax.dynamic_slice_in_dim(a, start, size), bodies, terrain)
-        return dynamics.race(*chunk, constants, time_grid, layout)
+        return dynamics.race(*chunk, constants, plan.time_grid, layout)
 
     results = jax.lax.map(race, size * jnp.arange(chunks))
     return Result(*(a.reshape(chunks * size, *a.shape[2:])[:walkers] for a in results))
@@ -128,13 +122,18 @@ def _race_natively(
 def _differentiate_in_jax(
     plan: Plan, on_cpu: bool, inputs: Any, tangents: Any
 ) -> tuple[Result, Result]:
-    race = partial(_race_in_chunks, time_grid=plan.time_grid, layout=Sparse, on_cpu=on_cpu)
-    return jax.jvp(race, inputs, tangents)
+    return jax.jvp(partial(_race_in_chunks, plan=plan, on_cpu=on_cpu), inputs, tangents)
 
 
 def chunk_size(layout: type[Layout], joints: int, on_cpu: bool) -> int:
     budget = (CPU_CHUNK if on_cpu else ACCELERATOR_CHUNK)[layout]
-    return max(1, budget // (joints * joints if layout is Dense else joints))
+    size = budget // (joints * joints if layout is Dense else joints)
+    return max(size, _lanes(layout, joints, on_cpu))
+
+
+def _lanes(layout: type[Layout], joints: int, on_cpu: bool) -> int:
+    """A chunk holds a multiple of this many walkers, unless their joints alone fill the lanes."""
+    return TPU_LANES if layout is Dense and not on_cpu and joints < TPU_LANES else 1
 
 
 def map_walkers(change: Any, bodies: Bodies, terrain: Terrain) -> tuple[Bodies, Terrain]:

@@ -10,7 +10,7 @@ from physics import dynamics, native
 from physics.constants import STEPS_PER_SECOND, Constants
 from physics.dynamics import Result, TimeGrid
 from physics.packing import Bodies
-from physics.springs import Sparse
+from physics.springs import Ordered
 from physics.terrains import stack_terrains
 
 # Short, so that two roundings of one race have no time to part.
@@ -36,7 +36,7 @@ def disagreement(race: Callable[..., Result], device: Any) -> str | None:
         shared = native.shared_operands(constants, TIME_GRID)
         found = _join([race(bodies, terrains, shared, TIME_GRID) for bodies in buckets])
         expected = jax.jit(dynamics.race, static_argnums=(3, 4))(
-            _join(buckets), _join([terrains] * len(buckets)), constants, TIME_GRID, Sparse
+            _join(buckets), _join([terrains] * len(buckets)), constants, TIME_GRID, Ordered
         )
     for name, (absolute, relative) in TOLERANCES.items():
         ours, theirs = (np.asarray(getattr(each, name), float) for each in (found, expected))

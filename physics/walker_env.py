@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from brax.envs import Env, State
 
-from physics import contact, dynamics
+from physics import dynamics, segments
 from physics.constants import START_NOISE, STEPS_PER_SECOND, Constants
 from physics.contact import Motion
 from physics.packing import Bodies, pack
-from physics.springs import Dense, Sparse
+from physics.segments import Segment
+from physics.springs import layout_for
 from physics.terrains import Terrain
 from physics.walkers import read_walker
 
@@ -54,9 +55,8 @@ class WalkerEnv(Env):
         self._terrain, self._constants = jax.device_put(terrain), constants
         if not dynamics.initial_state(self._bodies, self._terrain)[1][0]:
             raise ValueError("the walker would start inside the terrain's ceiling")
-        self._links = (Dense if jax.default_backend() == "tpu" else Sparse).of(
-            self._bodies.ends, joints
-        )
+        self._links = layout_for(jax.default_backend()).of(self._bodies.ends, joints)
+        self._look_up = segments.look_up_in(self._terrain, self._links.gathers)
         self._rest_length, self._amplitude = dynamics.muscles(self._bodies)
         self._size = max(float(np.ptp(body.joints, axis=0).max()), 1.0)
         self._steps_per_action, self._direction = steps_per_action, direction
@@ -72,21 +72,18 @@ class WalkerEnv(Env):
 
     def step(self, state: State, action: jax.Array) -> State:
         before, effort = state.pipeline_state, jnp.clip(action, -1, 1)
+        first, last = map(self._target, (before.effort, effort))
 
-        def advance(motion: Motion, share: jax.Array) -> tuple[Motion, None]:
-            stretch = jnp.zeros_like(self._amplitude)
-            stretch = stretch.at[0, self._muscles].set(
-                before.effort + share * (effort - before.effort)
+        def advance(joints: tuple[Motion, Segment], share: jax.Array) -> tuple[Any, None]:
+            target, dt = first + share * (last - first), 1 / STEPS_PER_SECOND
+            moved, _ = dynamics.step(
+                self._links, target, *joints, self._look_up, self._constants, dt
             )
-            target = self._links.arrange(self._rest_length + self._amplitude * stretch)
-            dt = 1 / STEPS_PER_SECOND
-            motion, *_ = dynamics.step(
-                self._links, target, motion, self._terrain, self._constants, dt
-            )
-            return motion, None
+            return moved[:2], None
 
         shares = jnp.arange(1, self._steps_per_action + 1) / self._steps_per_action
-        motion, _ = jax.lax.scan(advance, before.motion, shares)
+        here = self._look_up(before.motion.segment)
+        (motion, _), _ = jax.lax.scan(advance, (before.motion, here), shares)
         body = Body(motion, effort, before.steps + self._steps_per_action)
         reward = self._direction * (motion.x - before.motion.x).mean()
         return state.replace(pipeline_state=body, obs=self._observe(body), reward=reward)
@@ -98,9 +95,14 @@ class WalkerEnv(Env):
         phase = self._bodies.phase[0, self._muscles]
         return sine * jnp.cos(phase) + cosine * jnp.sin(phase)
 
+    def _target(self, effort: jax.Array) -> jax.Array:
+        stretch = jnp.zeros_like(self._amplitude).at[0, self._muscles].set(effort)
+        return self._links.arrange(self._rest_length + self._amplitude * stretch)
+
     def _observe(self, body: Body) -> jax.Array:
         x, y, u, v, segment = body.motion
-        clearance = y - contact.look_up(self._terrain, segment).floor(x)
+        here = self._look_up(segment)
+        clearance = y - here.at(here.floor, x)
         joints = jnp.stack([x - x.mean(), clearance, u, v]).ravel() / self._size
         wave = dynamics.oscillator(body.steps / STEPS_PER_SECOND, self._constants)
         return jnp.concatenate([joints, wave])

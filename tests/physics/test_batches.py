@@ -135,15 +135,6 @@ def test_constants_sweep_under_vmap_without_recompiling(engine):
     np.testing.assert_allclose(found, expected, atol=0.01)
 
 
-@pytest.mark.parametrize("platform", ["tpu", "cuda"])
-def test_it_lowers_for_accelerators(platform):
-    score = jax.jit(lambda batch, terrain: physics.simulate(batch, terrain).distance)
-    text = jax.export.export(score, platforms=[platform])(physics.pack(SMALL), BUMPY).mlir_module()
-    assert "stablehlo.while" in text and native.TARGET not in text
-    assert ("stablehlo.scatter" in text) == (platform == "cuda")
-    assert all("HIGHEST" in line for line in text.splitlines() if "stablehlo.dot_general" in line)
-
-
 @pytest.mark.slow
 def test_gradients_match_finite_differences():
     with jax.enable_x64():

@@ -54,7 +54,7 @@ def gpu(emulator, monkeypatch):
     monkeypatch.setattr(cuda, "_architecture", lambda _: "sm_90")
     monkeypatch.setattr(compiler, "load", lambda *_: launcher)
     monkeypatch.setattr(engines.Plan, "platform", "gpu")
-    monkeypatch.setitem(engines.ACCELERATOR_CHUNK, engines.Sparse, 64)
+    monkeypatch.setitem(engines.ACCELERATOR_CHUNK, engines.Ordered, 64)
     cuda.is_available.cache_clear()
     yield emulator
     cuda.is_available.cache_clear()
