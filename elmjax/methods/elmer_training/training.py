@@ -15,7 +15,7 @@ from elmjax.methods.elmer_training import corpus, examples
 from elmjax.methods.elmer_training.settings import ElmerTraining
 from elmjax.mutate.elmer_prompts import STRENGTHS
 from elmjax.report.progress import say
-from elmjax.runtime import models, training
+from elmjax.runtime import models, room, training
 from elmjax.store import folder as files
 from elmjax.tasks.trading.spec import trading_task
 from elmjax.train.displacement import Bins
@@ -85,6 +85,7 @@ def advance(job: training.TrainingJob, settings: ElmerTraining, progress: bool) 
     folder, started, rng = job.folder, time.perf_counter(), Random(f"lessons {settings.seed}")
     open_model = partial(models.open_model, dtype=settings.dtype, mesh=settings.mesh)
     model = open_model(settings.model) if settings.model else None
+    room.require(partial(trainers.writes, folder, model, settings))
     say(f"Making {settings.chains.count:,} chains.", progress)
     chains = corpus.chains_in(folder, task, settings)
     job.require_same("model", model.checksum if model else None)

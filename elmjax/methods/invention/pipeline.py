@@ -3,7 +3,7 @@
 import shlex
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
 from functools import partial
@@ -21,9 +21,10 @@ from elmjax.methods.invention.settings import PipelineSettings, Stage1Settings
 from elmjax.report.progress import say
 from elmjax.runs import defaults, search
 from elmjax.runs.start import find_start
-from elmjax.runtime import models, training
+from elmjax.runtime import models, room, training
 from elmjax.runtime.commands import deferred
 from elmjax.store import folder as files
+from elmjax.store.disk import Write
 from elmjax.tasks.sodarace.score import Score
 from elmjax.train.settings import ScratchSettings
 
@@ -121,6 +122,7 @@ def advance(
     if reward := functions.get("reward"):
         with closing(WalkerEvaluator(None, 1, reward=reward)) as evaluator:
             evaluator.check_reward()
+    room.require(partial(_writes, folder, settings))
     job.begin(settings)
     plain, times = configuration.to_plain(settings), [time.perf_counter()]
     launch = {"mesh": plain["mesh"], "progress": progress}
@@ -170,6 +172,35 @@ def _fetch_models(folder: Path, settings: PipelineSettings) -> None:
         hub.locate(settings.stage2.model)
     if settings.stage3.resnet and not (folder / "stage3").exists():
         hub.locate(settings.stage3.resnet, read_shape)
+
+
+def _writes(folder: Path, settings: PipelineSettings) -> Iterator[Write]:
+    """Those of the trainings, so that a lack of room does not wait for Stage 1.
+
+    Each stage checks again when it starts, and then knows its number of steps.
+    """
+    from elmjax.lm import hub
+    from elmjax.lm.tensors import SAFETENSORS
+    from elmjax.runtime.sizes import bytes_of, shapes_of, state_bytes
+
+    tuned, second, third = (folder / name for name in ("diff-model", "stage2", "stage3"))
+    if (second / files.SUMMARY).exists():
+        return
+    mesh, evolve, stage = settings.mesh, settings.stage1.evolve, settings.stage2
+    if settings.stage1.tune and not (tuned / files.SUMMARY).exists():
+        model = shapes_of(evolve.model, evolve.dtype, mesh)
+        yield from room.saves(tuned, state_bytes(model, evolve.train))
+        yield Write(tuned / SAFETENSORS, bytes_of(model))
+    source = str(hub.locate(stage.model)) if stage.model else stage.scratch  # A download counts.
+    model = shapes_of(source, stage.dtype, mesh)
+    if not stage.model and not (second / files.START).exists():
+        yield Write(second / files.START, bytes_of(model))
+    saves = room.saves(second, state_bytes(model, stage.train))
+    yield from stage2.writes(second, saves, bytes_of(model))
+    if settings.stage3.dtype != stage.dtype:  # Else Stage 3 starts from a link to Stage 2's model.
+        model = shapes_of(source, settings.stage3.dtype, mesh)
+        yield Write(third / files.START, bytes_of(model))
+    yield from stage3.writes(third, model, settings.stage3)
 
 
 def _evolve(

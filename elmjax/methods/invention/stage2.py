@@ -15,9 +15,10 @@ from elmjax.methods.invention.report import write_report
 from elmjax.methods.invention.samples import start_tokens
 from elmjax.methods.invention.settings import SIZES, Stage2Settings, Stage2Training
 from elmjax.report.progress import say
-from elmjax.runtime import models, training
+from elmjax.runtime import models, room, training
 from elmjax.runtime.commands import deferred
 from elmjax.store import folder as files
+from elmjax.store.disk import Write
 from elmjax.tasks.sodarace.settings import HELD_OUT_WALKERS
 from elmjax.tasks.source import read_program, tidy
 from elmjax.train.settings import ScratchSettings
@@ -100,7 +101,9 @@ def resolve(settings: Settings) -> Settings:
 def advance(
     job: training.TrainingJob, settings: Stage2Training, progress: bool
 ) -> training.Summary:
+    from elmjax.lm.device_memory import reserving, size_of
     from elmjax.methods.invention.metrics import Stage2Metrics
+    from elmjax.runtime.sizes import bytes_of
     from elmjax.train.learner import Learner
     from elmjax.train.sft import SftTrainer
 
@@ -139,15 +142,23 @@ def advance(
             elif settings.complete:
                 raise UsageError(f"the completion test cannot use {name}: {problem}")
         job.require_same("model", model.checksum)
+        trainer = SftTrainer(learner, examples, seed=settings.seed)
+        saves = training.saves_of(trainer, folder, learner.settings.checkpoint_every)
+        room.require(lambda: writes(folder, saves, bytes_of(model.transformer)))
         job.begin(replace(settings, train=learner.settings))
 
         say(f"Stage 2: training on {len(examples):,} programs.", progress)
-        trainer = SftTrainer(learner, examples, seed=settings.seed)
         training.train(trainer, folder, learner.settings.checkpoint_every, progress, measure)
         say("Stage 2: testing.", progress)
         fitted, general = (
             models.open_model(folder / n, settings.dtype, settings.mesh) for n in LOWEST.values()
         )
+        with reserving(size_of([trainer.optimizer.state, model.transformer, general.transformer])):
+            tested = {
+                "sampling": metrics.sampling(fitted),
+                "completion": {name: metrics.completion(general, walkers[name]) for name in usable},
+                "annotation": metrics.annotation(general),
+            }
         return {
             "programs": len(examples),
             "held_out": len(tests),
@@ -156,10 +167,20 @@ def advance(
             "operators": data.operators(records),
             "trained_parameters": sum(array.size for array in learner.weights.values()),
             "lowest": {loss: min(history, key=itemgetter(loss)) for loss in LOWEST},
-            "sampling": metrics.sampling(fitted),
-            "completion": {name: metrics.completion(general, walkers[name]) for name in usable},
-            "annotation": metrics.annotation(general),
+            **tested,
         }
+
+
+def writes(folder: Path, saves: list[Write], model_bytes: int) -> list[Write]:
+    """Both models may be replaced before each of these checkpoints."""
+    return [
+        write
+        for save in saves
+        for write in (
+            *(Write(folder / name, model_bytes, save.is_certain) for name in LOWEST.values()),
+            save,
+        )
+    ]
 
 
 def _held_out_walkers(complete: tuple[str, ...] | None) -> dict[str, str]:

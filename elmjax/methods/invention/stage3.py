@@ -17,15 +17,17 @@ from elmjax.methods.invention.report import write_report
 from elmjax.methods.invention.samples import Sample, sample_programs, start_tokens
 from elmjax.methods.invention.settings import Stage3Settings, Stage3Training
 from elmjax.report.progress import say
-from elmjax.runtime import models, training
+from elmjax.runtime import models, room, training
 from elmjax.runtime.commands import OBJECT, deferred
 from elmjax.runtime.hosts import exchange
 from elmjax.store import folder as files
+from elmjax.store.disk import Write
 from elmjax.tasks.sodarace.score import Score
 from elmjax.tasks.sodarace.terrains import read_terrain
 
 if TYPE_CHECKING:
     from elmjax.lm.model import Model
+    from elmjax.lm.transformer import Transformer
     from elmjax.methods.invention.policy import TerrainPolicy
 
 Settings = TypeVar("Settings", bound=Stage3Settings)
@@ -98,6 +100,7 @@ def resolve(settings: Settings) -> Settings:
 def advance(
     job: training.TrainingJob, settings: Stage3Training, progress: bool, reward: Score | None = None
 ) -> training.Summary:
+    from elmjax.lm.device_memory import reserving, size_of
     from elmjax.methods.invention.ppo import PpoLoop
     from elmjax.methods.invention.warm_start import warm_start
 
@@ -106,8 +109,12 @@ def advance(
         _copy_start(Path(manifest.source or ""), folder / files.START, settings)
     reference = models.open_model(folder / files.START, settings.dtype, settings.mesh)
     job.require_same("model", reference.checksum)
+    room.require(lambda: writes(folder, reference.transformer, settings))
     rules = manifest.run_settings
-    with closing(WalkerEvaluator(rules, settings.workers, settings.mesh, reward)) as evaluator:
+    with (
+        closing(WalkerEvaluator(rules, settings.workers, settings.mesh, reward)) as evaluator,
+        reserving(size_of(reference.transformer)),
+    ):
         if reward:
             evaluator.check_reward()
         job.begin(settings)
@@ -120,14 +127,29 @@ def advance(
         return ending | _test(policy, reference, records, evaluator, settings)
 
 
+def writes(folder: Path, model: "Transformer", settings: Stage3Settings) -> list[Write]:
+    """What follows the starting model. A checkpoint holds the policy and the value model."""
+    from elmjax.methods.invention import warm_start
+    from elmjax.runtime.sizes import bytes_of, state_bytes
+
+    count = room.saves_left(folder, settings.iterations, settings.train.checkpoint_every)
+    return [
+        *warm_start.writes(folder, settings.warm_start.rounds, bytes_of(model)),
+        *room.saves(folder, 2 * state_bytes(model, settings.train), count),
+        Write(folder / files.MODEL, bytes_of(model)),
+    ]
+
+
 def _copy_start(source: Path, start: Path, settings: Stage3Training) -> None:
     """The Stage 2 model with an untrained TEN, so that the folder needs no other."""
+    from elmjax.lm.tensors import SAFETENSORS
     from elmjax.methods.invention.policy import TerrainPolicy
 
     earlier = exchange.from_writer(lambda: files.read_manifest(source, files.Training))
     max_tokens = earlier.settings["max_tokens"]
     model = models.open_model(source / files.MODEL, settings.dtype, settings.mesh)
     TerrainPolicy.new(model, settings, max_tokens, settings.seed).save(start)
+    files.link_if_same(source / files.MODEL / SAFETENSORS, start / SAFETENSORS)
 
 
 def _test(
