@@ -172,6 +172,24 @@ def doctor(json: Switch = False, hosts: Hosts = Hosts()) -> None:  # noqa: B008
     return None
 
 
+@verb
+def benchmark(json: Switch = False, hosts: Hosts = Hosts()) -> None:  # noqa: B008
+    """Check and time the engine, the sampler, a training step and a search on this machine.
+
+    It takes a few minutes, downloads nothing, and exits with 1 if a result is wrong.
+
+    Args:
+        json: Print one JSON object.
+    """
+    job.join(**asdict(hosts))
+    from elmjax.runtime.benchmark.suite import run
+
+    report = run()
+    print(dumps(asdict(report)) if json else printable("\n".join(report.lines())))
+    if report.wrong:
+        sys.exit(1)
+
+
 def _given(**flags: Any) -> dict[str, Any]:
     """Those that are set, so that the others do not beat a file."""
     return {name: value for name, value in flags.items() if value is not None}

@@ -37,6 +37,11 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         **{"rope_theta": 1_000_000, "rope_local_base_freq": 10_000},
     },
 }
+# The keys for biases that a family's code ignores, whatever a config.json says.
+IGNORED_BIASES = {
+    **dict.fromkeys(("qwen2", "mistral", "phi3"), ("attention_bias", "mlp_bias")),
+    **dict.fromkeys(("qwen3", "gemma3_text"), ("mlp_bias",)),
+}
 # Microsoft's checkpoints still name the code that has since become transformers' own Phi-3.
 PHI3_CODE = re.compile(
     r"(microsoft/[\w.-]+--)?"
@@ -93,7 +98,8 @@ def _llama_like(config: dict[str, Any]) -> Architecture:
     frequencies, gain, context = read_rope(config, head_size)
     if config.get("use_sliding_window"):  # Within one window, it is plain attention.
         context = min(context, config.get("sliding_window", 4096) or context)
-    bias = family not in ("qwen2", "mistral", "phi3") and config.get("attention_bias", False)
+    config = config | dict.fromkeys(IGNORED_BIASES.get(family, ()), False)
+    bias = config.get("attention_bias", False)
     return Architecture(
         family=family,
         vocabulary=config["vocab_size"],
@@ -112,7 +118,7 @@ def _llama_like(config: dict[str, Any]) -> Architecture:
         head_norm=family == "qwen3",
         qkv_bias=bias or family == "qwen2",
         output_bias=bias,
-        mlp_bias=family in ("llama", "granite") and config.get("mlp_bias", False),
+        mlp_bias=config.get("mlp_bias", False),
     )
 
 

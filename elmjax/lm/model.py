@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from numbers import Integral
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,6 @@ from elmjax.core import PathLike, UsageError
 from elmjax.lm import checkpoint, hub
 from elmjax.lm.attention import TokenLayout
 from elmjax.lm.families import read_architecture
-from elmjax.lm.grammar import Grammars
 from elmjax.lm.mesh import AXES, make_mesh, shard_batch
 from elmjax.lm.model_files import ModelFiles, empty_folder
 from elmjax.lm.next_token import Sampling
@@ -31,6 +30,9 @@ from elmjax.lm.settings import MeshSettings
 from elmjax.lm.tokenizer import Conversation, Tokenizer
 from elmjax.lm.transformer import Transformer
 from elmjax.lm.tree import Tokens
+
+if TYPE_CHECKING:
+    from elmjax.lm.grammar import Grammars
 
 DTYPES = ("float32", "bfloat16")
 ModelInput = str | Conversation | Sequence[int]
@@ -107,7 +109,9 @@ class Model:
         return Tokenizer(self._files.folder, self.transformer.shape.vocabulary)
 
     @cached_property
-    def grammars(self) -> Grammars:
+    def grammars(self) -> "Grammars":
+        from elmjax.lm.grammar import Grammars  # Only it needs llguidance.
+
         return Grammars(self.tokenizer, self.end_tokens)
 
     def logits(

@@ -76,6 +76,10 @@ COMMANDS = {
         "show the devices, the versions, and what the sandbox enforces",
         cli="elmjax.cli.verbs:doctor",
     ),
+    "benchmark": Entry(
+        "check and time the engine, the sampler, a training step and a search on this machine",
+        cli="elmjax.cli.verbs:benchmark",
+    ),
 }
 
 

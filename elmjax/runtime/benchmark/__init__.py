@@ -1,0 +1,1 @@
+"""`elmjax benchmark`: checks and times the parts of a job on this machine's devices."""
