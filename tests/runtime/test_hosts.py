@@ -269,7 +269,7 @@ def failing(self, path, content):
         raise elmjax.Unavailable("the bucket is away")
     write(self, path, content)
 Mirror.write = failing
-train = dict(epochs=0.25, checkpoint_every=2, optimizer="adamw", accumulate=1)
+train = dict(epochs=0.25, checkpoint_every=2, optimizer="adamw", accumulate=2)
 given = dict(train=train, out=name, resume=True)
 mirror = None if name == "whole" else "bucket"
 try:

@@ -197,8 +197,13 @@ def _exchange(group: HostGroup, message: Message, seconds: float | None = None) 
 
 def _gather_bytes(data: bytes) -> list[bytes]:
     """Lengths are rounded up to a power of two, since each one is compiled."""
+    import jax
     import numpy as np
     from jax.experimental.multihost_utils import process_allgather
+
+    if jax.default_backend() == "cpu":
+        # A CPU may run this beside an unfinished pass, and Gloo would mix up their messages.
+        jax.block_until_ready([a for a in jax.live_arrays() if not a.is_fully_addressable])
 
     def round_of(size: int) -> tuple[list[int], np.ndarray]:
         row = np.frombuffer(len(data).to_bytes(8) + data[:size].ljust(size), np.uint8)
