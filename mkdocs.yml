@@ -72,6 +72,7 @@ nav:
       - how-to/trading.md
       - how-to/elmer.md
       - how-to/hosts.md
+      - how-to/benchmark.md
       - how-to/tpu.md
   - Reference:
       - reference/commands.md

@@ -3,7 +3,7 @@
 The pages in docs/reference/api say which names, and which members of a class, are public. After
 adding one there, or adding a flag, list it for good with:
 
-python tests/surface.py > tests/data/interface.txt
+python -m tests.surface > tests/data/interface.txt
 """
 
 import dataclasses
