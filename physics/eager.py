@@ -20,6 +20,8 @@ from physics.engines import Plan, map_walkers, pad
 from physics.packing import Bodies
 from physics.terrains import SIZES, Terrain
 
+RECORDED_POINTS = 1 << 26  # The most in the trajectories of a block, on each accelerator: 512 MiB.
+
 
 class Block(NamedTuple):
     rows: range  # Of its bucket.
@@ -81,4 +83,7 @@ def _block_size(walkers: int, joints: int, plan: Plan) -> int:
     size = engines.chunk_size(plan.layout(on_cpu), joints, on_cpu)
     while not on_cpu and size // 16 * len(plan.devices) >= walkers:
         size //= 16  # An accelerator's chunk is vast; a small batch gets one of a few smaller ones.
+    frames = plan.time_grid.steps + 1 if plan.time_grid.record else 0
+    while not on_cpu and size > 1 and size * joints * frames > RECORDED_POINTS:
+        size //= 2
     return size * len(plan.devices)

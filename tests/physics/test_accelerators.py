@@ -10,7 +10,7 @@ from helpers import muscle, random_walker
 from jaxlib.mlir import ir
 
 import physics
-from physics import Constants, engines, native, self_check
+from physics import Constants, eager, engines, native, self_check
 from physics.dynamics import TimeGrid
 from physics.springs import Ordered, Sparse
 
@@ -65,6 +65,17 @@ def test_a_tpus_chunks_fill_its_tiles_of_8_by_128(joints, walkers):
     assert pairs[:2] == [joints, joints] and np.prod(pairs) <= 1 << 22
     # Large walkers fill the lanes with their joints, and are not padded with 125 others.
     assert pairs[2] % 128 == 0 if joints < 128 else pairs[2] == walkers
+
+
+@pytest.mark.parametrize("engine", ["native", "sparse", "dense"])
+@pytest.mark.parametrize("steps", [STEPS, 60 * STEPS])
+def test_recorded_blocks_fit_an_accelerators_memory(engine, steps, monkeypatch):
+    monkeypatch.setattr(engines.Plan, "platform", "tpu" if engine == "dense" else "gpu")
+    bodies = physics.pack([WALKER])[np.zeros(5000, int)].buckets[0]
+    plan = engines.Plan(engine, TimeGrid(steps, 1 / 120, True), tuple(jax.devices()[:1]))
+    blocks = list(eager._blocks(bodies, BUMPY, plan))
+    assert [row for block in blocks for row in block.rows] == list(range(5000))
+    assert 1 << 27 < blocks[0].size * bodies.position[0].nbytes * steps <= 1 << 29
 
 
 def test_plain_jax_on_a_gpu_adds_in_a_fixed_order_and_never_waits_for_the_host():
