@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import jax
 import pytest
@@ -13,6 +14,8 @@ from elmjax.runs import benchmark as search
 from elmjax.runtime.benchmark import engine, figures, model, peaks, sampling, suite, training
 from elmjax.runtime.benchmark.peaks import Peaks
 from elmjax.train import sft
+from physics import eager, engines
+from physics.dynamics import TimeGrid
 
 PEAKS = Peaks({"float32": 1e11}, 1e10)
 
@@ -55,6 +58,34 @@ def test_it_catches_an_engine_with_the_wrong_friction(monkeypatch):
     simulate, slippery = physics.simulate, physics.Constants(friction=0.4)
     monkeypatch.setattr(physics, "simulate", lambda *a, **k: simulate(*a, **k, constants=slippery))
     assert set(failed(engine.measure)) == {"the first half second is NumPy's"}
+
+
+@pytest.mark.parametrize(("platform", "most_joints"), [("gpu", 1 << 22), ("tpu", 1 << 17)])
+def test_the_engines_baseline_on_an_accelerator_is_not_mostly_padding(
+    monkeypatch, platform, most_joints
+):
+    monkeypatch.undo()  # At the real sizes, but nothing is raced.
+    monkeypatch.setattr(jax, "default_backend", lambda: platform)
+    monkeypatch.setattr(jax, "local_device_count", lambda: 1)
+    monkeypatch.setattr(engines.Plan, "platform", platform)
+    monkeypatch.setattr(engines, "choose", lambda *_: "dense")
+    monkeypatch.setattr(engine, "_displacement_in_numpy", lambda _: 0.0)
+    batches = {}
+
+    def simulate(batch, *_, engine="auto"):
+        batches.setdefault(engine, batch)
+        return SimpleNamespace(displacement=0.0, distance=0.0)
+
+    monkeypatch.setattr(physics, "simulate", simulate)
+    engine.measure(PEAKS)
+    plan = engines.Plan("sparse", TimeGrid(1200, 1 / 120, False), tuple(jax.devices()[:1]))
+    buckets, flat = batches["sparse"].buckets, physics.terrain("flat")
+    raced = sum(
+        block.size * bodies.joint_mask.shape[1]
+        for bodies in buckets
+        for block in eager._blocks(bodies, flat, plan)
+    )
+    assert raced <= min(most_joints, 3 * sum(bodies.joint_mask.size for bodies in buckets))
 
 
 @pytest.mark.slow

@@ -14,7 +14,10 @@ from physics import engines
 from physics.constants import STEPS_PER_SECOND, amplitude_limit
 
 DESIGNS, JOINTS = 64, (6, 32)
-CPU_WALKERS, ACCELERATOR_WALKERS = 4096, 65_536  # For each device. The baseline races an eighth.
+CPU_WALKERS, ACCELERATOR_WALKERS = 4096, 65_536  # For each device.
+# The baseline races one in so many. On a GPU, fewer would leave its blocks mostly padding, which
+# flatters the kernel. On a TPU its gathers are slow, and these few get small blocks.
+BASELINE_DIVISORS = {"cpu": 8, "gpu": 1, "tpu": 64}
 LINK_FLOPS, JOINT_FLOPS = 35, 28  # In a step on flat ground, as physics/kernel/ has them.
 CHECKED_SECONDS, TOLERANCE = 0.5, 0.01  # Later, chaos would part two roundings of one race.
 
@@ -24,7 +27,8 @@ def measure(peaks: Peaks) -> list[Figure]:
     designs = [_truss(rng, joints) for joints in np.linspace(*JOINTS, DESIGNS, dtype=int)]
     count = (CPU_WALKERS if platform == "cpu" else ACCELERATOR_WALKERS) * jax.local_device_count()
     packed = physics.pack(designs)
-    batch, eighth = (packed[np.arange(size) % DESIGNS] for size in (count, count // 8))
+    sizes = count, count // BASELINE_DIVISORS.get(platform, 1)
+    batch, baseline = (packed[np.arange(size) % DESIGNS] for size in sizes)
     early = np.asarray(physics.simulate(batch, "flat", CHECKED_SECONDS).displacement)
     expected = np.resize([_displacement_in_numpy(walker) for walker in designs], count)
     checks = {"the first half second is NumPy's": np.allclose(early, expected, 0, TOLERANCE)}
@@ -42,7 +46,7 @@ def measure(peaks: Peaks) -> list[Figure]:
             "races",
             rate,
             "the sparse engine",
-            timed(len(eighth), partial(race, place(eighth), "sparse")).rate,
+            timed(len(baseline), partial(race, place(baseline), "sparse")).rate,
             *peaks.nearest("float32", rate.median * flops_of_a_race(designs)),
             checks | {"a race repeats bit for bit": repeats},
         )
