@@ -124,6 +124,26 @@ class Request(NamedTuple):
     seed: int
     recent_failure: Candidate | None = None
 
+    @property
+    def aim(self) -> Mapping[str, float] | None:
+        """The descriptors that the search wants of the child: those of a weak or empty niche.
+
+        It is None unless the mutator has an attribute `aims` that is true.
+        """
+        return getattr(self, "_aim", None)
+
+
+class AimedRequest(Request):
+    """The aim is no field, because users' operators unpack a request into three."""
+
+    _aim: Mapping[str, float]
+
+    @classmethod
+    def of(cls, request: Request, aim: Mapping[str, float]) -> Request:
+        aimed = cls(*request)
+        aimed._aim = aim
+        return aimed
+
 
 class TokenUsage(NamedTuple):
     """Tokens that a model read and wrote."""
@@ -198,7 +218,8 @@ class Step(NamedTuple):
 class Mutator(Protocol):
     """Makes children from parents, a whole batch at a time.
 
-    It gets one parent for each child, or as many as its attribute `parents` says.
+    It gets one parent for each child, or as many as its attribute `parents` says. If its attribute
+    `aims` is true, each request also has an `aim`.
     """
 
     def __call__(self, requests: Sequence[Request], /) -> Sequence[Proposal]:

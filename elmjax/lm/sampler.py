@@ -29,9 +29,17 @@ from elmjax.lm.tree import Tree, build_tree, padded
 
 
 def sample(
-    model: Transformer, rows: Sequence[Row], sampling: Sampling, vectors: ArrayLike | None = None
+    model: Transformer,
+    rows: Sequence[Row],
+    sampling: Sampling,
+    vectors: ArrayLike | None = None,
+    in_a_loop: bool = False,
 ) -> list[list[int]]:
-    """The new tokens of each row. A row's tokens depend on its seed, not on the other rows."""
+    """The new tokens of each row. A row's tokens depend on its seed, not on the other rows.
+
+    With `in_a_loop`, a CPU too uses `decode_loop`. That suits a model so small that dispatching its
+    layers takes longer than running them.
+    """
     for row in rows:
         if len(row.prompt) + row.max_new_tokens > model.shape.context:
             raise UsageError(
@@ -48,7 +56,7 @@ def sample(
                 row = rows[index]
                 node = paths[row.prompt][-1]
                 active.append(ActiveRow(row, number, node, Random(row.seed), outputs[index]))
-        _sample_chunk(model, trees, active, sampling, vectors)
+        _sample_chunk(model, trees, active, sampling, vectors, in_a_loop or not platform.is_cpu())
     return outputs
 
 
@@ -58,6 +66,7 @@ def _sample_chunk(
     active: list[ActiveRow],
     sampling: Sampling,
     vectors: ArrayLike | None,
+    in_a_loop: bool,
 ) -> None:
     """Its caches are freed when it returns, before those of the next chunk are made."""
     prefilled, features = prefill(model, trees, vectors)
@@ -65,7 +74,7 @@ def _sample_chunk(
     spare = power_of_two(len(active), MIN_ROWS * model.mesh.shape["data"]) - len(active)
     last = np.stack([features[r.tree][r.node] for r in active + active[-1:] * spare])
     first = shard_batch(model.mesh, last[:, None])
-    if platform.is_cpu():
+    if not in_a_loop:
         _decode(model, active, first, prefilled, reach, sampling)
     elif batch := _take_token(model, first, dict(enumerate(active)), sampling):
         decode_loop.decode(model, list(batch.values()), prefilled, reach, sampling)

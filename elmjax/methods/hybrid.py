@@ -11,6 +11,8 @@ from elmjax.runs import tasks
 from elmjax.runs.method import Method, find_method
 from elmjax.runs.settings import Settings
 
+STEER_PRICES = {"prompt_token": 0.02, "completion_token": 0.4}  # Of a model from `train steer`.
+
 
 def _for_the_task(given: Settings, has_model: bool) -> Layer:
     """A model that the user names joins the task's own operators, as its usual method asks it."""
@@ -20,6 +22,8 @@ def _for_the_task(given: Settings, has_model: bool) -> Layer:
     if has_model and "mutator" in layer:
         operator = "improve" if usual.mutator == "lm" and given.server else usual.mutator
         layer["mutator"] = ",".join(dict.fromkeys([operator, *layer["mutator"].split(",")]))
+    if given.mutator and "steer" in given.operators:
+        layer["bandit"] = {**layer.get("bandit", {}), **STEER_PRICES}
     if has_model and spec.breeds:
         layer["gp"] = {**layer["gp"], "variant": "mu-xo"}
     if (given.population or layer["population"]) == "islands":

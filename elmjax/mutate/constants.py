@@ -41,7 +41,8 @@ class Constants:
         self._fits = task if isinstance(task, FitsNumbers) else None
         self._knows = task if isinstance(task, KnowsNumbers) else None
         self._races = isinstance(task, RacesTrials)
-        self._templates: dict[str, Template] = {}  # Of the members, by their programs.
+        # The pieces and the numbers of the members, by their programs.
+        self._members: dict[str, tuple[tuple[str, ...], np.ndarray]] = {}
         self._emitters: dict[int, Emitter] = {}  # By the place of the request that each serves.
         self._thresholds: dict[str, float] = {}
 
@@ -63,7 +64,7 @@ class Constants:
         for place, live in self._emitters.items():
             if counts[place : place + 1] == [self._settings.trials]:
                 parents[place] = live.record.parent, live.record.program
-        templates = [self._templates.get(text) or self._lift(text) for _, text in parents]
+        templates = [self._lift(text) for _, text in parents]
         made: list[Trials | list[Proposal] | None] = []
         for place, (space, is_known) in enumerate(self._spaces(templates)):
             template, count, seed = templates[place], counts[place], requests[place].seed
@@ -113,7 +114,10 @@ class Constants:
             self._emitters[place] = Emitter(record, template.values, space, self._settings.trials)
 
     def _lift(self, program: str) -> Template:
-        return literals.lift(self._expands.expand(program) if self._expands else program)
+        return literals.lift(self._expanded(program))
+
+    def _expanded(self, program: str) -> str:
+        return self._expands.expand(program) if self._expands else program
 
     def _spaces(self, templates: Sequence[Template]) -> list[tuple[Space, bool]]:
         """Each with whether it is the task's own."""
@@ -125,12 +129,13 @@ class Constants:
         self, members: Sequence[Candidate]
     ) -> dict[tuple[str, ...], list[np.ndarray]]:
         """The members' numbers, by the text around them."""
-        known, groups = self._templates, defaultdict(list)
-        self._templates = {
-            m.program: known.get(m.program) or self._lift(m.program) for m in members
+        known, groups = self._members, defaultdict(list)
+        self._members = {
+            m.program: known.get(m.program) or literals.split(self._expanded(m.program))
+            for m in members
         }
-        for template in self._templates.values():
-            groups[template.pieces].append(template.values)
+        for pieces, values in self._members.values():
+            groups[pieces].append(values)
         return groups
 
     def _emitter(

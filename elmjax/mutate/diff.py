@@ -35,22 +35,25 @@ def diff_mutator(model: LanguageModel, settings: DiffSettings, task_prompt: Task
         if mode == "guided":
             return _guided_prompt(commit, rng)
         allowed = partial(quotable_continuations, commit.before) if mode == "anchored" else None
-        return _free_prompt(commit)._replace(allowed_next=allowed)
+        prompt = diff_prompt(commit.prompt, commit.before)
+        return prompt._replace(prefill=f"{commit.message}\n", allowed_next=allowed)
 
     return LlmMutator("diff", model, settings, make_prompt)
 
 
-def _free_prompt(commit: Commit) -> Prompt:
+def diff_prompt(text: str, parent: str) -> Prompt:
+    """A prompt whose reply is a diff of the parent."""
+
     def parse(reply: str) -> str:
         lines = END_OF_DIFF.split(reply.lstrip())[0].split("\n")
         if not any(map(HEADER.match, lines)):
             raise EditError("the reply holds no hunk")
-        return apply_hunks(commit.before, lines)
+        return apply_hunks(parent, lines)
 
     def is_complete(reply: str) -> bool:
         return bool(END_OF_DIFF.search(reply))
 
-    return Prompt(commit.prompt, is_complete, parse, f"{commit.message}\n")
+    return Prompt(text, is_complete, parse)
 
 
 def quotable_continuations(parent: str, reply: str) -> set[str]:

@@ -10,6 +10,10 @@ Conversation = Sequence[Mapping[str, str]]  # Chat messages, each with a role an
 TRUNCATED = "the reply was cut short"
 
 
+def never(reply: str) -> bool:
+    return False
+
+
 class Prompt(NamedTuple):
     """The input for one completion, with the rules for stopping it and for parsing it.
 
@@ -31,7 +35,7 @@ class Prompt(NamedTuple):
     """
 
     content: str | Conversation
-    is_complete: Callable[[str], bool] = lambda reply: False
+    is_complete: Callable[[str], bool] = never
     parse: Callable[[str], str] = str
     prefill: str = ""
     suffix: str = ""

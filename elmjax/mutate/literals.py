@@ -5,6 +5,7 @@ finds the numerals, and only the text around them is parsed, once for all of tho
 """
 
 import re
+import sys
 from collections import defaultdict
 from functools import lru_cache
 from itertools import accumulate
@@ -38,6 +39,12 @@ def lift(program: str) -> Template:
     for index in np.flatnonzero(np.signbit(values)).tolist() if "**" in program else ():
         is_literal[index] &= not _is_base(pieces, index)
     return Template(pieces, tuple(parts[1::2]), values, is_literal)
+
+
+def split(program: str) -> tuple[tuple[str, ...], np.ndarray]:
+    """The `pieces` and the `values` of its template, which take no parse."""
+    parts = NUMERAL.split(program)
+    return tuple(map(sys.intern, parts[::2])), np.array(list(map(float, parts[1::2])))
 
 
 def write(template: Template, vector: np.ndarray, is_whole: np.ndarray) -> str:

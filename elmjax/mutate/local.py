@@ -9,8 +9,16 @@ from elmjax.core import TokenUsage
 from elmjax.lm.model import Model
 from elmjax.lm.next_token import Sampling
 from elmjax.lm.sampler import Row, sample
-from elmjax.mutate.language_model import Completion, Prompt
+from elmjax.mutate.language_model import Completion, Prompt, never
 from elmjax.mutate.settings import SamplingSettings
+
+TINY_WIDTH = 128
+
+
+def _is_free_text(prompt: Prompt) -> bool:
+    """Whether its reply needs nothing of the host until the end token."""
+    limits = prompt.grammar or prompt.allowed_next or prompt.banned_prefix or prompt.suffix
+    return isinstance(prompt.content, str) and prompt.is_complete is never and not limits
 
 
 class LocalModel:
@@ -27,7 +35,9 @@ class LocalModel:
         rows = [self._row(prompt, seed, settings.max_new_tokens) for prompt, seed in pairs]
         sampling = Sampling(settings.temperature, settings.top_k, settings.top_p)
         fitting = [row for row, _ in rows if row.max_new_tokens > 0]
-        outputs, completions = iter(sample(self._model.transformer, fitting, sampling)), []
+        model, completions = self._model.transformer, []
+        in_a_loop = model.shape.width <= TINY_WIDTH and all(map(_is_free_text, prompts))
+        outputs = iter(sample(model, fitting, sampling, in_a_loop=in_a_loop))
         for row, overlap in rows:
             if row.max_new_tokens > 0:
                 text = self._decode(row.prompt, overlap, new := next(outputs))
@@ -58,6 +68,8 @@ class LocalModel:
         guide = model.grammars.guide(prompt.grammar) if prompt.grammar else None
 
         def is_done(new: list[int]) -> bool:
+            if prompt.is_complete is never:  # Then the reply need not be decoded after each token.
+                return new[-1] in model.end_tokens
             return new[-1] in model.end_tokens or prompt.is_complete(decode(*new))
 
         def allowed(new: list[int]) -> np.ndarray | None:

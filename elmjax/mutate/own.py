@@ -35,6 +35,7 @@ class OwnMutator:
             raise UsageError(
                 f"a mutator's `parents` is how many it needs, not {self.parents!r:.60}"
             )
+        self.aims = self.takes_batches and bool(getattr(operator, "aims", False))
         unnamed = CROSSOVER if self._programs == 2 else PYTHON
         self.name, self.key = name or unnamed, f"{PYTHON}.{name}" if name else unnamed
 

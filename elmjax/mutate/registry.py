@@ -9,6 +9,7 @@ from typing import Any, Protocol, cast
 from elmjax.core import CONSTANTS, Mutator, Task, TaskPrompt
 from elmjax.lm.calls import CallLog
 from elmjax.mutate.ast_mutator import EditableTask, edit_at_random, mutate_by_task
+from elmjax.mutate.body import BodyMutator
 from elmjax.mutate.diff import diff_mutator
 from elmjax.mutate.elmer import ElmerTask, make_elmer
 from elmjax.mutate.gp import GpMutator
@@ -17,8 +18,10 @@ from elmjax.mutate.language_model import LanguageModel
 from elmjax.mutate.lm import lm_mutator
 from elmjax.mutate.pool import EditPool
 from elmjax.mutate.prompt_mutators import prompt_mutator
+from elmjax.mutate.steer import Steer
 from elmjax.mutate.subtrees import TreeLanguage
 from elmjax.mutate.tree_edits import TreeEditor
+from elmjax.notation import HasNotation
 from elmjax.sandbox.limits import Limits
 
 
@@ -56,6 +59,8 @@ class OperatorSpec:
     shows_failure: bool = True  # Its requests carry a recent failure.
     continues_text: bool = False  # A server's chat endpoint cannot serve it.
     needs_python: bool = False  # A task whose programs are trees has nothing for it to edit.
+    needs_notation: bool = False  # It edits in the task's own notation.
+    aims: bool = False  # Its requests name the descriptors that are wanted.
     records_calls: bool = False  # In the call log, of which every host needs the whole.
     siblings: int | None = None  # If it needs just so many.
     local_siblings: int = 16  # Children that share one pass of a large local model over a parent.
@@ -112,6 +117,23 @@ OPERATORS = {
     ),
     "diff": OperatorSpec(
         lambda c: diff_mutator(c.model, c.settings, c.task_prompt), "diff", continues_text=True
+    ),
+    "steer": OperatorSpec(
+        lambda c: Steer(c.model, c.task, c.settings),
+        "steer",
+        parents=2,
+        shows_failure=False,
+        continues_text=True,
+        aims=True,
+        short_replies=True,
+    ),
+    "body": OperatorSpec(
+        lambda c: BodyMutator(cast(HasNotation, c.task)),
+        asks_model=False,
+        parents=2,
+        shows_failure=False,
+        needs_notation=True,
+        local_siblings=64,
     ),
     "improve": OperatorSpec(_prompt, "prompt", parents=2, local_siblings=8, batch=64),
     "rewrite": OperatorSpec(_prompt, "prompt"),

@@ -42,6 +42,18 @@ class DiffSettings(SamplingSettings):
 
 
 @dataclass(frozen=True)
+class SteerSettings(SamplingSettings):
+    """How the `steer` operator samples."""
+
+    temperature: Temperature = 0.8
+    """Sampling temperature. Higher gives bolder edits; 0 always takes the likeliest token."""
+    top_k: Annotated[int, Meta(ge=0)] = 0
+    """Draw among this many likeliest tokens; 0 for all."""
+    max_new_tokens: Length = 128
+    """The most tokens in a reply."""
+
+
+@dataclass(frozen=True)
 class PromptSettings(SamplingSettings):
     """How `improve`, `rewrite`, `crossover` and `search-replace` prompt and sample."""
 

@@ -22,6 +22,7 @@ from elmjax.runs.walking import walking_niches
 from elmjax.runtime import room
 from elmjax.runtime.hosts.sharing import SharedTask
 from elmjax.runtime.job import Job, open_job
+from elmjax.search.aims import Aimer
 from elmjax.search.evaluator import evaluate
 from elmjax.search.loop import Loop
 from elmjax.search.population import BasePopulation, OwnPopulation
@@ -130,6 +131,7 @@ def _assemble(
         schedule,
         whole_batches=not settings.server or any(spec.records_calls for spec in specs),
         shows_failures=any(spec.shows_failure for spec in specs),
+        aimer=Aimer(population, settings.map, settings.aim) if any(s.aims for s in specs) else None,
     )
     if not (resumed := len(database)):
         _require_new(job)
@@ -143,7 +145,7 @@ def _assemble(
     mutators = operators.make_mutators(settings, asked, task, database, objects.mutator, stack)
     mutator = operators.mix(settings, mutators)
     if isinstance(loop, SlotLoop):
-        loop.operators = operators.fill_slots(settings, mutators, task)
+        loop.operators = operators.fill_slots(settings, mutators, task, objects.mutator)
     learning = None
     if model and settings.retrain_every:
         given = settings.retrain_every, settings.train, tasks.task_prompt(settings), schedule

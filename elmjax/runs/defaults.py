@@ -59,6 +59,9 @@ def resolve(settings: Settings) -> Settings:
     for name, spec in specs_of(settings).items():
         if spec.needs_python and tasks.spec_of(settings).trees:
             raise UsageError(f"{name} edits Python, and the programs of {settings.task} are not")
+        if spec.needs_notation and not tasks.spec_of(settings).has_notation:
+            having = " or ".join(tasks.names_where(lambda spec: spec.has_notation))
+            raise UsageError(f"the {name} operator edits walkers, so it needs --task {having}")
     gp.check(settings)
     return settings
 

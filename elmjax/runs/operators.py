@@ -86,7 +86,9 @@ def uses_slots(settings: Settings) -> bool:
     return settings.shares == "bandit" or CONSTANTS in settings.operators
 
 
-def fill_slots(settings: Settings, mutators: Mapping[str, Mutator], task: Task) -> Operators:
+def fill_slots(
+    settings: Settings, mutators: Mapping[str, Mutator], task: Task, own: Own
+) -> Operators:
     asks_model = [
         name for name, spec in specs_of(settings).items() if spec.group in groups_asked(settings)
     ]
@@ -98,6 +100,7 @@ def fill_slots(settings: Settings, mutators: Mapping[str, Mutator], task: Task) 
         settings.constants.trials,
         settings.constants.tournament,
         settings.constants.fresh,
+        [name for name, spec in specs_of(settings, own).items() if spec.aims],
     )
 
 
@@ -116,4 +119,5 @@ def _own_spec(name: str, mutator: OwnMutator | None) -> OperatorSpec:
         parents=mutator.parents if mutator else 1,
         needs_parents=not (mutator and mutator.takes_batches),
         shows_failure=bool(mutator and mutator.takes_batches),
+        aims=bool(mutator and mutator.aims),
     )

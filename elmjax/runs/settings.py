@@ -18,10 +18,12 @@ from elmjax.mutate.settings import (
     LmSettings,
     PromptSettings,
     RemoteSettings,
+    SteerSettings,
 )
 from elmjax.runtime.launch import Launch
 from elmjax.sandbox.limits import Limits
 from elmjax.search.settings import (
+    AimSettings,
     BanditSettings,
     EsSettings,
     GaSettings,
@@ -73,8 +75,8 @@ class Evolution:
     population: str | None = None
     """map-elites, cvt, islands, ga, generations, es-comma or es-plus. If unset, the method's."""
     mutator: str | None = None
-    """lm, ast, grow, fold, constants, diff, improve, rewrite, crossover, search-replace, gp, elmer;
-    or a mixture with weights, such as lm:1,ast:3."""
+    """lm, ast, body, grow, fold, constants, diff, steer, improve, rewrite, crossover,
+    search-replace, gp, elmer; or a mixture with weights, such as lm:1,ast:3."""
     shares: Literal["weights", "bandit"] = "weights"
     """Share the children among the operators by weight, or by what each gains for its cost."""
     model: str = DEFAULT_MODEL
@@ -106,6 +108,8 @@ class Evolution:
     remote: RemoteSettings = field(default_factory=RemoteSettings)
     lm: LmSettings = field(default_factory=LmSettings)
     diff: DiffSettings = field(default_factory=DiffSettings)
+    steer: SteerSettings = field(default_factory=SteerSettings)
+    aim: AimSettings = field(default_factory=AimSettings)
     prompt: PromptSettings = field(default_factory=PromptSettings)
     train: TrainSettings = field(default_factory=TrainSettings)
     dpo: DpoSettings = field(default_factory=DpoSettings)

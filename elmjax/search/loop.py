@@ -28,6 +28,7 @@ from elmjax.core import (
     TokenUsage,
     UsageError,
 )
+from elmjax.search.aims import Aimer
 from elmjax.search.evaluator import Evaluation, evaluate_cached
 from elmjax.search.failures import failures_before, recent_failure
 from elmjax.search.outcomes import finite
@@ -80,11 +81,13 @@ class Loop:
         *,
         whole_batches: bool = True,
         shows_failures: bool = True,
+        aimer: Aimer | None = None,
     ) -> None:
         """With `whole_batches`, all of a batch is proposed even where only a part is due, since a
         local model's rounding depends on what shares its batch."""
         self._task, self._population, self._journal = task, population, journal
         self.schedule, self._whole, self._shows = schedule, whole_batches, shows_failures
+        self._aimer = aimer
         self.stopwatch = Stopwatch()
         self.metrics: dict[str, float] = {}
         self.next_id = self._best_id = 0
@@ -157,6 +160,7 @@ class Loop:
                 Request(own, self._rng(id).getrandbits(64), recent_failure(failures, own[0]))
                 for id, own in zip(ids, parents, strict=True)
             ]
+            requests = list(map(self._aimer.aimed, requests)) if self._aimer else requests
             made = zip(ids, requests, mutate(requests), strict=True)
             return [make_child(*each, chosen=True) for each in made]
 
@@ -194,16 +198,22 @@ class Loop:
 
     def _draw_requests(self, start: int) -> None:
         batch = range(start, self.schedule.batch_of(start).stop)
-        self._batch, self._requests = batch, self._requests_for(batch, self._failures())
+        self._batch, self._requests = (
+            batch,
+            self._requests_for(batch, self._failures(), self._aimer),
+        )
 
-    def _requests_for(self, ids: range, failures: Sequence[Candidate]) -> dict[int, Request]:
-        requests = {}
+    def _requests_for(
+        self, ids: range, failures: Sequence[Candidate], aimer: Aimer | None
+    ) -> dict[int, Request]:
+        requests, sample = {}, (aimer or self._population).sample
         for id in ids:
             rng = self._rng(id)
             if id in (ids.start, self.schedule.first_sibling(id)):
-                parents = tuple(self._population.sample(rng, id))
+                parents = tuple(sample(rng, id))
                 failure = recent_failure(failures, parents[0]) if parents else None
-            requests[id] = Request(parents, rng.getrandbits(64), failure)
+            request = Request(parents, rng.getrandbits(64), failure)
+            requests[id] = aimer.aimed(request) if aimer else request
         return requests
 
     def _replay(self, start: int, stop: int) -> None:

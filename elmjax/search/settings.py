@@ -26,6 +26,18 @@ class MapSettings:
 
 
 @dataclass(frozen=True)
+class AimSettings:
+    """How the search chooses parents and niches for an operator that aims, such as `steer`."""
+
+    tournament: Annotated[int, Meta(ge=1, le=1000)] = 8
+    """Half of the parents are the fittest of so many draws. The others are a single draw."""
+    reach: Annotated[int, Meta(ge=1, le=64)] = 2
+    """An aim lies within so many bins of its parent, on each axis."""
+    draws: Annotated[int, Meta(ge=1, le=1000)] = 3
+    """An aim is the weakest of so many niches within that reach. An empty one is the weakest."""
+
+
+@dataclass(frozen=True)
 class IslandSettings:
     """The program database of FunSearch and EvoTune."""
 

@@ -99,7 +99,8 @@ class SlotLoop(Loop):
         self._requests, self._told = {}, []
         for slot in self._slots:
             if slot.operator != CONSTANTS:
-                self._requests |= self._requests_for(slot.ids, failures)
+                aimer = self._aimer if slot.operator in self.operators.aiming else None
+                self._requests |= self._requests_for(slot.ids, failures, aimer)
         self._batch = batch
 
     def _is_planned(self, child: Child) -> bool:

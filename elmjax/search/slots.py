@@ -4,7 +4,7 @@ A slot of the tuner has one parent, and its trials are drawn here. The other slo
 from the loop, child by child.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from random import Random
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ class Operators(NamedTuple):
     size: int  # Of a slot.
     tournament: int  # Half of the tuner's parents are the fittest of so many.
     fresh: float  # The share of the tuner's parents that are edits of the last batch.
+    aiming: Collection[str] = ()  # The mutators whose requests have aims.
 
 
 class Slot(NamedTuple):

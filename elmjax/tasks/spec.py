@@ -52,6 +52,7 @@ class TaskSpec(Generic[Group]):
     trees: bool = False  # Its programs are parsed whole and never run, so no part can be frozen.
     breeds: bool = False  # It has a `language`, for the `gp` operator.
     traced: bool = False  # It has edits and descriptions of its own, for `ast` and `elmer`.
+    has_notation: bool = False  # It is a `notation.HasNotation`, for `body` and `steer`.
     siblings_on_a_server: int = 1  # Replies to one prompt.
     # Scores the winner, once in a run's life. It is also given the checksum of the run's data.
     final_test: Callable[[TaskContext[Group], str, str | None], dict[str, float]] | None = None

@@ -116,6 +116,22 @@ class DpoSettings:
 
 
 @dataclass(frozen=True)
+class HindsightSettings:
+    """Which of a search's edits `steer` learns from."""
+
+    greed: Annotated[float, Meta(ge=0, le=20)] = 1.5
+    """An edit weighs exp(greed x its change of fitness), with the change in deviations."""
+    gain: Annotated[float, Meta(ge=0, le=1)] = 0.3
+    """The share of the weight that goes instead by what an edit added to the map, once tuned."""
+    lineages: bool = True
+    """Also learn the edits that lead from an ancestor to a later descendant."""
+    share: Annotated[float, Meta(gt=0, le=1000)] = 1.0
+    """How often an edit of the mean weight is learned. Lower leaves out more of the light ones."""
+    most: Annotated[int, Meta(ge=1, le=1000)] = 8
+    """The most times that one edit is learned."""
+
+
+@dataclass(frozen=True)
 class ChainSettings:
     """ELMER's degradation chains."""
 

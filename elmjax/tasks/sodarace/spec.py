@@ -22,4 +22,6 @@ HYBRID = {
     "bandit": {"build": 10},
     "constants": {"trials": 32, "tournament": 6},
 }
-SPEC = TaskSpec(TASK_PROMPT, SEEDS, BOUNDS, make, "sodarace", hybrid=HYBRID, races=True)
+SPEC = TaskSpec(
+    TASK_PROMPT, SEEDS, BOUNDS, make, "sodarace", hybrid=HYBRID, races=True, has_notation=True
+)

@@ -12,7 +12,10 @@ import physics
 from elmjax.core import Artifact, Outcome, Status, UsageError, printable
 from elmjax.lm.mesh import make_mesh
 from elmjax.tasks.sandbox_task import SandboxTask
+from elmjax.tasks.sodarace.body import Body
+from elmjax.tasks.sodarace.notation import EditableBody
 from elmjax.tasks.sodarace.pieces import keep_largest
+from elmjax.tasks.sodarace.plain_programs import read_plain_program
 from elmjax.tasks.sodarace.score import FITNESS, apply_score
 from elmjax.tasks.sodarace.settings import SodaraceSettings
 from elmjax.tasks.sodarace.terrains import read_terrain
@@ -44,7 +47,14 @@ class SodaraceTask(SandboxTask):
         self.terrain = read_terrain(settings.terrain, **settings.dimensions | profiles)
         super().__init__("elmjax.tasks.sodarace.harness", context)
 
-    def read(self, returned: list[object]) -> Sequence[object]:
+    def build(self, programs: Sequence[str]) -> list[Artifact | Outcome]:
+        walkers = list(map(read_plain_program, programs))
+        others = [text for text, walker in zip(programs, walkers, strict=True) if walker is None]
+        plain = [walker for walker in walkers if walker is not None]
+        run, read = iter(super().build(others) if others else ()), iter(plain and self.read(plain))
+        return [next(run) if walker is None else self.check(next(read), "") for walker in walkers]
+
+    def read(self, returned: Sequence[object]) -> Sequence[object]:
         """If any of the walkers is not legal, `check` reads each and finds the cause."""
         return table.split() if (table := read_plain_walkers(returned)) else returned
 
@@ -71,6 +81,11 @@ class SodaraceTask(SandboxTask):
         scores = [{name: column[i] for name, column in columns.items()} for i in range(len(batch))]
         shapes = describe(table)
         return list(map(_outcome, shapes, race.distance.tolist(), race.fits.tolist(), scores))
+
+    def editable(self, programs: Sequence[str]) -> list[EditableBody | None]:
+        """It makes the task a `notation.HasNotation`."""
+        made = self.build(programs)
+        return [EditableBody(Body.of(m.data)) if isinstance(m, Artifact) else None for m in made]
 
     def own_scores(self, batch: physics.Batch, race: physics.Race) -> dict[str, list[float]]:
         columns = apply_score(self._score, batch, race) if self._score else {}
