@@ -45,8 +45,8 @@ class DiffSettings(SamplingSettings):
 class SteerSettings(SamplingSettings):
     """How the `steer` operator samples."""
 
-    temperature: Temperature = 0.8
-    """Sampling temperature. Higher gives bolder edits; 0 always takes the likeliest token."""
+    temperature: Temperature = 0.7
+    """Sampling temperature. Higher gives more varied edits, and lower better aimed ones."""
     top_k: Annotated[int, Meta(ge=0)] = 0
     """Draw among this many likeliest tokens; 0 for all."""
     max_new_tokens: Length = 128

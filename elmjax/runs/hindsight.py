@@ -8,7 +8,7 @@ descendant in one edit.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from elmjax.core import CONSTANTS, Candidate, EditError, Outcome, Status, Task
 from elmjax.mutate.body import BODY, Editables
 from elmjax.mutate.hunks import short_diff
 from elmjax.mutate.steer import STEER
+from elmjax.mutate.steer_prompts import SteerFormat
 from elmjax.notation import HasNotation
 from elmjax.search.evaluator import evaluate
 from elmjax.search.map_elites import MapElites
@@ -23,7 +24,11 @@ from elmjax.search.settings import MapSettings
 from elmjax.store.database import Database
 from elmjax.train.settings import HindsightSettings
 
-TUNING_DEPTH = 3  # Generations of trials whose gain still counts for the edit that they follow.
+if TYPE_CHECKING:
+    from elmjax.lm.model import Model
+    from elmjax.train.packing import Example
+
+DISCOUNT = 0.9  # A trial's gain counts for the edit that it follows, less for each generation.
 LINEAGE_STEPS = 8  # How far back an ancestor may lie.
 LONGEST_REPLY = 600  # Characters.
 WINDOW = 2048  # Edits that are weighed against each other, since a search gains less as it goes.
@@ -52,7 +57,11 @@ class Edit(NamedTuple):
 
 
 def read_edits(
-    database: Database, task: Task, grid: MapSettings, in_notation: bool, lineages: bool
+    database: Database,
+    task: Task,
+    grid: MapSettings,
+    settings: HindsightSettings,
+    in_notation: bool,
 ) -> list[Edit]:
     """Those that ran, in the run's order. Each lineage's edit follows its last step."""
     known = {c.id: c for c in database.runnable(0, len(database))}
@@ -65,7 +74,7 @@ def read_edits(
         path = [known[child.parents[0]], child]
         if reply := _reply(path, in_notation):
             edits.append((child.id, Edit(path[0], reply, child.outcome, gains.get(child.id, 0))))
-        if lineages and child.operator != CONSTANTS and child.id in gains:
+        if settings.lineages and child.operator != CONSTANTS and child.id in gains:
             long_paths += _from_an_ancestor(path, known)
     if in_notation:
         assert isinstance(task, HasNotation)
@@ -90,8 +99,7 @@ def _gains(database: Database, grid: MapSettings) -> dict[int, float]:
         if candidate.operator == CONSTANTS:
             edit, depth = origins.get(parent := candidate.parents[0], (parent, 0))
             origins[candidate.id] = edit, depth + 1
-            if depth < TUNING_DEPTH:
-                gains[edit] = gains.get(edit, 0) + gain
+            gains[edit] = gains.get(edit, 0) + gain * DISCOUNT**depth
     return gains
 
 
@@ -205,3 +213,16 @@ def choose_examples(
         for (parent, reply, outcome, _), count in chosen
         if parent.program in shown
     ]
+
+
+def tokenise(model: "Model", examples: Sequence[SteerExample]) -> list["Example"]:
+    """Each as often as it counts, unless it outgrows the model's context."""
+    from elmjax.train.packing import Example
+
+    known, tokenised = SteerFormat.of(model.notes), []
+    for example in examples:
+        prompt = model.encode(known.prompt(example.parent, example.outcome, example.after))
+        tokens = prompt + model.tokenizer.encode_completion(example.reply) + model.end_tokens[:1]
+        if len(tokens) <= model.transformer.shape.context:
+            tokenised += [Example(tokens, len(prompt))] * example.count
+    return tokenised

@@ -39,6 +39,10 @@ COMMANDS = {
         "train a model that mutates, on the diffs of finished runs",
         "elmjax.methods.invention.diff_model:COMMAND",
     ),
+    "train steer": Entry(
+        "train a model that aims its edits at niches, on searches of its own",
+        "elmjax.methods.steering.training:COMMAND",
+    ),
     "train stage2": Entry(
         "train a model that writes whole walkers, on those of finished runs, and test it",
         "elmjax.methods.invention.stage2:COMMAND",

@@ -1,6 +1,7 @@
 """What every training shares: how it starts and resumes, and its loop of steps."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -36,8 +37,8 @@ def resume_training(folder: PathLike, *, progress: bool = True, **settings: Any)
     Args:
         folder: The folder of the training or the pipeline.
         progress: Whether to show progress on stderr.
-        **settings: Any of `mesh`, `workers`, `mirror` and `mirror_seconds`. A Stage 3 or a pipeline
-            that began with your own `reward` needs that function again.
+        **settings: Any of `mesh`, `workers`, `mirror` and `mirror_seconds`. A training that began
+            with your own `reward` function or `task` object needs it again.
 
     Returns:
         The folder, once the training has ended.
@@ -46,7 +47,7 @@ def resume_training(folder: PathLike, *, progress: bool = True, **settings: Any)
         UsageError: If the folder holds no training, another setting is given, a function is
             missing, or the model or the data is not what the training began with.
     """
-    functions = {name: value for name, value in settings.items() if callable(value)}
+    functions = _objects_among(settings)
     given = {name: value for name, value in settings.items() if name not in functions}
     if fixed := given.keys() - {"mesh", "workers", "mirror", "mirror_seconds"}:
         raise UsageError(
@@ -55,6 +56,15 @@ def resume_training(folder: PathLike, *, progress: bool = True, **settings: Any)
     where = {name: value for name, value in given.items() if name != "workers"}
     launch = config.merge_into(Launch(resume=True), where)
     return _run(Path(folder).expanduser(), launch, given, functions, progress)
+
+
+def _objects_among(keywords: Layer) -> dict[str, Any]:
+    """Functions, and a task that is no name or folder."""
+    return {
+        name: value
+        for name, value in keywords.items()
+        if callable(value) or (name == "task" and not isinstance(value, str | os.PathLike | None))
+    }
 
 
 def split_functions(keywords: Layer) -> tuple[Layer, Layer]:
@@ -127,8 +137,16 @@ def begin(
         config.require_unchanged(stored, asked, [*FREE, *unset])
 
     folder = choose_folder(settings, _command(kind).stem or kind)
-    given = {name: value for name, value in functions.items() if callable(value)}
+    given = _objects_among(functions)
     return _run(folder, settings, config.to_plain(settings), given, progress, create, require_same)
+
+
+def has_begun(stage: Path) -> bool:
+    """Of a job inside a training. If not, clear away what a stop in its first moments has left."""
+    if any((stage / name).exists() for name in (files.SETTINGS, files.SUMMARY)):
+        return True
+    shutil.rmtree(stage, ignore_errors=True)
+    return False
 
 
 def _command(kind: str) -> TrainingCommand[Any]:
@@ -180,7 +198,8 @@ def _require_functions(
             f"this training's {name} is a Python function, which no folder holds; give it again, "
             f"as in elmjax.resume_training(folder, {name}={name})"
         )
-    for name in functions.keys() - needed:
+    optional = {"task"} & stored.keys()  # The training itself says if its task is missing.
+    for name in functions.keys() - needed - optional:
         raise UsageError(f"this training began with no function for its {name}; leave out {name}")
 
 

@@ -36,7 +36,7 @@ class Aimer:
         return AimedRequest.of(request, min(near, key=self._fitness_at))
 
     def _near(self, start: dict[str, float], rng: Random) -> dict[str, float]:
-        """The centre of a niche. Near ones are the likelier, since short steps keep more fitness."""
+        """The centre of a niche. Near ones are likelier, since short steps keep more fitness."""
         reach, centre = rng.randint(1, self._settings.reach), {}
         for (name, (low, high)), bins in self._axes:
             width = (high - low) / bins

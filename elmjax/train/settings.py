@@ -119,9 +119,9 @@ class DpoSettings:
 class HindsightSettings:
     """Which of a search's edits `steer` learns from."""
 
-    greed: Annotated[float, Meta(ge=0, le=20)] = 1.5
+    greed: Annotated[float, Meta(ge=0, le=20)] = 1.0
     """An edit weighs exp(greed x its change of fitness), with the change in deviations."""
-    gain: Annotated[float, Meta(ge=0, le=1)] = 0.3
+    gain: Annotated[float, Meta(ge=0, le=1)] = 0.35
     """The share of the weight that goes instead by what an edit added to the map, once tuned."""
     lineages: bool = True
     """Also learn the edits that lead from an ancestor to a later descendant."""

@@ -1,7 +1,6 @@
 """All three stages in one folder. Each is a run or a training in a folder of its own."""
 
 import shlex
-import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -130,7 +129,7 @@ def advance(
 
     def train(name: str, start: Callable[..., Path], source: Path | list[Path], **own: Any) -> Path:
         try:
-            if _has_begun(folder / name):
+            if training.has_begun(folder / name):
                 free = own.keys() & {*launch, "workers", *functions}
                 return training.resume_training(folder / name, **{key: own[key] for key in free})
             return start(source, out=folder / name, **own)
@@ -214,21 +213,13 @@ def _evolve(
         if (out / files.REPORT).exists() and len(search.open_run(out)) > stage.evolve.evaluations:
             continue
         say(f"Stage 1: {out}", progress)
-        if _has_begun(out):
+        if training.has_begun(out):
             search.resume(out, progress=progress, **free)
         else:
             seed = settings.seed * 1_000_000 + earlier + number
             own: dict[str, Any] = {"start": start, "seed": seed, "out": out}
             search.evolve(progress=progress, **configuration.to_plain(stage.evolve) | own | free)
     return made
-
-
-def _has_begun(stage: Path) -> bool:
-    """If not, clear away whatever a stop in its first moments has left."""
-    if any((stage / name).exists() for name in (files.SETTINGS, files.SUMMARY)):
-        return True
-    shutil.rmtree(stage, ignore_errors=True)
-    return False
 
 
 COMMAND = training.TrainingCommand(

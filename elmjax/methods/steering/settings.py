@@ -21,13 +21,13 @@ class SteerTraining(Precision, Subject):
     """The model to tune, by Hub name or folder. If unset, a new one of the `scratch` shape."""
     edits: Literal["notation", "diff"] | None = None
     """What the model writes. If unset, the task's own notation if it has one, and else diffs."""
-    rounds: Annotated[int, Meta(ge=1, le=1000)] = 4
+    rounds: Annotated[int, Meta(ge=1, le=1000)] = 3
     """Each searches, and then learns. Random edits make the first, and the model helps later."""
     searches: Annotated[int, Meta(ge=1, le=1000)] = 3
     """In each round, each from the starting program with a seed of its own."""
     evaluations: Annotated[int, Meta(ge=1)] | None = None
-    """Of each search. If unset, 100,000 for walkers, and else 10,000."""
-    replay: Annotated[float, Meta(ge=0, le=1)] = 0.3
+    """Of each search. If unset, 80,000 in a notation, and 8,000 for diffs."""
+    replay: Annotated[float, Meta(ge=0, le=1)] = 1.0
     """The share of the earlier rounds' parents whose examples a round learns again."""
     map: MapSettings = field(default_factory=MapSettings)
     aim: AimSettings = field(default_factory=AimSettings)
@@ -38,3 +38,7 @@ class SteerTraining(Precision, Subject):
     sandbox: Limits = field(default_factory=Limits)
     sodarace: SodaraceSettings = field(default_factory=SodaraceSettings)
     own: OwnSettings = field(default_factory=OwnSettings)
+
+
+# The settings that say what the task is. Each search gets them, and the model remembers them.
+SEARCH_GROUPS = ("task", "data", "target", "split", "start", "map", "sandbox", "sodarace", "own")

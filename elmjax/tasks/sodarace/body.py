@@ -47,6 +47,18 @@ class Body:
     def middle(self, pair: Pair) -> complex:
         return (self.joints[pair[0]] + self.joints[pair[1]]) / 2
 
+    def length(self, pair: Pair) -> float:
+        return abs(self.joints[pair[0]] - self.joints[pair[1]])
+
+    def masses(self) -> dict[int, float]:
+        """What the descriptor `mass` would lose with each joint."""
+        masses = dict.fromkeys(self.joints, 1.0)
+        for pair in self.links:
+            half = self.length(pair) / 2
+            masses[pair[0]] += half
+            masses[pair[1]] += half
+        return masses
+
     def links_of(self, joint: int) -> list[Pair]:
         return [pair for pair in self.links if joint in pair]
 

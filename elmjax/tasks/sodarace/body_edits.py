@@ -1,10 +1,10 @@
-"""Edits of a walker's body. Each changes it in place, and finds joints by where they lie."""
+"""Edits of a walker's body. Each changes it in place."""
 
 import cmath
 import math
 from collections.abc import Callable
 
-from elmjax.tasks.sodarace.body import PASSIVE, Body, Drive
+from elmjax.tasks.sodarace.body import PASSIVE, Body, Drive, Pair
 from physics.constants import MAX_AMPLITUDE
 
 Lag = float | None  # A phase, counted from that of a muscle nearby. None makes a link passive.
@@ -18,44 +18,44 @@ def limb(body: Body, point: complex, links: int, lag: Lag) -> None:
         body.add_link(joint, other, _drive_near(body, (point + body.joints[other]) / 2, lag))
 
 
-def twin(body: Body, point: complex, offset: complex) -> None:
-    """A second joint beside one, with copies of all its links."""
-    old = body.nearest(point)[0]
-    pairs, new = body.links_of(old), body.add_joint(body.joints[old] + offset)
+def twin(body: Body, joint: int, offset: complex) -> None:
+    """A second joint beside this one, with copies of all its links."""
+    pairs, new = body.links_of(joint), body.add_joint(body.joints[joint] + offset)
     for pair in pairs:
-        body.add_link(new, sum(pair) - old, body.links[pair])
+        body.add_link(new, sum(pair) - joint, body.links[pair])
 
 
-def link(body: Body, start: complex, end: complex, lag: Lag) -> None:
-    """From one joint to the one nearest to `end` that can take another link."""
-    first, drive = body.nearest(start)[0], _drive_near(body, (start + end) / 2, lag)
-    any(body.add_link(first, second, drive) for second in body.nearest(end))
+def link(body: Body, length: float, point: complex, lag: Lag) -> None:
+    """The free link from the joint nearest to `point` that comes closest to this length."""
+    start = body.joints[first := body.nearest(point)[0]]
+    for second in sorted(body.joints, key=lambda j: abs(abs(body.joints[j] - start) - length)):
+        if body.add_link(first, second, _drive_near(body, body.middle((first, second)), lag)):
+            break
 
 
-def unlink(body: Body, point: complex) -> None:
-    if len(body.links) > 1:
-        del body.links[min(body.links, key=lambda pair: abs(body.middle(pair) - point))]
+def unlink(body: Body, pair: Pair | None) -> None:
+    if pair and len(body.links) > 1:
+        del body.links[pair]
 
 
-def cut(body: Body, point: complex) -> None:
+def cut(body: Body, joint: int) -> None:
     if len(body.joints) > 2:
-        body.remove_joint(body.nearest(point)[0])
+        body.remove_joint(joint)
 
 
-def merge(body: Body, point: complex) -> None:
+def merge(body: Body, joint: int) -> None:
     """A joint goes, and its nearest neighbour takes over its links."""
     if len(body.joints) > 2:
-        old = body.nearest(point)[0]
-        drives = {sum(pair) - old: body.links[pair] for pair in body.links_of(old)}
-        place = body.joints[old]
-        body.remove_joint(old)
+        drives = {sum(pair) - joint: body.links[pair] for pair in body.links_of(joint)}
+        place = body.joints[joint]
+        body.remove_joint(joint)
         heir = body.nearest(place)[0]
         for other, drive in drives.items():
             body.add_link(heir, other, drive)
 
 
-def move(body: Body, start: complex, end: complex) -> None:
-    body.joints[body.nearest(start)[0]] = end
+def move(body: Body, joint: int, point: complex) -> None:
+    body.joints[joint] = point
 
 
 def repeat(body: Body, side: complex, share: float, shift: float, lag: float) -> None:
@@ -116,7 +116,7 @@ def _drive_near(body: Body, point: complex, lag: Lag) -> Drive:
 
 
 def _depth_towards(body: Body, side: complex) -> tuple[Callable[[complex], float], float]:
-    """How far a point lies from the body's middle in this direction, and the body's length in it."""
+    """How far a point lies from the body's middle in this direction, and the body's length."""
     corner, size = body.box()
     return lambda z: ((z - corner - size / 2) / side).real, abs((size / side).real)
 

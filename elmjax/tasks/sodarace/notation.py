@@ -1,7 +1,7 @@
 """A walker in a few words for each joint, and its edits in a few words each.
 
-    x0 y0 m3 x7 y0 m3 x3 y3 m2                 each joint's place, and the mass of its links
-    limb x9 y4 n2 p3 stretch w0 t-4            a braced limb, and then a lower body
+    m3 x0 y0 m2 x3 y3 m3 x7 y0          each joint's mass, with its links, and its place
+    limb x9 y4 n2 p3 stretch w0 t-4     a braced limb, and then a lower body
 
 Trained models know these words, so none may change its meaning.
 """
@@ -20,7 +20,7 @@ from elmjax.tasks.sodarace.body import Body
 
 UNIT, UNITS = 1.5, 24  # A body that is longer than so many units gets a larger unit.
 MARGIN = 6  # Units, by which a new joint may lie outside the body.
-MASS_UNIT, MAX_MASS, MAX_SHOWN, MAX_EDITS = 4, 30, 64, 16
+MASS_UNIT, LENGTH_UNIT, MAX_SHOWN, MAX_EDITS = 4, 4, 64, 16
 Words = Mapping[str, Any]
 
 
@@ -37,8 +37,13 @@ SHARE, SHIFT = _words("f", (0.15, 0.3, 0.5, 1)), _words("s", (0.0, 0.25, 0.5, 1)
 OFFSET = _words("o", [cmath.rect(size, k * math.tau / 4) for size in (0.7, 2) for k in range(4)])
 ANGLE = _words("a", [k * math.tau / 32 for k in range(-15, 17)], -15)
 WIDER, TALLER = (_words(c, [2 ** (k / 12) for k in range(-24, 25)], -24) for c in "wt")
-# A place takes two words. These name how a random edit draws it.
-JOINT, LINK, ANYWHERE, NEAR = "joint", "link", "anywhere", "near"
+MASS = _words("m", [MASS_UNIT * k for k in range(31)])
+LENGTH = _words("l", [LENGTH_UNIT * k for k in range(13)])
+# Arguments of several words. A joint is its mass and place, and a link is its length and middle:
+# the best match is taken, above all in size, so that a model can tell what an edit will weigh. The
+# others are all places, and differ in how a random edit draws them.
+JOINT, LINK, AT_A_JOINT, ANYWHERE, NEAR = "joint", "link", "at a joint", "anywhere", "near"
+PLACE_WEIGHT = 0.5  # Of a distance, against a difference in mass or length.
 
 
 class Action(NamedTuple):
@@ -50,7 +55,7 @@ class Action(NamedTuple):
 ACTIONS = {
     "limb": Action(edits.limb, (ANYWHERE, _words("n", (1, 2, 3, 4), 1), LAG), 4),
     "twin": Action(edits.twin, (JOINT, OFFSET), 4),
-    "link": Action(edits.link, (JOINT, JOINT, LAG), 2),
+    "link": Action(edits.link, (LENGTH, AT_A_JOINT, LAG), 2),
     "unlink": Action(edits.unlink, (LINK,), 2),
     "cut": Action(edits.cut, (JOINT,), 2),
     "merge": Action(edits.merge, (JOINT,), 2),
@@ -77,15 +82,9 @@ class EditableBody:
 
     @cached_property
     def text(self) -> str:
-        joints, mass = self._body.joints, dict.fromkeys(self._body.joints, 1.0)
-        for pair in self._body.links:
-            for joint in pair:
-                mass[joint] += abs(joints[pair[0]] - joints[pair[1]]) / 2
-        shown = sorted(joints, key=lambda joint: (joints[joint].real, joints[joint].imag))
-        return "".join(
-            f" {self._name(joints[joint])} m{min(round(mass[joint] / MASS_UNIT), MAX_MASS)}"
-            for joint in shown[:: math.ceil(len(shown) / MAX_SHOWN)]
-        )
+        joints, masses = self._body.joints, self._body.masses()
+        shown = sorted(joints, key=masses.__getitem__)[:: math.ceil(len(joints) / MAX_SHOWN)]
+        return "".join(f" {_nearest_word(MASS, masses[j])} {self._name(joints[j])}" for j in shown)
 
     def apply(self, edit: str, donor: Editable) -> tuple[str, bool]:
         assert isinstance(donor, EditableBody)
@@ -95,7 +94,7 @@ class EditableBody:
                 raise EditError(f"{name!r:.40} is no edit; these are: {', '.join(ACTIONS)}")
             if len(names := [*names, name]) > MAX_EDITS:
                 raise EditError(f"the reply is past the limit of {MAX_EDITS} edits")
-            values = [self._read(argument, words, name) for argument in action.arguments]
+            values = [self._read(argument, words, name, body) for argument in action.arguments]
             action.edit(body, *[donor._body] * (name == "graft"), *values)
         if not names:
             raise EditError("the reply holds no edit")
@@ -121,17 +120,35 @@ class EditableBody:
         x, y = (min(max(round(v), PLACES[0]), PLACES[-1]) for v in (place.real, place.imag))
         return f"x{x} y{y}"
 
-    def _read(self, argument: Words | str, words: Iterator[str], action: str) -> Any:
-        if isinstance(argument, str):
-            x, y = (self._read(axis, words, action) for axis in (X, Y))
-            return self._corner + self._unit * complex(x, y)
-        if (word := next(words, "")) not in argument:
-            raise EditError(f"{action} takes a word like {next(iter(argument))}, not {word!r:.40}")
-        return argument[word]
+    def _read(self, argument: Words | str, words: Iterator[str], action: str, body: Body) -> Any:
+        def take(known: Words) -> Any:
+            if (word := next(words, "")) not in known:
+                raise EditError(f"{action} takes a word like {next(iter(known))}, not {word!r:.40}")
+            return known[word]
+
+        if not isinstance(argument, str):
+            return take(argument)
+        size = take(MASS) if argument == JOINT else take(LENGTH) if argument == LINK else 0
+        point = self._corner + self._unit * complex(take(X), take(Y))
+
+        def mismatch(own_size: float, place: complex) -> float:
+            return abs(own_size - size) + PLACE_WEIGHT * abs(place - point)
+
+        if argument == JOINT:
+            masses = body.masses()
+            return min(masses, key=lambda joint: mismatch(masses[joint], body.joints[joint]))
+        if argument == LINK:
+            return min(
+                body.links, key=lambda p: mismatch(body.length(p), body.middle(p)), default=None
+            )
+        return point
 
     def _draw(self, action: Action, rng: Random) -> Iterator[str]:
         body, point, margin = self._body, 0j, MARGIN / 2 * self._unit
         for argument in action.arguments:
+            if argument is LENGTH:
+                yield _nearest_word(LENGTH, rng.uniform(0.1, 1) * abs(self._size))
+                continue
             if not isinstance(argument, str):
                 yield rng.choice(list(argument))
                 continue
@@ -140,8 +157,18 @@ class EditableBody:
             elif argument == ANYWHERE:
                 sides = self._size.real, self._size.imag
                 point = self._corner + complex(*(rng.uniform(-margin, s + margin) for s in sides))
-            elif argument == LINK and body.links:
-                point = body.middle(rng.choice(list(body.links)))
+            elif argument == LINK:
+                pair = rng.choice(list(body.links) or [(min(body.joints),) * 2])
+                yield _nearest_word(LENGTH, body.length(pair))
+                point = body.middle(pair)
             else:
-                point = rng.choice(list(body.joints.values()))
+                point = body.joints[joint := rng.choice(list(body.joints))]
+                if argument == JOINT:
+                    yield _nearest_word(MASS, body.masses()[joint])
             yield self._name(point)
+
+
+def _nearest_word(words: Words, size: float) -> str:
+    """Of words whose values rise from 0 in equal steps."""
+    names = list(words)
+    return names[min(round(size / words[names[1]]), len(names) - 1)]
