@@ -132,17 +132,17 @@ class Request(NamedTuple):
         """
         return getattr(self, "_aim", None)
 
+    def with_aim(self, descriptors: Mapping[str, float]) -> "Request":
+        """Return this request with these descriptors as its `aim`."""
+        aimed = _AimedRequest(*self)
+        aimed._aim = descriptors
+        return aimed
 
-class AimedRequest(Request):
+
+class _AimedRequest(Request):
     """The aim is no field, because users' operators unpack a request into three."""
 
     _aim: Mapping[str, float]
-
-    @classmethod
-    def of(cls, request: Request, aim: Mapping[str, float]) -> Request:
-        aimed = cls(*request)
-        aimed._aim = aim
-        return aimed
 
 
 class TokenUsage(NamedTuple):

@@ -9,7 +9,7 @@ import functools
 import logging
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -29,25 +29,35 @@ FLAGS = ["--std=c++17", "--fmad=false", "--ftz=true", *native.DEFINES]
 KERNELS = [f"Race{links}" for links in range(1, MAX_LINKS_PER_JOINT // 2 + 1)]
 
 
-@functools.cache
+class Verdict(NamedTuple):
+    problem: str | None
+    is_wrong: bool = False  # It was built, and its races differ from plain JAX's.
+
+
 def is_available() -> bool:
-    """Builds, registers and checks the kernel if need be. Says once why, if that cannot be done."""
+    return verdict().problem is None
+
+
+@functools.cache
+def verdict() -> Verdict:
+    """Builds, registers and checks the kernel. Says once why, if it cannot be used."""
     if not (gpus := _nvidia_gpus()):
-        return False
+        return Verdict("there is no NVIDIA GPU")
     try:
         _register(_architecture(gpus))
         enable_compilation_cache()
         with ThreadPoolExecutor(1) as pool:  # Another thread is outside the caller's jit and mesh.
-            problem = pool.submit(self_check.disagreement, race, gpus[0]).result()
+            difference = pool.submit(self_check.disagreement, race, gpus[0]).result()
+        found = Verdict(difference, is_wrong=difference is not None)
     except (ImportError, OSError, RuntimeError, subprocess.SubprocessError) as error:
-        problem = compiler.reason_for(error)
-    if problem:
+        found = Verdict(compiler.reason_for(error))
+    if found.problem is not None:
         log.warning(
             "The GPU kernel cannot be used (%s), so races run in plain JAX, which is slower. "
             "It needs `pip install 'elmjax[cuda]'` and a C++17 compiler, such as g++.",
-            problem,
+            found.problem,
         )
-    return not problem
+    return found
 
 
 @functools.partial(jax.jit, static_argnames="time_grid")

@@ -11,15 +11,11 @@ from itertools import groupby
 from random import Random
 from typing import TYPE_CHECKING
 
-from elmjax.core import Candidate, Request, UsageError
+from elmjax.core import Candidate, UsageError
 from elmjax.methods.funsearch import FUNSEARCH
-from elmjax.mutate.language_model import TRUNCATED, Prompt
-from elmjax.mutate.llm_mutator import minimal_request
-from elmjax.mutate.prompt_mutators import prompt_mutator
 from elmjax.mutate.settings import PromptSettings
 from elmjax.runs.learning import Learn, Learning, LearningContext
 from elmjax.runs.settings import Settings
-from elmjax.search.failures import failures_before, recent_failure
 from elmjax.train.pairs import preference_pairs
 from elmjax.train.settings import DpoSettings
 
@@ -32,14 +28,11 @@ log = logging.getLogger("elmjax")
 
 class EvoTune(Learning):
     def __init__(self, context: LearningContext, dpo: DpoSettings, prompt: PromptSettings) -> None:
-        from elmjax.mutate.local import LocalModel
+        from elmjax.runs.replies import ImproveReplies
 
         super().__init__(context)
         self._base, self._dpo = context.model.transformer, dpo
-        self._improve = prompt_mutator(
-            "improve", LocalModel(context.model), prompt, context.task_prompt
-        )
-        self._failures: dict[int, list[Candidate]] = {}  # Of the last generation that was needed.
+        self._replies = ImproveReplies(context, prompt)
         if self._trained_until:
             self._restore(self._new_learner(self._trained_until))
 
@@ -78,7 +71,7 @@ class EvoTune(Learning):
             replies = list(members)
             pairs = preference_pairs(replies, self._dpo.pairing, Random(f"pairs {family}"))
             pairs = [pair for pair in pairs if pair[0].sort_key[0] >= threshold]
-            if pairs and (group := self._tokenise(self._prompt_of(replies[0]), pairs)).pairs:
+            if pairs and (group := self._tokenise(pairs)).pairs:
                 yield group
 
     def _new_learner(self, until: int) -> "Learner":
@@ -86,35 +79,13 @@ class EvoTune(Learning):
 
         return Learner(self._base, self._run.train, self._run.schedule.seed + until)
 
-    def _prompt_of(self, child: Candidate) -> Prompt:
-        """The one that the child answered. It follows from the journal."""
-        database, schedule = self._run.database, self._run.schedule
-        if (generation := schedule.generation(child.id)) not in self._failures:
-            self._failures = {generation: failures_before(database, schedule, child.id)}
-        parents = tuple(next(database.candidates(id, id + 1)) for id in child.parents)
-        request = Request(parents, 0, recent_failure(self._failures[generation], parents[0]))
-        request = request if parents[1:] else minimal_request(request)
-        prompt = self._improve.make_prompt(request, Random(0))
-        assert isinstance(prompt, Prompt)
-        return prompt
-
-    def _tokenise(
-        self, prompt: Prompt, pairs: list[tuple[Candidate, Candidate]]
-    ) -> "PreferenceGroup":
+    def _tokenise(self, pairs: list[tuple[Candidate, Candidate]]) -> "PreferenceGroup":
         from elmjax.train.dpo import PreferenceGroup
 
-        model = self._run.model
-
-        def tokens(child: Candidate) -> tuple[int, ...]:
-            text = child.reply.removeprefix(prompt.prefill)
-            ended = not (prompt.is_complete(text) or child.outcome.detail.startswith(TRUNCATED))
-            return model.tokenizer.encode_completion(text) + model.end_tokens[:ended]
-
-        room = model.transformer.shape.context - len(shared := model.encode(prompt.content))
-        both = [(tokens(winner), tokens(loser)) for winner, loser in pairs]
-        return PreferenceGroup(
-            shared, [p for p in both if all(0 < len(side) <= room for side in p)]
-        )
+        (prompt, *_), replies = zip(*self._replies([c for p in pairs for c in p]), strict=True)
+        room = self._run.model.transformer.shape.context - len(prompt)
+        both = zip(replies[::2], replies[1::2], strict=True)
+        return PreferenceGroup(prompt, [p for p in both if all(0 < len(s) <= room for s in p)])
 
 
 def _check(settings: Settings) -> None:

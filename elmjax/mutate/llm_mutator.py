@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from random import Random
 
-from elmjax.core import AimedRequest, EditError, Proposal, Request, UsageError
+from elmjax.core import EditError, Proposal, Request, UsageError
 from elmjax.mutate.edits import bad_edit, propose
 from elmjax.mutate.language_model import Completion, LanguageModel, Prompt
 from elmjax.mutate.settings import SamplingSettings
@@ -18,7 +18,7 @@ def minimal_request(request: Request) -> Request:
     """The request with the shortest prompt: one parent, without its notes or a recent failure."""
     parent = request.parents[0]
     bare = Request((replace(parent, outcome=replace(parent.outcome, detail="")),), request.seed)
-    return AimedRequest.of(bare, request.aim) if request.aim else bare
+    return bare.with_aim(request.aim) if request.aim else bare
 
 
 @dataclass(frozen=True)

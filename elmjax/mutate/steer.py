@@ -41,29 +41,32 @@ class Steer:
         proposals, prompts = dict[int, Proposal](), dict[int, Prompt]()
         for index, request in enumerate(requests):
             try:
-                shown = editables[request.parents[0].program].text
-                prompts[index] = Prompt(self._text(shown, request))
+                prompts[index] = self._prompt(editables[request.parents[0].program].text, request)
             except EditError as error:
                 proposals[index] = bad_edit(STEER, str(error))
         seeds = [requests[index].seed for index in prompts]
         replies = self._model.complete([*prompts.values()], seeds, self._settings) if seeds else []
         for index, reply in zip(prompts, replies, strict=True):
             if problem := reply.error or reply.truncation:
-                made = bad_edit(STEER, problem, reply.text)
+                made = bad_edit(STEER, problem)
             else:
                 made = editables.propose(STEER, requests[index], reply.text)
-            proposals[index] = made._replace(usage=reply.usage)
+            whole = prompts[index].prefill + reply.text
+            proposals[index] = made._replace(reply=whole, usage=reply.usage)
         return [proposals[index] for index in range(len(requests))]
 
     def _diff_prompt(self, request: Request, rng: Random) -> Prompt:
         parent = request.parents[0].program
-        prompt = diff_prompt(self._text(parent, request), parent)
-        return prompt._replace(allowed_next=partial(quotable_continuations, parent))
+        asked, allowed = self._prompt(parent, request), partial(quotable_continuations, parent)
+        prompt = diff_prompt(str(asked.content), parent)
+        return prompt._replace(prefill=asked.prefill, allowed_next=allowed)
 
-    def _text(self, shown: str, request: Request) -> str:
-        return self._format.prompt(shown, request.parents[0].outcome, self._aim(request))
+    def _prompt(self, shown: str, request: Request) -> Prompt:
+        """The aim is kept as the first line of the child's reply."""
+        aim = self._format.aim(outcome := request.parents[0].outcome, self._wanted(request))
+        return Prompt(self._format.prompt(shown, outcome, aim), prefill=f"{aim}\n")
 
-    def _aim(self, request: Request) -> Mapping[str, float]:
+    def _wanted(self, request: Request) -> Mapping[str, float]:
         if request.aim is not None:
             return request.aim
         rng, start = Random(f"aim {request.seed}"), request.parents[0].outcome.descriptors

@@ -8,7 +8,7 @@ is one token. The aim comes last, so that siblings with different aims share all
 
 import re
 from bisect import bisect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -43,22 +43,29 @@ class SteerFormat:
         except msgspec.ValidationError as error:
             raise UsageError(f"the model's config.json has a bad `steer`: {error}") from None
 
-    def prompt(self, parent: str, outcome: Outcome, aim: Mapping[str, float]) -> str:
-        """A descriptor that the aim leaves out is to stay as it is."""
-        now, changes = [], []
-        for name, (low, high) in self.bounds.items():
-            if (value := outcome.descriptors.get(name)) is None:
+    def aim(self, outcome: Outcome, wanted: Mapping[str, float]) -> str:
+        """The words for the change to these descriptors. One that is left out is to stay."""
+        words = []
+        for name, word, value, low, high in self._axes(outcome):
+            steps = STEPS * (wanted.get(name, value) - value) / (high - low)
+            words.append(f"{word}{round(min(max(steps, -FARTHEST), FARTHEST)):+}")
+        return " ".join(words)
+
+    def prompt(self, parent: str, outcome: Outcome, aim: str) -> str:
+        now = "".join(
+            f" {word}={round(LEVELS * min(max((value - low) / (high - low), 0), 1))}"
+            for _, word, value, low, high in self._axes(outcome)
+        )
+        rank = 0 if outcome.fitness is None else bisect(self.fitness_edges, outcome.fitness)
+        shown = parent if self.edits == "notation" else f" \n{parent}"
+        return f"<NOW>{now} fitness={rank}{shown} <AIM> {aim} <DFF>"
+
+    def _axes(self, outcome: Outcome) -> Iterator[tuple[str, str, float, float, float]]:
+        """Each descriptor's name, that as one word, its value, and its bounds."""
+        for name, bounds in self.bounds.items():
+            if name not in outcome.descriptors:
                 raise UsageError(
                     f"the model steers by {', '.join(self.bounds)}, and the program has no {name}; "
                     "train one for this task with `elmjax train steer`"
                 )
-            word, level = re.sub(r"\W", "_", name), LEVELS * (value - low) / (high - low)
-            now.append(f" {word}={round(min(max(level, 0), LEVELS))}")
-            changes.append(f" {word}{self.steps(name, aim.get(name, value) - value):+}")
-        rank = 0 if outcome.fitness is None else bisect(self.fitness_edges, outcome.fitness)
-        shown = parent if self.edits == "notation" else f" \n{parent}"
-        return f"<NOW>{''.join(now)} fitness={rank}{shown} <AIM>{''.join(changes)} <DFF>"
-
-    def steps(self, name: str, change: float) -> int:
-        low, high = self.bounds[name]
-        return round(min(max(STEPS * change / (high - low), -FARTHEST), FARTHEST))
+            yield name, re.sub(r"\W", "_", name), outcome.descriptors[name], *bounds

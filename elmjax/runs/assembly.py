@@ -12,7 +12,7 @@ from elmjax.mutate.language_model import LanguageModel
 from elmjax.runs import gp, models, operators, populations, tasks
 from elmjax.runs.held_out import write_held_out
 from elmjax.runs.learning import Learning, LearningContext
-from elmjax.runs.method import method_of
+from elmjax.runs.method import learn_of
 from elmjax.runs.objects import Objects
 from elmjax.runs.plan import Plan
 from elmjax.runs.reports import write_report
@@ -149,8 +149,8 @@ def _assemble(
     learning = None
     if model and settings.retrain_every:
         given = settings.retrain_every, settings.train, tasks.task_prompt(settings), schedule
-        context = LearningContext(model, *given, database, job.folder)
-        learning = method_of(settings).learn.make(context, settings)
+        context = LearningContext(model, *given, database, job.folder, task)
+        learning = learn_of(settings).make(context, settings)
         room.require(partial(learning.writes, None if may_pass_total else settings.evaluations))
     job.begin(settings)
     if resumed:

@@ -10,7 +10,7 @@ from elmjax.config import Layer, require_one_of
 from elmjax.core import CONSTANTS, UsageError
 from elmjax.mutate.own import is_own
 from elmjax.runs import gp, servers, tasks
-from elmjax.runs.method import find_method, method_of
+from elmjax.runs.method import find_method, learn_of, method_of
 from elmjax.runs.operators import specs_of, uses_model
 from elmjax.runs.populations import MAPS, OWN_MAP, POPULATIONS, STAND_INS
 from elmjax.runs.settings import Settings, read_settings
@@ -20,6 +20,8 @@ from elmjax.search.map_elites import checked_map
 from elmjax.search.settings import MapSettings
 
 ON_A_SERVER = {group: {"max_new_tokens": 4096} for group in ("prompt", "gp", "elmer")}
+# The usual rate of a small model is for training from scratch, and would undo that training.
+RETRAINING_STEER = {"train": {"optimizer": "adamw", "learning_rate": 3e-4, "pack_tokens": 256}}
 SMALL_MODEL_BYTES = 120_000_000
 SMALL_MODEL_SIBLINGS = 8
 
@@ -33,6 +35,8 @@ def choose(*layers: Layer) -> Settings:
     if given.server and not (given.remote.ensemble or names_model):
         raise UsageError("name the server's model: --server URL --model NAME")
     below = [*tasks.defaults(given), method.settings, ON_A_SERVER if given.server else {}]
+    if given.retrain_every and given.mutator and "steer" in given.operators:
+        below.append(RETRAINING_STEER)
     below.append(method.adapt(given, bool(given.server or names_model)))
     return tasks.locate(read_settings(*below, *layers))
 
@@ -42,14 +46,16 @@ def resolve(settings: Settings) -> Settings:
     settings = _with_parts(tasks.locate(settings))
     servers.check(settings)
     siblings = settings.siblings or _usual_siblings(settings)
+    retrains_steer = settings.retrain_every and "steer" in settings.operators
     settings = replace(
         settings,
         model=settings.model if settings.server else lasting_name(settings.model),
         batch=settings.batch or _usual_batch(settings, siblings),
         siblings=siblings,
         map=_map(settings),
+        retrain_loss="grpo" if retrains_steer else settings.retrain_loss,
     )
-    method_of(settings).learn.check(settings)
+    learn_of(settings).check(settings)
     if settings.token_budget is not None and not _may_spend_tokens(settings):
         raise UsageError(
             "these operators ask no model, and spend no tokens; leave out token_budget"

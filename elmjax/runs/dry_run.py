@@ -8,7 +8,7 @@ from jax.sharding import Mesh
 import physics
 from elmjax.lm.device_memory import size_of
 from elmjax.runs import operators, tasks
-from elmjax.runs.method import method_of
+from elmjax.runs.method import learn_of
 from elmjax.runs.settings import Settings
 from elmjax.runtime.dry_run import steps
 from elmjax.runtime.dry_run.memory import Need, lower, scratch_of
@@ -31,8 +31,10 @@ def trace_run(settings: Settings, mesh: Mesh) -> Iterator[Need]:
     if settings.server or not operators.uses_model(settings):
         return
     model = steps.model_of(settings.model, settings.dtype, mesh)
-    if method_of(settings).learn.loss == "dpo":
+    if (loss := learn_of(settings).loss) == "dpo":
         yield steps.dpo_step("DPO", model, settings.train, settings.dpo)
+    elif loss == "grpo":
+        yield steps.grpo_step("GRPO", model, settings.train)
     elif settings.retrain_every:
         yield steps.sft_step("retraining", model, settings.train)
     prompts = -(-settings.batch // settings.siblings)

@@ -44,9 +44,9 @@ class SteerExample:
     reply: str
     count: int = 1  # How often it is learned.
 
-    @property
-    def outcome(self) -> Outcome:
-        return Outcome(Status.OK, self.fitness, self.before)
+    def prompt(self, known: SteerFormat) -> str:
+        outcome = Outcome(Status.OK, self.fitness, self.before)
+        return known.prompt(self.parent, outcome, known.aim(outcome, self.after))
 
 
 class Edit(NamedTuple):
@@ -65,7 +65,7 @@ def read_edits(
 ) -> list[Edit]:
     """Those that ran, in the run's order. Each lineage's edit follows its last step."""
     known = {c.id: c for c in database.runnable(0, len(database))}
-    gains = _gains(database, grid)
+    gains = gains_of(database, grid, len(database))
     edits: list[tuple[int, Edit]] = []
     long_paths = []
     for child in known.values():
@@ -85,11 +85,14 @@ def read_edits(
     return [edit for _, edit in sorted(edits, key=lambda pair: pair[0])]
 
 
-def _gains(database: Database, grid: MapSettings) -> dict[int, float]:
-    """By the id of each candidate that has any. An edit also has those of the trials after it."""
+def gains_of(database: Database, grid: MapSettings, stop: int) -> dict[int, float]:
+    """What each candidate before `stop` added to the map, or with no axes to the best fitness.
+
+    An edit also has the gains of the trials that follow it.
+    """
     archive, gains = MapElites(grid.bounds, grid.bins), dict[int, float]()
     origins: dict[int, tuple[int, int]] = {}  # For a trial, its edit and the generations since.
-    for candidate in database.admitted(0, len(database)):
+    for candidate in database.admitted(0, stop):
         if archive.screen(candidate.outcome).fitness is None:
             continue
         rival = archive.champions.get(archive.niche(candidate.outcome.descriptors))
@@ -119,7 +122,7 @@ def _reply(path: Sequence[Candidate], in_notation: bool) -> str:
     if in_notation:
         steps = [step for step in path[1:] if step.operator != CONSTANTS]
         is_known = all(step.operator in (BODY, STEER) for step in steps)
-        reply = "".join(step.reply for step in steps) if is_known else ""
+        reply = "".join(step.reply.split("\n")[-1] for step in steps) if is_known else ""
     else:
         reply = f" {short_diff(path[0].program, path[-1].program)}".rstrip(" ")
     return reply if len(reply) <= LONGEST_REPLY else ""
@@ -221,7 +224,7 @@ def tokenise(model: "Model", examples: Sequence[SteerExample]) -> list["Example"
 
     known, tokenised = SteerFormat.of(model.notes), []
     for example in examples:
-        prompt = model.encode(known.prompt(example.parent, example.outcome, example.after))
+        prompt = model.encode(example.prompt(known))
         tokens = prompt + model.tokenizer.encode_completion(example.reply) + model.end_tokens[:1]
         if len(tokens) <= model.transformer.shape.context:
             tokenised += [Example(tokens, len(prompt))] * example.count

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from elmjax.core import TaskPrompt
+from elmjax.core import Task, TaskPrompt
 from elmjax.runs.settings import Settings
 from elmjax.runtime import job, room
 from elmjax.search.schedule import Schedule
@@ -33,6 +33,7 @@ class LearningContext:
     schedule: Schedule
     database: Database
     folder: Path
+    task: Task
 
     def ids(self, after: int, until: int) -> tuple[int, int]:
         """The range of the children that came between these counts of evaluations."""
@@ -86,4 +87,4 @@ class Learn(NamedTuple):
 
     make: Callable[[LearningContext, Settings], Learning]
     check: Callable[[Settings], None]  # Refuses resolved settings under which it could not learn.
-    loss: Literal["sft", "dpo"]  # The kind of step that a dry run traces.
+    loss: Literal["sft", "dpo", "grpo"]  # The kind of step that a dry run traces.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pkgutil import resolve_name
 
 from elmjax.config import Layer, require_one_of
+from elmjax.runs.grpo import GRPO
 from elmjax.runs.learning import Learn
 from elmjax.runs.retraining import SFT_ON_DIFFS
 from elmjax.runs.settings import Settings
@@ -44,3 +45,8 @@ def find_method(name: str) -> Method:
 def method_of(settings: Settings) -> Method:
     assert settings.method, "resolve the settings first"
     return find_method(settings.method)
+
+
+def learn_of(settings: Settings) -> Learn:
+    """How the run trains its model, if it has `retrain_every`."""
+    return GRPO if settings.retrain_loss == "grpo" else method_of(settings).learn

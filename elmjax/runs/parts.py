@@ -227,4 +227,6 @@ def make_population(
 def _read(config: PathLike | None, keywords: dict[str, Any]) -> tuple[Settings, Objects]:
     """A part alone is never trained."""
     settings, objects = read_keywords(dict(keywords, config=config))
-    return replace(settings, method="elm", retrain_every=0, token_budget=None), objects
+    return replace(
+        settings, method="elm", retrain_every=0, retrain_loss=None, token_budget=None
+    ), objects

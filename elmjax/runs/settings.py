@@ -39,7 +39,7 @@ from elmjax.tasks.own.settings import OwnSettings
 from elmjax.tasks.regression.settings import RegressionSettings
 from elmjax.tasks.sodarace.settings import SodaraceSettings
 from elmjax.tasks.trading.settings import TradingSettings
-from elmjax.train.settings import DpoSettings, TrainSettings
+from elmjax.train.settings import DpoSettings, GrpoSettings, TrainSettings
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 
@@ -95,6 +95,8 @@ class Evolution:
     """End the run once it has taken so many seconds, added up over all its launches."""
     retrain_every: Annotated[int, Meta(ge=0)] = 0
     """Tune the model after each so many evaluations; 0 for never. For evotune, 512 if unset."""
+    retrain_loss: Literal["grpo"] | None = None
+    """Tune it by GRPO, and not in the method's own way. That is the default for steer."""
     batch: Annotated[int, Meta(ge=1, le=65_536)] | None = None
     """Children proposed at a time; if unset, 32 to 256, or what a server is asked for at once."""
     siblings: Annotated[int, Meta(ge=1)] | None = None
@@ -113,6 +115,7 @@ class Evolution:
     prompt: PromptSettings = field(default_factory=PromptSettings)
     train: TrainSettings = field(default_factory=TrainSettings)
     dpo: DpoSettings = field(default_factory=DpoSettings)
+    grpo: GrpoSettings = field(default_factory=GrpoSettings)
     sandbox: Limits = field(default_factory=Limits)
     sodarace: SodaraceSettings = field(default_factory=SodaraceSettings)
 

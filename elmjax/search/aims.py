@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from random import Random
 
-from elmjax.core import AimedRequest, Candidate, Request, UsageError
+from elmjax.core import Candidate, Request, UsageError
 from elmjax.search.map_elites import MapElites, shape_of
 from elmjax.search.population import BasePopulation, OwnPopulation
 from elmjax.search.settings import AimSettings, MapSettings
@@ -33,7 +33,7 @@ class Aimer:
             return request
         rng, start = Random(f"aim {request.seed}"), request.parents[0].outcome.descriptors
         near = [self._near(start, rng) for _ in range(self._settings.draws)]
-        return AimedRequest.of(request, min(near, key=self._fitness_at))
+        return request.with_aim(min(near, key=self._fitness_at))
 
     def _near(self, start: dict[str, float], rng: Random) -> dict[str, float]:
         """The centre of a niche. Near ones are likelier, since short steps keep more fitness."""

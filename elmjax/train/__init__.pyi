@@ -1,5 +1,6 @@
 from .dpo import DpoTrainer as DpoTrainer
 from .episodes import Episode as Episode
+from .grpo import GrpoTrainer as GrpoTrainer
 from .losses import cross_entropy_loss as cross_entropy_loss
 from .losses import dpo_loss as dpo_loss
 from .losses import generalized_advantage_estimation as generalized_advantage_estimation

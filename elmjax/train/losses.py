@@ -168,6 +168,11 @@ def ppo_value_loss(values: ArrayLike, returns: ArrayLike) -> jax.Array:
     return 0.5 * (values - returns) ** 2
 
 
+def kl_estimate(log_ratios: jax.Array) -> jax.Array:
+    """Of KL(policy || reference), from a sampled token's log(policy / reference)."""
+    return _safe_exp(-log_ratios) + log_ratios - 1
+
+
 def _safe_exp(exponent: jax.Array) -> jax.Array:
     capped = jnp.minimum(exponent, MAX_EXPONENT)
     return jnp.exp(capped) * (1 + exponent - capped)

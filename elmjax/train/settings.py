@@ -116,6 +116,20 @@ class DpoSettings:
 
 
 @dataclass(frozen=True)
+class GrpoSettings:
+    """How a run learns from its replies under `retrain_loss: grpo`."""
+
+    greed: Annotated[float, Meta(gt=0, le=100)] = 8.0
+    """A reward is exp(greed x the share of replies that did worse). Higher counts only the best."""
+    replay: Annotated[int, Meta(ge=0)] = 3
+    """The earlier rounds whose replies a round learns again."""
+    kl_cost: Annotated[float, Meta(ge=0, le=1e6)] = 0.04
+    """The weight of the KL divergence from the starting model, for each token."""
+    clip_range: Annotated[float, Meta(gt=0, le=1)] = 0.2
+    """A token whose probability has changed by this share in a round is pushed no further."""
+
+
+@dataclass(frozen=True)
 class HindsightSettings:
     """Which of a search's edits `steer` learns from."""
 

@@ -123,7 +123,7 @@ def test_evotune_trains_on_the_prompts_that_it_asked_and_resumes_exactly(tmp_pat
         def contests(percentile):
             given = read_settings(whole.settings, {"dpo": {"percentile": percentile}})
             run = given.retrain_every, given.train, tasks.task_prompt(given), schedule_of(given)
-            context = LearningContext(model, *run, database, tmp_path)
+            context = LearningContext(model, *run, database, tmp_path, None)
             return list(EvoTune(context, given.dpo, given.prompt).preference_groups(48))
 
         most, fewer = contests(0), contests(90)

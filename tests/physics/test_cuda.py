@@ -55,9 +55,9 @@ def gpu(emulator, monkeypatch):
     monkeypatch.setattr(compiler, "load", lambda *_: launcher)
     monkeypatch.setattr(engines.Plan, "platform", "gpu")
     monkeypatch.setitem(engines.ACCELERATOR_CHUNK, engines.Ordered, 64)
-    cuda.is_available.cache_clear()
+    cuda.verdict.cache_clear()
     yield emulator
-    cuda.is_available.cache_clear()
+    cuda.verdict.cache_clear()
     emulator.RunThreadsBackwards(False)
 
 
@@ -150,6 +150,7 @@ def test_a_kernel_that_fails_is_reported_once_and_not_used(
         assert [engines.choose("auto", "gpu") for _ in range(2)] == ["sparse"] * 2
     (record,) = caplog.records
     assert cause in record.message and "plain JAX" in record.message
+    assert cuda.verdict().is_wrong == (name == "race")
     with pytest.raises(ValueError, match="native engine needs"):
         engines.choose("native", "gpu")
 

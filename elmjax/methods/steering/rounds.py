@@ -100,7 +100,7 @@ class Rounds:
         usual = tasks.spec_of(read_settings(self._rules)).hybrid.get("mutator", "ast")
         random = ["body"] if settings.edits == "notation" else usual.split(",")
         weights = {name: (1 if number else 3) / len(random) for name in random} | {CONSTANTS: 2}
-        free = {"workers": settings.workers, "mesh": asdict(settings.mesh)}
+        free: dict[str, Any] = {"workers": settings.workers, "mesh": asdict(settings.mesh)}
         if self._task is not None:
             free["task"] = self._task
         if number:
@@ -155,7 +155,7 @@ class Rounds:
         if settings.model:
             model = self._open(settings.model)
         else:
-            texts = [known.prompt(e.parent, e.outcome, e.after) + e.reply for e in examples]
+            texts = [example.prompt(known) + example.reply for example in examples]
             pattern = WORD if settings.edits == "notation" else f"{HEADER_WORD}|{SPLIT_PATTERN}"
             given = texts, settings.scratch, settings.seed, pattern
             model = self._open(models.new_model(self._job.folder, *given))

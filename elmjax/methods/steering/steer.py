@@ -8,7 +8,7 @@ from random import Random
 from typing import TYPE_CHECKING
 
 from elmjax.config import require_one_of
-from elmjax.core import SEED, AimedRequest, Candidate, PathLike, Request, UsageError
+from elmjax.core import SEED, Candidate, PathLike, Request, UsageError
 from elmjax.mutate.settings import SteerSettings
 from elmjax.mutate.steer import Steer
 from elmjax.mutate.steer_prompts import SteerFormat
@@ -72,7 +72,7 @@ def steer(
         if not (outcome := program.outcome).descriptors:
             raise UsageError(f"the program has no descriptors ({outcome.status}): {outcome.detail}")
         seeds = (Random(f"{seed} {index}").getrandbits(64) for index in range(samples))
-        requests = [AimedRequest.of(Request((program,), own), descriptors) for own in seeds]
+        requests = [Request((program,), own).with_aim(descriptors) for own in seeds]
         proposals = Steer(LocalModel(loaded), made, SteerSettings(temperature))(requests)
     return [proposal.program for proposal in proposals if not proposal.failure]
 

@@ -56,7 +56,7 @@ def train_steer(*, config: PathLike | None = None, progress: bool = True, **sett
 
 def choose(config: PathLike | None = None, **keywords: Any) -> SteerTraining:
     """With the task's own defaults, so that every search of the training has the same rules."""
-    parts = {name: keywords.pop(name) for name in ("task", "start") if name in keywords}
+    parts: Layer = {name: keywords.pop(name) for name in ("task", "start") if name in keywords}
     objects, named = split_objects(parts)
     if objects.start:
         raise UsageError("train steer starts from one program, or from the folder of a run")

@@ -10,7 +10,7 @@ import numpy as np
 import physics
 from elmjax.runtime.benchmark.figures import Figure, timed
 from elmjax.runtime.benchmark.peaks import Peaks
-from physics import engines
+from physics import cuda, engines
 from physics.constants import STEPS_PER_SECOND, amplitude_limit
 
 DESIGNS, JOINTS = 64, (6, 32)
@@ -32,6 +32,8 @@ def measure(peaks: Peaks) -> list[Figure]:
     early = np.asarray(physics.simulate(batch, "flat", CHECKED_SECONDS).displacement)
     expected = np.resize([_displacement_in_numpy(walker) for walker in designs], count)
     checks = {"the first half second is NumPy's": np.allclose(early, expected, 0, TOLERANCE)}
+    if platform == "gpu":  # Plain JAX has then taken its place, and would hide the fault.
+        checks["the GPU kernel, if it builds, agrees with plain JAX"] = not cuda.verdict().is_wrong
 
     def distance(batch: physics.Batch, engine: str) -> jax.Array:
         return physics.simulate(batch, "flat", engine=engine).distance

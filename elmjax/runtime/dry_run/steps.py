@@ -1,4 +1,4 @@
-"""The steps that many jobs share: sampling, SFT and DPO."""
+"""The steps that many jobs share: sampling, SFT, DPO and GRPO."""
 
 import math
 import sys
@@ -25,7 +25,7 @@ from elmjax.runtime.dry_run.memory import (
     shortened,
     training_need,
 )
-from elmjax.train import dpo, sft
+from elmjax.train import dpo, grpo, sft
 from elmjax.train.scratch import config_for
 from elmjax.train.settings import DpoSettings, ScratchSettings, TrainSettings
 
@@ -91,5 +91,13 @@ def dpo_step(step: str, model: Transformer, settings: TrainSettings, loss: DpoSe
     def trace_step(model: Transformer, settings: TrainSettings) -> Traces:
         learner = abstract_learner(model, settings)
         return [learner], [dpo.trace_step(learner, loss)]
+
+    return training_need(step, model, settings, trace_step)
+
+
+def grpo_step(step: str, model: Transformer, settings: TrainSettings) -> Need:
+    def trace_step(model: Transformer, settings: TrainSettings) -> Traces:
+        learner = abstract_learner(model, settings)
+        return [learner], [grpo.trace_step(learner)]
 
     return training_need(step, model, settings, trace_step)
