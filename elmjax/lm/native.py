@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.custom_derivatives import SymbolicZero
+from jax.custom_derivatives import SymbolicZero, linear_call
 
 from elmjax.lm import platform
 from elmjax.lm.architecture import Architecture
@@ -46,9 +46,12 @@ def project(x: jax.Array, weight: jax.Array) -> jax.Array:
 @functools.partial(project.defjvp, symbolic_zeros=True)
 def _project_jvp(primals: tuple[Any, Any], tangents: tuple[Any, Any]) -> tuple[Any, Any]:
     (x, weight), (dx, dweight) = primals, tangents
-    terms = [(dx, weight), (x, dweight)]
-    nonzero = [t for t in terms if not any(isinstance(factor, SymbolicZero) for factor in t)]
-    return project(x, weight), sum(jnp.einsum("ti,oi->to", *term) for term in nonzero)
+    terms = [] if isinstance(dx, SymbolicZero) else [jnp.einsum("ti,oi->to", dx, weight)]
+    if not isinstance(dweight, SymbolicZero):
+        # XLA divides a weight's gradient, which is a long sum, among its threads. Its rounding, and
+        # so a trained model, would then depend on the number of cores.
+        terms.append(linear_call(project, lambda x, dy: project(dy.T, x.T), x, dweight))
+    return project(x, weight), sum(terms)
 
 
 def attend(

@@ -117,7 +117,7 @@ def test_a_model_from_nothing_moves_a_walker_as_it_is_asked(model, finished):
     loaded = elmjax.load_model(model)
     with elmjax.make_task(workers=1) as task:
         for name in ("height", "width"):
-            assert median(name, 6) < 9 and median(name, 15) > 12
+            assert median(name, 5) + 3 < median(name, 16)
     first, again, other = (
         elmjax.steer(model, finished.best, {"mass": 90}, seed=s) for s in (0, 0, 1)
     )

@@ -1,7 +1,10 @@
 """`train diff`, and retraining inside a run."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import jax
@@ -156,3 +159,25 @@ def test_a_run_resumes_exactly_across_retraining(small, tmp_path, monkeypatch):
         elmjax.resume(part.folder, 40)
     assert list(elmjax.resume(part.folder, 40)) == list(whole)
     assert weights(part.folder / "model") == weights(whole.folder / "model") != weights(small)
+
+
+@pytest.mark.slow
+def test_a_gradient_has_the_same_bits_on_any_number_of_threads():
+    script = """
+import sys, tempfile, elmjax
+from elmjax import train
+texts = [f"x{n} = {n * n} + {n}\\n" * 9 for n in range(40)]
+with tempfile.TemporaryDirectory() as folder:
+    model = train.create_model(folder, texts, layers=1)
+    print(train.SftTrainer(model, texts).train().checksum)
+"""
+    both = [
+        subprocess.Popen(
+            [sys.executable, "-c", script],
+            env=os.environ | {"PJRT_NPROC": threads},
+            stdout=subprocess.PIPE,
+        )
+        for threads in ("1", "4")
+    ]
+    one, four = (process.communicate()[0] for process in both)
+    assert one == four != b""
