@@ -58,6 +58,7 @@ nav:
   - How-to guides:
       - how-to/search.md
       - how-to/hybrid.md
+      - how-to/steering.md
       - how-to/own-parts.md
       - how-to/own-task.md
       - how-to/models.md
@@ -97,6 +98,7 @@ nav:
   - Results:
       - results/index.md
       - results/hybrid.md
+      - results/steering.md
       - results/evolution.md
       - results/training.md
       - results/evotune.md

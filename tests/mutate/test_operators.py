@@ -28,7 +28,7 @@ def reply_with(tiny, monkeypatch):
     def run(operator, reply, model=tiny, asked=None, after="", **settings):
         shown = []
 
-        def scripted(_, rows, sampling):
+        def scripted(_, rows, sampling, in_a_loop):
             outputs = []
             for row in rows:
                 shown.append(model.tokenizer.continuation([], row.prompt))
