@@ -64,6 +64,15 @@ def spread(values):
     return {"median": statistics.median(values), "min": min(values), "max": max(values)}
 
 
+def interval(values):
+    """The mean, and its 95% confidence interval."""
+    from scipy import stats
+
+    values = np.array(list(values), float)
+    half = stats.sem(values) * stats.t.ppf(0.975, len(values) - 1)
+    return {"mean": values.mean(), "low": values.mean() - half, "high": values.mean() + half}
+
+
 def require_largest_piece(folder):
     """Refuse a kept run that counts loose pieces, since it would resume without a word."""
     if (folder / "run.json").exists():

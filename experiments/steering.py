@@ -23,7 +23,7 @@ from scipy import stats
 
 import elmjax
 import physics
-from experiments.common import DOCS, RUNS, cores, remembered, save
+from experiments.common import DOCS, RUNS, cores, interval, remembered, save
 from experiments.hybrid import in_a_fresh_process
 
 MODEL = RUNS / "steer-model"
@@ -71,13 +71,6 @@ def operator(name, **steer):
     if name == "steer":
         return {"mutator": name, "model": str(MODEL), "steer": steer}
     return {"mutator": Scale() if name == "scale" else name}
-
-
-def interval(values):
-    """The mean, and its 95% confidence interval."""
-    values = np.array(list(values), float)
-    half = stats.sem(values) * stats.t.ppf(0.975, len(values) - 1)
-    return {"mean": values.mean(), "low": values.mean() - half, "high": values.mean() + half}
 
 
 def ratio(ours, theirs):

@@ -175,3 +175,19 @@ class OdpoSettings(TrainSettings):
     """Lambda: the margin asked of a pair whose displacements lie far apart."""
     learning_rate: Annotated[float, Meta(gt=0, le=10)] | None = None
     """At its peak. If unset, 1e-3 for a new model, and else 2e-5."""
+
+
+@dataclass(frozen=True)
+class StrengthGrpoSettings(TrainSettings):
+    """A reward for the model's own children whose displacement is the one that was asked for."""
+
+    parents: Annotated[int, Meta(ge=0)] = 0
+    """Whose children are rewarded, after oDPO; 0 for no such step."""
+    samples: Annotated[int, Meta(ge=2, le=64)] = 4
+    """The children that are compared, for each parent and strength."""
+    rounds: Annotated[int, Meta(ge=1, le=1000)] = 8
+    """The parents are taken in so many parts, each with children by the model as it is then."""
+    kl_cost: Annotated[float, Meta(ge=0, le=1e6)] = 0.01
+    """The weight of the KL divergence from the model before this step, for each token."""
+    learning_rate: Annotated[float, Meta(gt=0, le=10)] | None = None
+    """At its peak. If unset, 1e-3 for a new model, and else 2e-5."""

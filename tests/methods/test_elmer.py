@@ -13,15 +13,16 @@ from mock_server import MockServer, completion
 
 import elmjax
 from elmjax.core import Candidate, Outcome, Status
-from elmjax.methods.elmer_training import examples, metrics
+from elmjax.methods.elmer_training import examples, metrics, trainers
 from elmjax.methods.elmer_training.training import choose
 from elmjax.search.generations import Generations, elitist, tournaments
 from elmjax.search.schedule import Schedule
+from elmjax.store.folder import write_lines
 from elmjax.tasks.trading.descriptions import describe
 from elmjax.tasks.trading.parser import parse
 from elmjax.tasks.trading.settings import SEEDS
 from elmjax.tasks.trading.task import Behaviour
-from elmjax.train.chains import degrade
+from elmjax.train.chains import Link, degrade
 from elmjax.train.displacement import Bins, displacement, margins, preferred
 from elmjax.train.dpo import DpoTrainer, PreferenceGroup
 from elmjax.train.learner import Learner
@@ -101,6 +102,27 @@ def test_odpo_by_hand_and_at_its_first_step(tiny):
     learner = Learner(tiny.transformer, TrainSettings(pack_tokens=32), 0)
     (step,) = DpoTrainer(learner, contests, beta=0.3).run()
     assert step["loss"] == pytest.approx(np.log1p(np.exp([0.2, 0.1, 1.0])).mean(), abs=1e-4)
+
+
+def test_grpo_favours_the_child_that_moved_as_far_as_it_was_asked(tmp_path):
+    bins, moves = Bins((0, 0.3, 0.6, 1)), {"a\n": 0.2, "b\n": 0.5, "c\n": 0.9, "d\n": None}
+    rewards = [examples.strength_reward("low", d, bins, 0.01) for d in (*moves.values(), 0.001)]
+    assert rewards == [0, -1, -2, -1, -1]
+    write_new_model(tmp_path, ["text"], ScratchSettings(layers=1, width=32), 0)
+    (folder := tmp_path / "grpo" / "round-1").mkdir(parents=True)
+    children = [metrics.Mutation(0, "high", text, "", False, d, 0) for text, d in moves.items()]
+    write_lines(folder / "children.jsonl", children)
+    model, settings = elmjax.load_model(tmp_path), choose(grpo={"parents": 1, "epochs": 4})
+
+    def logits():
+        after = model.logits([model.encode(examples.PROMPTS.mutate("words", "", "high"))])[0, -1]
+        return np.array([after[model.tokenizer.encode_completion(text)[0]] for text in moves])
+
+    before, parent = logits(), examples.SiblingGroup(Link("p", 0, "", {}), {})
+    trainers.ElmerTrainer(model, None, {"p": "words"}, settings, False).grpo(
+        [parent], bins, folder.parent
+    )
+    assert ((logits() - before).argmin(), (logits() - before).argmax()) == (0, 2)
 
 
 def test_calibration_leaves_out_children_that_do_not_run():
@@ -183,9 +205,9 @@ def test_the_operator_mutates_words_and_compiles_them(server, tmp_path):
 @pytest.mark.slow
 def test_a_training_resumes_exactly_and_its_model_searches(server, tmp_path, cli, caplog):
     whole, cut = tmp_path / "whole", tmp_path / "cut"
-    code, _, said = cli(
-        "train", "elmer", "--preset", "smoke", "--describer", f"m@{server.url}", "--out", whole
-    )
+    flags = f"--preset smoke --describer m@{server.url} --grpo.parents 1"
+    code, _, said = cli("train", "elmer", *flags.split(), "--out", whole)
+    assert "After GRPO" in said
     assert code == 0 and "--trading.bars 600" in said and "are by rule" in caplog.text + said
     summary, asked = json.loads((whole / "summary.json").read_text()), len(server.seen)
     assert (
@@ -231,6 +253,7 @@ def test_rates_suit_the_kind_of_model_and_data_beats_a_presets_market():
         ("evolve --mutator elmer", "--task trading"),
         ("evolve --task trading --population es-comma --batch 8", "select nothing"),
         ("train elmer --no-grounded", "odpo.parents"),
+        ("train elmer --no-grounded --odpo.parents 0 --grpo.parents 9", "grpo.parents"),
         ("train elmer --describer gpt", "NAME@"),
         ("train elmer --preset cpu --data missing.csv", "cannot read"),
     ],

@@ -71,6 +71,13 @@ def conversions(
             yield PROMPTS.translate(program), description
 
 
+def strength_reward(strength: str, moved: float | None, bins: Bins, least: float) -> int:
+    """Minus the bins by which a child missed. To fail, or to change nothing, is to miss by one."""
+    if moved is None or moved < least:
+        return -1
+    return -abs(bins.find(moved) - STRENGTHS.index(strength))
+
+
 def preference_pairs(
     found: Sequence[SiblingGroup], text: Mapping[str, str], bins: Bins
 ) -> dict[str, list[PreferencePair]]:

@@ -8,7 +8,13 @@ from msgspec import Meta
 from elmjax.mutate.settings import ElmerSettings, SamplingSettings
 from elmjax.runtime.launch import Precision, Seeded
 from elmjax.tasks.trading.settings import TradingSettings
-from elmjax.train.settings import ChainSettings, OdpoSettings, ScratchSettings, TrainSettings
+from elmjax.train.settings import (
+    ChainSettings,
+    OdpoSettings,
+    ScratchSettings,
+    StrengthGrpoSettings,
+    TrainSettings,
+)
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 
@@ -38,8 +44,9 @@ class ElmerTraining(Precision, Seeded):
     )
     sft: TrainSettings = field(default_factory=TrainSettings)
     odpo: OdpoSettings = field(default_factory=OdpoSettings)
+    grpo: StrengthGrpoSettings = field(default_factory=StrengthGrpoSettings)
     sampling: SamplingSettings = field(default_factory=lambda: SamplingSettings(temperature=0.8))
-    """Of the model's own children, in oDPO and in the tests."""
+    """Of the model's own children, in oDPO, in GRPO and in the tests."""
 
     @property
     def elmer(self) -> ElmerSettings:

@@ -1,5 +1,6 @@
-"""ELMER's two trainings. Each goes on from its checkpoint if it has one."""
+"""ELMER's trainings. Each goes on from its checkpoint if it has one."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,12 @@ from elmjax.lm.model import Model
 from elmjax.lm.tensors import SAFETENSORS
 from elmjax.lm.tree import Tokens
 from elmjax.methods.elmer_training import metrics
-from elmjax.methods.elmer_training.examples import SiblingGroup, preference_pairs
+from elmjax.methods.elmer_training.examples import (
+    PROMPTS,
+    SiblingGroup,
+    preference_pairs,
+    strength_reward,
+)
 from elmjax.methods.elmer_training.settings import ElmerTraining
 from elmjax.methods.elmer_training.task import TracedTask
 from elmjax.mutate.elmer import Elmer
@@ -24,6 +30,7 @@ from elmjax.store import folder as files
 from elmjax.store.disk import Write
 from elmjax.train.displacement import Bins
 from elmjax.train.dpo import DpoTrainer, PreferenceGroup
+from elmjax.train.grpo import Group, GrpoTrainer
 from elmjax.train.learner import Learner
 from elmjax.train.packing import Example
 from elmjax.train.sft import SftTrainer
@@ -39,10 +46,11 @@ def writes(folder: Path, start: Model | None, settings: ElmerTraining) -> Iterat
     if not (tuned := folder / files.SFT / SAFETENSORS).exists():
         yield from room.saves(folder / files.SFT, state_bytes(model, settings.sft))
     yield Write(tuned, bytes_of(model))
-    size = state_bytes(model, settings.odpo)
-    for number in range(min(settings.odpo.rounds, settings.odpo.parents)):
-        if not _round_folder(folder / files.ODPO, number + 1).exists():
-            yield from room.saves(_round_folder(folder / files.ODPO, number), size)
+    for name, step in ((files.ODPO, settings.odpo), (files.GRPO, settings.grpo)):
+        size = state_bytes(model, step)
+        for number in range(min(step.rounds, step.parents)):
+            if not _round_folder(folder / name, number + 1).exists():
+                yield from room.saves(_round_folder(folder / name, number), size)
     yield Write(folder / SAFETENSORS, bytes_of(model))
 
 
@@ -108,6 +116,40 @@ class ElmerTrainer:
             raise UsageError("no parent has children of two strengths, so oDPO has no pairs")
         return {"steps": steps, "pairs": pairs}
 
+    def grpo(self, groups: Sequence[SiblingGroup], bins: Bins, folder: Path) -> dict[str, Any]:
+        """The model as it is now is the reference. Each round has parents of its own."""
+        grpo, seed, steps = self.settings.grpo, self.settings.seed, 0
+        learner = Learner(self.model.transformer, grpo, seed)
+        reference = learner.network()
+        for number in range(min(grpo.rounds, len(groups))):
+            (place := _round_folder(folder, number)).mkdir(parents=True, exist_ok=True)
+            some, draw = groups[number :: grpo.rounds], f"{files.GRPO} {seed} {number}"
+            with reserving(4 * size_of(learner.weights)):
+                children = self._own_children(some, grpo.samples, draw, place)
+            if compared := self._compared(some, children, bins):
+                trainer = GrpoTrainer(
+                    learner, compared, reference=reference, kl_cost=grpo.kl_cost, seed=seed
+                )
+                self._train(trainer, place, grpo.checkpoint_every)
+                self.model.transformer, steps = learner.model(), steps + trainer.steps
+        return {"steps": steps}
+
+    def _compared(
+        self, groups: Sequence[SiblingGroup], children: Sequence[metrics.Mutation], bins: Bins
+    ) -> list[Group]:
+        """The children of each prompt, unless they all did the same."""
+        by_prompt: dict[Tokens, Group] = defaultdict(lambda: Group([], []))
+        least = self.settings.chains.least
+        for child in children:
+            parent = groups[child.parent].parent
+            asked = PROMPTS.mutate(self.text[parent.program], parent.feedback, child.strength)
+            tokens = (prompt := self.model.encode(asked)) + self._reply(child.text)
+            if len(prompt) < len(tokens) <= self.model.transformer.shape.context:
+                reward = strength_reward(child.strength, child.displacement, bins, least)
+                by_prompt[prompt].examples.append(Example(tokens, len(prompt)))
+                by_prompt[prompt].rewards.append(reward)
+        return [group for group in by_prompt.values() if len(set(group.rewards)) > 1]
+
     def _train(self, trainer: Trainer[Any], folder: Path, every: int) -> None:
         """Only now is it known how many checkpoints there will be."""
         room.require(lambda: training.saves_of(trainer, folder, every))
@@ -119,16 +161,22 @@ class ElmerTrainer:
         """Adds the model's own children, with the displacements that they really have."""
         if not (settings := self.settings).odpo.samples:
             return groups
-        if not (path := folder / files.CHILDREN).exists():
-            parents = [(parent, self.text[parent.program]) for parent, _ in groups]
-            strengths, seed = STRENGTHS * settings.odpo.samples, f"{settings.seed} {folder.name}"
-            made = metrics.sample_mutations(self.operator, self.task, parents, strengths, seed)
-            files.write_lines(path, made)
+        seed = f"{settings.seed} {folder.name}"
         larger = [SiblingGroup(parent, dict(children)) for parent, children in groups]
-        for child in files.read_lines(path, metrics.Mutation):
+        for child in self._own_children(groups, settings.odpo.samples, seed, folder):
             if child.displacement is not None and child.displacement >= settings.chains.least:
                 larger[child.parent].children[child.text] = child.displacement
         return larger
+
+    def _own_children(
+        self, groups: Sequence[SiblingGroup], samples: int, seed: str, folder: Path
+    ) -> list[metrics.Mutation]:
+        """So many for each parent and strength. They are made once, and kept in the folder."""
+        if not (path := folder / files.CHILDREN).exists():
+            parents = [(parent, self.text[parent.program]) for parent, _ in groups]
+            given = self.operator, self.task, parents, STRENGTHS * samples, seed
+            files.write_lines(path, metrics.sample_mutations(*given))
+        return files.read_lines(path, metrics.Mutation)
 
     def _reply(self, text: str) -> Tokens:
         """A model with no end token ends with a blank line."""

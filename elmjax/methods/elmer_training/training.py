@@ -1,4 +1,4 @@
-"""`train elmer`: chains, then SFT on three tasks, then oDPO; and the tests of both models."""
+"""`train elmer`: chains, then SFT on three tasks, then oDPO and any GRPO; and the tests."""
 
 import shlex
 import time
@@ -30,8 +30,9 @@ if TYPE_CHECKING:
 NEW = {
     "sft": {"learning_rate": 5e-3, "accumulate": 2, "checkpoint_every": 1000},
     "odpo": {"learning_rate": 1e-3},
+    "grpo": {"learning_rate": 1e-3},
 }
-PRETRAINED = {"odpo": {"learning_rate": 2e-5}}
+PRETRAINED = {"odpo": {"learning_rate": 2e-5}, "grpo": {"learning_rate": 2e-5}}
 
 
 def train_elmer(
@@ -72,6 +73,8 @@ def choose(
         given = replace(given, data=str(Path(own.data).expanduser().resolve()), trading=market)
     if given.odpo.parents and not given.grounded:
         raise UsageError("oDPO needs grounded strengths; without them, set odpo.parents to 0")
+    if given.grpo.parents and not given.grounded:
+        raise UsageError("GRPO needs grounded strengths; without them, leave out grpo.parents")
     given.scratch.check()
     corpus.describer_of(given)
     return replace(given, model=given.model and models.lasting_name(given.model))
@@ -122,6 +125,10 @@ def advance(job: training.TrainingJob, settings: ElmerTraining, progress: bool) 
         chosen = rng.sample(groups, min(settings.odpo.parents, len(groups)))
         say(f"oDPO on the children of {len(chosen):,} parents.", progress)
         summary["odpo"] = trainer.odpo(chosen, bins, folder / files.ODPO) | test()
+    if settings.grpo.parents:
+        chosen = rng.sample(groups, min(settings.grpo.parents, len(groups)))
+        say(f"GRPO on the children of {len(chosen):,} parents.", progress)
+        summary["grpo"] = trainer.grpo(chosen, bins, folder / files.GRPO) | test()
     model.export(folder)
     return summary | {"seconds": round(time.perf_counter() - started, 1)}
 
@@ -137,12 +144,14 @@ def _trace(settings: ElmerTraining, mesh: "Mesh") -> Iterator["Need"]:
         need = steps.dpo_step("oDPO", model, settings.odpo, DpoSettings("reverse"))
         reference = need.weights - memory.size_of(model)  # It is kept from round to round.
         yield need._replace(weights=need.weights + reference)
+    if settings.grpo.parents:
+        yield steps.grpo_step("GRPO", model, settings.grpo)
     yield steps.sampling("sampling", model, settings.elmer, 3 * settings.tests, settings.tests)
 
 
 def _announce(folder: Path) -> list[str]:
     summary, lines = files.read_result(folder, files.SUMMARY), []
-    for stage in ("SFT", "oDPO"):
+    for stage in ("SFT", "oDPO", "GRPO"):
         if tests := summary.get(stage.lower()):
             compiler, spearman = tests["compiler"], tests["calibration"]["spearman"]
             spearman = "none" if spearman is None else round(spearman, 3)
