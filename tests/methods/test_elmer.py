@@ -107,7 +107,7 @@ def test_odpo_by_hand_and_at_its_first_step(tiny):
 def test_grpo_favours_the_child_that_moved_as_far_as_it_was_asked(tmp_path):
     bins, moves = Bins((0, 0.3, 0.6, 1)), {"a\n": 0.2, "b\n": 0.5, "c\n": 0.9, "d\n": None}
     rewards = [examples.strength_reward("low", d, bins, 0.01) for d in (*moves.values(), 0.001)]
-    assert rewards == [0, -1, -2, -1, -1]
+    assert rewards == pytest.approx([-2 / 9, -5 / 9, -11 / 12, -0.5, -0.5])
     write_new_model(tmp_path, ["text"], ScratchSettings(layers=1, width=32), 0)
     (folder := tmp_path / "grpo" / "round-1").mkdir(parents=True)
     children = [metrics.Mutation(0, "high", text, "", False, d, 0) for text, d in moves.items()]

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from random import Random
 from typing import NamedTuple
 
+import numpy as np
+
 from elmjax.mutate.elmer_prompts import STRENGTHS, TrainedPrompts
 from elmjax.train.chains import Chain, Link
 from elmjax.train.displacement import Bins, margins, preferred
@@ -71,11 +73,15 @@ def conversions(
             yield PROMPTS.translate(program), description
 
 
-def strength_reward(strength: str, moved: float | None, bins: Bins, least: float) -> int:
-    """Minus the bins by which a child missed. To fail, or to change nothing, is to miss by one."""
+def strength_reward(strength: str, moved: float | None, bins: Bins, least: float) -> float:
+    """Minus the miss, in quantiles. Low aims at the least, medium at the median, high at the most.
+
+    To fail, or to change nothing, is to miss by a half.
+    """
     if moved is None or moved < least:
-        return -1
-    return -abs(bins.find(moved) - STRENGTHS.index(strength))
+        return -0.5
+    quantile = np.interp(moved, bins.edges, np.linspace(0, 1, len(bins.edges)))
+    return -abs(float(quantile) - STRENGTHS.index(strength) / (len(STRENGTHS) - 1))
 
 
 def preference_pairs(

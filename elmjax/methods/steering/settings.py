@@ -21,9 +21,9 @@ class SteerTraining(Precision, Subject):
     """The model to tune, by Hub name or folder. If unset, a new one of the `scratch` shape."""
     edits: Literal["notation", "diff"] | None = None
     """What the model writes. If unset, the task's own notation if it has one, and else diffs."""
-    rounds: Annotated[int, Meta(ge=1, le=1000)] = 3
+    rounds: Annotated[int, Meta(ge=1, le=1000)] = 2
     """Each searches, and then learns. Random edits make the first, and the model helps later."""
-    searches: Annotated[int, Meta(ge=1, le=1000)] = 3
+    searches: Annotated[int, Meta(ge=1, le=1000)] = 4
     """In each round, each from the starting program with a seed of its own."""
     evaluations: Annotated[int, Meta(ge=1)] | None = None
     """Of each search. If unset, 80,000 in a notation, and 8,000 for diffs."""
