@@ -3,6 +3,7 @@
     python -m experiments.elmer models        # three trainings
     python -m experiments.elmer calibration   # and the analyses of edits
     python -m experiments.elmer searches
+    python -m experiments.elmer grpo          # oDPO against a training that goes on with GRPO
     python -m experiments.elmer models --preset paper   # and so on; for an accelerator
 
 Finished trainings and searches are kept. The models learn from the S&P 500's training period.
@@ -29,6 +30,7 @@ TRAININGS = {
     "ungrounded": {"grounded": False, "odpo": {"parents": 0}},
     "code": {"output": "code"},
 }
+WITH_GRPO = {"reinforced": {"grpo": {"parents": 2400}}}
 # Each one's folder within the trainings', and how it is asked.
 ARMS = {
     "untrained": ("grounded/start", {"style": "trained", "max_new_tokens": 128}),
@@ -39,6 +41,7 @@ ARMS = {
     "code-output oDPO": ("code", {}),
     "AST": (None, {}),
 }
+EVERY_ARM = ARMS | {"GRPO": ("reinforced", {})}
 STRENGTHS = ("low", "medium", "high")
 POPULATIONS, MARKETS = ("map-elites", "es-comma", "es-plus"), ("sp500", "nasdaq")
 SIZES = {"cpu": {"seeds": 3, "evaluations": 480}, "paper": {"seeds": 6, "evaluations": 1000}}
@@ -49,7 +52,8 @@ BANDS = (0.005, 0.05, 0.2, 0.5, 1.0)  # Of displacement, within which operators 
 
 
 def training(preset, name):
-    return trained(f"elmer-{preset}/{name}", preset, elmjax.train_elmer, **TRAININGS[name])
+    changes = (TRAININGS | WITH_GRPO)[name]
+    return trained(f"elmer-{preset}/{name}", preset, elmjax.train_elmer, **changes)
 
 
 def settings_of(preset):
@@ -58,7 +62,7 @@ def settings_of(preset):
 
 def model_of(preset, arm):
     """The model and the `elmer` settings. A pretrained one, untuned, needs instructions."""
-    folder, asking = ARMS[arm]
+    folder, asking = EVERY_ARM[arm]
     if arm == "untrained" and (pretrained := settings_of(preset)["model"]):
         return pretrained, {}
     return str(RUNS / f"elmer-{preset}" / folder), asking
@@ -66,7 +70,7 @@ def model_of(preset, arm):
 
 def kept_in(preset, arm):
     """An arm's results lie within its training's folder, and go when that does."""
-    return f"elmer-{preset}/{(ARMS[arm][0] or 'grounded').partition('/')[0]}/results/{arm}"
+    return f"elmer-{preset}/{(EVERY_ARM[arm][0] or 'grounded').partition('/')[0]}/results/{arm}"
 
 
 class Mutation(NamedTuple):
@@ -260,6 +264,16 @@ def calibration(preset):
     figure.savefig(DOCS / f"elmer-{preset}.png", dpi=110)
 
 
+def grpo(preset):
+    summary = json.loads((training(preset, "reinforced") / "summary.json").read_text())
+    chains, results, draws = held_out_chains(settings_of(preset)), {}, {}
+    for arm in ("oDPO", "GRPO"):
+        results[arm], _, draws[arm] = analyse(children_of(preset, arm), chains)
+    gain = np.percentile(draws["GRPO"] - draws["oDPO"], [2.5, 97.5])
+    compilers = {stage: summary[stage]["compiler"] for stage in ("odpo", "grpo")}
+    save(f"elmer_grpo_{preset}", {**results, "GRPO over oDPO": gain, "compiler": compilers})
+
+
 def searches_by(preset, arm):
     """Each figure as [populations, markets, seeds]. A cell has one seed, in every arm."""
     model, asking = model_of(preset, arm) if arm != "AST" else (None, {})
@@ -306,13 +320,13 @@ def searches(preset):
 
 
 def main(
-    part: tyro.conf.Positional[Literal["models", "calibration", "searches"]],
+    part: tyro.conf.Positional[Literal["models", "calibration", "searches", "grpo"]],
     preset: Literal["cpu", "paper"] = "cpu",
 ):
-    for name in TRAININGS:
+    for name in TRAININGS if part != "grpo" else ():
         training(preset, name)
     if part != "models":
-        {"calibration": calibration, "searches": searches}[part](preset)
+        {"calibration": calibration, "searches": searches, "grpo": grpo}[part](preset)
 
 
 if __name__ == "__main__":

@@ -185,7 +185,7 @@ class StrengthGrpoSettings(TrainSettings):
     """Whose children are rewarded, after oDPO; 0 for no such step."""
     samples: Annotated[int, Meta(ge=2, le=64)] = 4
     """The children that are compared, for each parent and strength."""
-    rounds: Annotated[int, Meta(ge=1, le=1000)] = 8
+    rounds: Annotated[int, Meta(ge=1, le=1000)] = 16
     """The parents are taken in so many parts, each with children by the model as it is then."""
     kl_cost: Annotated[float, Meta(ge=0, le=1e6)] = 0.01
     """The weight of the KL divergence from the model before this step, for each token."""

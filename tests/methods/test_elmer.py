@@ -120,7 +120,7 @@ def test_grpo_favours_the_child_that_moved_as_far_as_it_was_asked(tmp_path):
 
     before, parent = logits(), examples.SiblingGroup(Link("p", 0, "", {}), {})
     trainers.ElmerTrainer(model, None, {"p": "words"}, settings, False).grpo(
-        [parent], bins, folder.parent
+        [parent], bins, [], folder.parent
     )
     assert ((logits() - before).argmin(), (logits() - before).argmax()) == (0, 2)
 

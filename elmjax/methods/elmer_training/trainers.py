@@ -75,10 +75,8 @@ class ElmerTrainer:
 
     def sft(self, texts: Sequence[tuple[str, str]], folder: Path) -> dict[str, Any]:
         """The folder becomes the SFT model's."""
-        model, settings, context = self.model, self.settings, self.model.transformer.shape.context
-        pairs = [(model.encode(prompt), self._reply(reply)) for prompt, reply in texts]
-        examples = [Example(p + r, len(p)) for p, r in pairs if len(p + r) <= context]
-        if not examples:
+        model, settings = self.model, self.settings
+        if not (examples := self._examples(texts)):
             raise UsageError("no example fits the model's context")
         learner = Learner(model.transformer, settings.sft, settings.seed)
         trainer = SftTrainer(learner, examples, seed=settings.seed)
@@ -86,7 +84,7 @@ class ElmerTrainer:
         self._train(trainer, folder, settings.sft.checkpoint_every)
         model.transformer = learner.model()
         model.export(folder)
-        return {"steps": trainer.steps, "left_out": len(pairs) - len(examples)}
+        return {"steps": trainer.steps, "left_out": len(texts) - len(examples)}
 
     def odpo(self, groups: Sequence[SiblingGroup], bins: Bins, folder: Path) -> dict[str, Any]:
         """The model as it is now is the reference. Each round has parents of its own."""
@@ -116,8 +114,14 @@ class ElmerTrainer:
             raise UsageError("no parent has children of two strengths, so oDPO has no pairs")
         return {"steps": steps, "pairs": pairs}
 
-    def grpo(self, groups: Sequence[SiblingGroup], bins: Bins, folder: Path) -> dict[str, Any]:
-        """The model as it is now is the reference. Each round has parents of its own."""
+    def grpo(
+        self,
+        groups: Sequence[SiblingGroup],
+        bins: Bins,
+        conversions: Sequence[tuple[str, str]],
+        folder: Path,
+    ) -> dict[str, Any]:
+        """Rounds as for `odpo`. Each ends on its part of the `conversions`, lest those be lost."""
         grpo, seed, steps = self.settings.grpo, self.settings.seed, 0
         learner = Learner(self.model.transformer, grpo, seed)
         reference = learner.network()
@@ -131,23 +135,25 @@ class ElmerTrainer:
                     learner, compared, reference=reference, kl_cost=grpo.kl_cost, seed=seed
                 )
                 self._train(trainer, place, grpo.checkpoint_every)
-                self.model.transformer, steps = learner.model(), steps + trainer.steps
+                steps += trainer.steps
+            if rehearsed := self._examples(conversions[number :: grpo.rounds]):
+                list(SftTrainer(learner, rehearsed, seed=seed).run())
+            self.model.transformer = learner.model()
         return {"steps": steps}
 
     def _compared(
         self, groups: Sequence[SiblingGroup], children: Sequence[metrics.Mutation], bins: Bins
     ) -> list[Group]:
         """The children of each prompt, unless they all did the same."""
-        by_prompt: dict[Tokens, Group] = defaultdict(lambda: Group([], []))
+        by_prompt: dict[str, Group] = defaultdict(lambda: Group([], []))
         least = self.settings.chains.least
         for child in children:
             parent = groups[child.parent].parent
             asked = PROMPTS.mutate(self.text[parent.program], parent.feedback, child.strength)
-            tokens = (prompt := self.model.encode(asked)) + self._reply(child.text)
-            if len(prompt) < len(tokens) <= self.model.transformer.shape.context:
+            for example in self._examples([(asked, child.text)]):
                 reward = strength_reward(child.strength, child.displacement, bins, least)
-                by_prompt[prompt].examples.append(Example(tokens, len(prompt)))
-                by_prompt[prompt].rewards.append(reward)
+                by_prompt[asked].examples.append(example)
+                by_prompt[asked].rewards.append(reward)
         return [group for group in by_prompt.values() if len(set(group.rewards)) > 1]
 
     def _train(self, trainer: Trainer[Any], folder: Path, every: int) -> None:
@@ -177,6 +183,12 @@ class ElmerTrainer:
             given = self.operator, self.task, parents, STRENGTHS * samples, seed
             files.write_lines(path, metrics.sample_mutations(*given))
         return files.read_lines(path, metrics.Mutation)
+
+    def _examples(self, texts: Sequence[tuple[str, str]]) -> list[Example]:
+        """Of the prompts and replies that fit the context."""
+        context = self.model.transformer.shape.context
+        pairs = ((self.model.encode(prompt), self._reply(reply)) for prompt, reply in texts)
+        return [Example(p + r, len(p)) for p, r in pairs if len(p + r) <= context]
 
     def _reply(self, text: str) -> Tokens:
         """A model with no end token ends with a blank line."""

@@ -128,7 +128,9 @@ def advance(job: training.TrainingJob, settings: ElmerTraining, progress: bool) 
     if settings.grpo.parents:
         chosen = rng.sample(groups, min(settings.grpo.parents, len(groups)))
         say(f"GRPO on the children of {len(chosen):,} parents.", progress)
-        summary["grpo"] = trainer.grpo(chosen, bins, folder / files.GRPO) | test()
+        own = {parent.program: descriptions[parent.program] for parent, _ in chosen}
+        rehearsed = list(examples.conversions(own, *settings.mix[1:], rng))
+        summary["grpo"] = trainer.grpo(chosen, bins, rehearsed, folder / files.GRPO) | test()
     model.export(folder)
     return summary | {"seconds": round(time.perf_counter() - started, 1)}
 
