@@ -23,7 +23,7 @@ TASKS = {
 }
 ARMS = {
     "frozen": {"method": "funsearch", "retrain_every": 0},
-    "grpo": {"retrain_loss": "grpo", "train": {"learning_rate": 1e-3, "epochs": 2}},
+    "grpo": {"retrain_loss": "grpo", "train": {"learning_rate": 4e-3, "epochs": 2}},
 }
 
 

@@ -119,7 +119,7 @@ class DpoSettings:
 class GrpoSettings:
     """How a run learns from its replies under `retrain_loss: grpo`."""
 
-    greed: Annotated[float, Meta(gt=0, le=100)] = 8.0
+    greed: Annotated[float, Meta(gt=0, le=100)] = 20.0
     """A reward is exp(greed x the share of replies that did worse). Higher counts only the best."""
     replay: Annotated[int, Meta(ge=0)] = 3
     """The earlier rounds whose replies a round learns again."""
