@@ -41,7 +41,13 @@ ARMS = {
     "code-output oDPO": ("code", {}),
     "AST": (None, {}),
 }
-EVERY_ARM = ARMS | {"GRPO": ("reinforced", {})}
+GRPO_ARMS = {
+    "oDPO": ARMS["oDPO"],
+    "oDPO at 0.6": ("grounded", {"temperature": 0.6}),
+    "GRPO": ("reinforced", {}),
+    "GRPO at 0.6": ("reinforced", {"temperature": 0.6}),
+}
+EVERY_ARM = ARMS | GRPO_ARMS
 STRENGTHS = ("low", "medium", "high")
 POPULATIONS, MARKETS = ("map-elites", "es-comma", "es-plus"), ("sp500", "nasdaq")
 SIZES = {"cpu": {"seeds": 3, "evaluations": 480}, "paper": {"seeds": 6, "evaluations": 1000}}
@@ -267,11 +273,13 @@ def calibration(preset):
 def grpo(preset):
     summary = json.loads((training(preset, "reinforced") / "summary.json").read_text())
     chains, results, draws = held_out_chains(settings_of(preset)), {}, {}
-    for arm in ("oDPO", "GRPO"):
+    for arm in GRPO_ARMS:
         results[arm], _, draws[arm] = analyse(children_of(preset, arm), chains)
-    gain = np.percentile(draws["GRPO"] - draws["oDPO"], [2.5, 97.5])
+    for ending in ("", " at 0.6"):
+        gain = draws[f"GRPO{ending}"] - draws[f"oDPO{ending}"]
+        results[f"GRPO{ending}"]["over oDPO"] = np.percentile(gain, [2.5, 97.5])
     compilers = {stage: summary[stage]["compiler"] for stage in ("odpo", "grpo")}
-    save(f"elmer_grpo_{preset}", {**results, "GRPO over oDPO": gain, "compiler": compilers})
+    save(f"elmer_grpo_{preset}", {**results, "compiler": compilers})
 
 
 def searches_by(preset, arm):

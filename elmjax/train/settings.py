@@ -190,4 +190,4 @@ class StrengthGrpoSettings(TrainSettings):
     kl_cost: Annotated[float, Meta(ge=0, le=1e6)] = 0.01
     """The weight of the KL divergence from the model before this step, for each token."""
     learning_rate: Annotated[float, Meta(gt=0, le=10)] | None = None
-    """At its peak. If unset, 1e-3 for a new model, and else 2e-5."""
+    """At its peak. If unset, that of `odpo`."""

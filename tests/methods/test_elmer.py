@@ -14,6 +14,7 @@ from mock_server import MockServer, completion
 import elmjax
 from elmjax.core import Candidate, Outcome, Status
 from elmjax.methods.elmer_training import examples, metrics, trainers
+from elmjax.methods.elmer_training.settings import ElmerTraining
 from elmjax.methods.elmer_training.training import choose
 from elmjax.search.generations import Generations, elitist, tournaments
 from elmjax.search.schedule import Schedule
@@ -243,6 +244,8 @@ def test_a_training_resumes_exactly_and_its_model_searches(server, tmp_path, cli
 def test_rates_suit_the_kind_of_model_and_data_beats_a_presets_market():
     new, tuned, paper = choose("cpu"), choose("cpu", model="m", data="x"), choose("paper")
     assert [s.odpo.learning_rate for s in (new, tuned, paper)] == [1e-3, 2e-5, 5e-7]
+    assert choose("paper", grpo={"parents": 1}).grpo.learning_rate == 5e-7
+    assert new.grpo == ElmerTraining().grpo  # As a training from before this group reads back.
     assert (new.trading.market, tuned.trading.market) == ("sp500", None)
 
 

@@ -30,9 +30,8 @@ if TYPE_CHECKING:
 NEW = {
     "sft": {"learning_rate": 5e-3, "accumulate": 2, "checkpoint_every": 1000},
     "odpo": {"learning_rate": 1e-3},
-    "grpo": {"learning_rate": 1e-3},
 }
-PRETRAINED = {"odpo": {"learning_rate": 2e-5}, "grpo": {"learning_rate": 2e-5}}
+PRETRAINED = {"odpo": {"learning_rate": 2e-5}}
 
 
 def train_elmer(
@@ -75,6 +74,8 @@ def choose(
         raise UsageError("oDPO needs grounded strengths; without them, set odpo.parents to 0")
     if given.grpo.parents and not given.grounded:
         raise UsageError("GRPO needs grounded strengths; without them, leave out grpo.parents")
+    if given.grpo.parents and not given.grpo.learning_rate:
+        given = merge_into(given, {"grpo": {"learning_rate": given.odpo.learning_rate}})
     given.scratch.check()
     corpus.describer_of(given)
     return replace(given, model=given.model and models.lasting_name(given.model))
