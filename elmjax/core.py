@@ -144,6 +144,9 @@ class _AimedRequest(Request):
 
     _aim: Mapping[str, float]
 
+    def _replace(self, **fields: Any) -> Any:
+        return Request(*self)._replace(**fields).with_aim(self._aim)
+
 
 class TokenUsage(NamedTuple):
     """Tokens that a model read and wrote."""

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from random import Random
 
-from elmjax.core import EditError, Proposal, Request
+from elmjax.core import SEED, EditError, Proposal, Request, UsageError
+from elmjax.mutate import markers
 from elmjax.mutate.edits import bad_edit, propose
 from elmjax.notation import Editable, HasNotation
 
@@ -24,6 +25,18 @@ class Editables:
             self._known = {text: self._known[text] for text in wanted if text in self._known}
         if new := [program for program in wanted if program not in self._known]:
             self._known |= zip(new, self._task.editable(new), strict=True)
+
+    def read_parents(self, requests: Sequence[Request]) -> None:
+        """Only a seed's markers are the user's mistake. A model may have written any others."""
+        for request in requests:
+            if not request.parents:
+                raise UsageError("an edit of a walker's body needs a parent")
+            if (first := request.parents[0]).operator == SEED and markers.blocks(first.program):
+                raise UsageError(
+                    "an edit of a walker's body rewrites the whole program, so it cannot keep "
+                    "EVOLVE-BLOCK markers; take them out, or use `train steer --edits diff`"
+                )
+        self.read(parent.program for request in requests for parent in request.parents)
 
     def __getitem__(self, program: str) -> Editable:
         if (editable := self._known[program]) is None:
@@ -46,7 +59,7 @@ class BodyMutator:
         self._editables = Editables(task)
 
     def __call__(self, requests: Sequence[Request]) -> list[Proposal]:
-        self._editables.read(parent.program for r in requests for parent in r.parents)
+        self._editables.read_parents(requests)
         return list(map(self._edit, requests))
 
     def _edit(self, request: Request) -> Proposal:

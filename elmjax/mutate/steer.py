@@ -4,6 +4,7 @@ The model learns this by hindsight, as in CodeIt (Butt et al. 2024) and DCG-MAP-
 al. 2023): any child is a right answer for the descriptors that it turned out to have.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from random import Random
@@ -30,14 +31,15 @@ class Steer:
         if self._format.edits == "notation":
             if not isinstance(task, HasNotation):
                 raise UsageError(
-                    "this model steers walkers; train one for this task with `elmjax train steer`"
+                    "this model steers walkers, so the task must be sodarace, by name or as a "
+                    "Sodarace; for any other, train one with `elmjax train steer`"
                 )
             self._editables = Editables(task)
 
     def __call__(self, requests: Sequence[Request]) -> list[Proposal]:
         if not (editables := self._editables):
             return self._by_diffs(requests)
-        editables.read(parent.program for request in requests for parent in request.parents)
+        editables.read_parents(requests)
         proposals, prompts = dict[int, Proposal](), dict[int, Prompt]()
         for index, request in enumerate(requests):
             try:
@@ -68,6 +70,12 @@ class Steer:
 
     def _wanted(self, request: Request) -> Mapping[str, float]:
         if request.aim is not None:
+            known = [request.aim[name] for name in self._format.bounds if name in request.aim]
+            if not (known and all(map(math.isfinite, known))):
+                raise UsageError(
+                    f"the model steers by {', '.join(self._format.bounds)}, so an aim needs finite "
+                    f"values for some of those, and this one is {dict(request.aim)}"
+                )
             return request.aim
         rng, start = Random(f"aim {request.seed}"), request.parents[0].outcome.descriptors
         return {

@@ -148,6 +148,8 @@ class BuiltInMutator(_Closing):
             isinstance(r, Request) for r in requests
         ):
             raise UsageError("a mutator takes a list of elmjax.Request(parents, seed)")
+        if any(isinstance(parent, str) for request in requests for parent in request.parents):
+            raise UsageError("a request's parents are Candidates, such as run.best, and not texts")
         return list(self._mutate(requests))
 
 

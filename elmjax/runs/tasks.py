@@ -111,7 +111,8 @@ def require_object(settings: Settings, given: TaskObject | None) -> None:
     if is_python(settings) and given is None:
         raise UsageError(
             "this task is a Python function, which no run folder holds; "
-            "give it again from Python as task=, as in elmjax.resume(folder, task=problem)"
+            "give it again from Python as task=, as in elmjax.resume(folder, task=problem); "
+            "a training takes it in resume_training"
         )
 
 

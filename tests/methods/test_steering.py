@@ -19,6 +19,7 @@ from elmjax.train.settings import HindsightSettings
 
 slow = pytest.mark.slow
 GRID = MapSettings(4, {"size": (0, 8)})
+MARKED = f"# EVOLVE-BLOCK-START\n{SQUARE}# EVOLVE-BLOCK-END\n"
 SMALL = {"rounds": 1, "searches": 1, "progress": False, "scratch": {"layers": 2, "width": 32}}
 
 
@@ -81,6 +82,13 @@ def test_body_edits_any_walker_and_no_other_task(tmp_path, no_report):
     assert run.summary["niches"] > 25 and run.summary["runnable_share"] > 0.95
     with pytest.raises(UsageError, match="needs --task sodarace"):
         elmjax.evolve(mutator="body", task="parity", out=tmp_path / "other")
+    with pytest.raises(UsageError, match="cannot keep EVOLVE-BLOCK"):
+        elmjax.evolve(mutator="body", start=MARKED, out=tmp_path / "marked")
+
+
+def test_an_aim_stays_with_a_changed_request():
+    request = elmjax.Request((), 1).with_aim({"size": 3})._replace(seed=2)
+    assert (request.seed, request.aim) == (2, {"size": 3})
 
 
 def test_a_model_that_has_not_learned_to_steer_is_refused(tiny):
@@ -127,6 +135,37 @@ def test_a_model_from_nothing_moves_a_walker_as_it_is_asked(model, finished):
             elmjax.steer(loaded, SQUARE, descriptors)
     with pytest.raises(UsageError, match="syntax_error"):
         elmjax.steer(loaded, "def (", {"mass": 3})
+    with pytest.raises(UsageError, match="temperature"):
+        elmjax.steer(loaded, SQUARE, {"mass": 3}, temperature="hot")
+    with elmjax.make_mutator("steer", model=loaded, workers=1) as mutate:
+        for request, cause in [
+            (elmjax.Request((finished.best,), 0).with_aim({"widht": 3}), "steers by height"),
+            (elmjax.Request((finished.best,), 0).with_aim({"width": np.nan}), "finite"),
+            (elmjax.Request((SQUARE,), 0), "Candidates"),
+            (elmjax.Request((), 0), "needs a parent"),
+        ]:
+            with pytest.raises(UsageError, match=cause):
+                mutate([request])
+
+
+@slow
+def test_a_score_of_ones_own_keeps_its_race_from_the_training_to_the_search(tmp_path, no_report):
+    distances = []
+
+    def score(batch, race):
+        distances.append(float(race.distance[0]))
+        return {"fitness": race.distance}
+
+    task, race = elmjax.Sodarace(score), {"seconds": 1}
+    given = {"task": task, "sodarace": race, "evaluations": 128, "workers": 1}
+    model = elmjax.train_steer(out=tmp_path / "model", **SMALL, **given)
+    trained, distances[:] = distances[0], []
+    elmjax.steer(model, SQUARE, {"height": 9}, samples=1, task=task)
+    (expected,) = elmjax.evaluate([SQUARE], sodarace=race)
+    assert trained == distances[0] == pytest.approx(expected.fitness)
+    config = model / "search.yaml"
+    run = elmjax.evolve(config=config, model=model, task=task, evaluations=8, out=tmp_path / "run")
+    assert run[0].outcome.fitness == trained and "steer" in run.settings["mutator"]
 
 
 @slow

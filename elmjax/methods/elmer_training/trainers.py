@@ -1,5 +1,6 @@
 """ELMER's trainings. Each goes on from its checkpoint if it has one."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -35,6 +36,8 @@ from elmjax.train.learner import Learner
 from elmjax.train.packing import Example
 from elmjax.train.sft import SftTrainer
 from elmjax.train.trainer import Trainer
+
+log = logging.getLogger("elmjax")
 
 
 def writes(folder: Path, start: Model | None, settings: ElmerTraining) -> Iterator[Write]:
@@ -139,6 +142,8 @@ class ElmerTrainer:
             if rehearsed := self._examples(conversions[number :: grpo.rounds]):
                 list(SftTrainer(learner, rehearsed, seed=seed).run())
             self.model.transformer = learner.model()
+        if not steps:
+            log.warning("No child did better than its siblings, so GRPO had nothing to learn.")
         return {"steps": steps}
 
     def _compared(

@@ -15,26 +15,28 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from elmjax.config import to_plain
+from elmjax.config import to_plain, to_yaml
 from elmjax.core import CONSTANTS, UsageError
 from elmjax.lm.model import Model
 from elmjax.lm.tensors import SAFETENSORS
-from elmjax.methods.steering.settings import SEARCH_GROUPS, SteerTraining
+from elmjax.methods.steering.settings import SEARCH, SEARCH_GROUPS, SteerTraining
 from elmjax.mutate.steer_prompts import HEADER_WORD, WORD, SteerFormat
 from elmjax.report.progress import say
 from elmjax.runs import hindsight, search, tasks
 from elmjax.runs.hindsight import SteerExample
+from elmjax.runs.objects import TASK_SETTINGS
 from elmjax.runs.settings import read_settings
 from elmjax.runtime import models, room, training
 from elmjax.runtime.sizes import bytes_of
 from elmjax.store import folder as files
 from elmjax.store.disk import Write
 from elmjax.store.run import read_database
+from elmjax.tasks.own.settings import Problem
+from elmjax.tasks.sodarace.score import Sodarace
 from elmjax.train.learner import Learner
 from elmjax.train.scratch import SPLIT_PATTERN
 from elmjax.train.sft import SftTrainer
 
-UNUSED = ("data", "target", "split", "sodarace", "own")  # Beside a task object.
 SIBLINGS = 16  # They share a pass over their parent, in sampling and in training.
 FITNESS_CLASSES = 8
 HELD_OUT = 0.01  # Of the parents.
@@ -50,6 +52,10 @@ class Rounds:
     ) -> None:
         self._job, self._settings, self._task, self._progress = job, settings, task, progress
         self._rules = {name: to_plain(settings)[name] for name in SEARCH_GROUPS}
+        has_its_own = not isinstance(task, Problem | Sodarace | None)
+        self._keywords = {
+            n: v for n, v in self._rules.items() if not (has_its_own and n in TASK_SETTINGS)
+        }
         self._open = partial(models.open_model, dtype=settings.dtype, mesh=settings.mesh)
         tasks.require_object(read_settings(self._rules), task)
         job.require_same("model", self._open(settings.model).checksum if settings.model else None)
@@ -70,6 +76,8 @@ class Rounds:
 
     def export(self) -> None:
         self._open(self._folder(self._settings.rounds - 1)).export(self._job.folder)
+        usage = {"method": "hybrid", "population": "map-elites", "mutator": "steer"}
+        files.write_text(self._job.folder / SEARCH, to_yaml(usage | self._keywords))
 
     def _folder(self, number: int) -> Path:
         return self._job.folder / "rounds" / str(number)
@@ -110,8 +118,8 @@ class Rounds:
         own = {name: plain[name] for name in ("evaluations", "dtype", "aim", "steer")}
         own |= {"method": "hybrid", "population": "map-elites", "shares": "weights"}
         own |= {"mutator": weights, "siblings": SIBLINGS, "constants": {"fresh": 0.1}}
-        rules = {n: v for n, v in self._rules.items() if self._task is None or n not in UNUSED}
-        return search.evolve(out=out, seed=seed, progress=self._progress, **rules | own | free)
+        given = self._keywords | own | free
+        return search.evolve(out=out, seed=seed, progress=self._progress, **given)
 
     def _examples(self, number: int) -> list[SteerExample]:
         paths = (self._folder(number) / f"search-{i}.jsonl" for i in range(self._settings.searches))

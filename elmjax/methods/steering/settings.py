@@ -42,3 +42,4 @@ class SteerTraining(Precision, Subject):
 
 # The settings that say what the task is. Each search gets them, and the model remembers them.
 SEARCH_GROUPS = ("task", "data", "target", "split", "start", "map", "sandbox", "sodarace", "own")
+SEARCH = "search.yaml"  # In the finished folder: a `config` for a search of that task.

@@ -1,13 +1,15 @@
 """`elmjax.steer`: asks a trained model for children that have given descriptors."""
 
+import logging
 import math
+import os
 from collections.abc import Mapping
 from contextlib import closing
 from numbers import Integral, Real
 from random import Random
 from typing import TYPE_CHECKING
 
-from elmjax.config import require_one_of
+from elmjax.config import merge_into, require_one_of
 from elmjax.core import SEED, Candidate, PathLike, Request, UsageError
 from elmjax.mutate.settings import SteerSettings
 from elmjax.mutate.steer import Steer
@@ -16,10 +18,13 @@ from elmjax.runs import defaults, tasks
 from elmjax.runs.plan import read_keywords
 from elmjax.search.evaluator import evaluate
 from elmjax.tasks.registry import TASKS
+from elmjax.tasks.sodarace.score import Sodarace
 from elmjax.tasks.source import tidy
 
 if TYPE_CHECKING:
     from elmjax.lm.model import Model
+
+log = logging.getLogger("elmjax")
 
 MAX_SAMPLES = 65_536
 
@@ -43,8 +48,8 @@ def steer(
     Args:
         model: What `train_steer` made, as a folder or as a loaded `Model`.
         program: The parent. A text is scored first, in the sandbox; a `Candidate` is not.
-        descriptors: The values that are wanted. Any that you leave out are to stay as they are. One
-            edit goes at most a third of a descriptor's range.
+        descriptors: The values that are wanted. Any that you leave out are to stay as they are. The
+            model is asked to go at most a third of a descriptor's range.
         samples: How many edits the model is asked for.
         seed: The same seed gives the same children.
         temperature: Higher gives more varied children, and lower better aimed ones.
@@ -61,6 +66,9 @@ def steer(
     from elmjax.lm.model import Model, load_model
     from elmjax.mutate.local import LocalModel
 
+    if not isinstance(model, Model | str | os.PathLike):
+        raise UsageError(f"model is the folder that train_steer made, not {model!r:.60}")
+    sampling = merge_into(SteerSettings(), {"temperature": temperature})
     loaded = model if isinstance(model, Model) else load_model(model)
     known = SteerFormat.of(loaded.notes)
     _check(known, program, descriptors, samples)
@@ -73,7 +81,9 @@ def steer(
             raise UsageError(f"the program has no descriptors ({outcome.status}): {outcome.detail}")
         seeds = (Random(f"{seed} {index}").getrandbits(64) for index in range(samples))
         requests = [Request((program,), own).with_aim(descriptors) for own in seeds]
-        proposals = Steer(LocalModel(loaded), made, SteerSettings(temperature))(requests)
+        proposals = Steer(LocalModel(loaded), made, sampling)(requests)
+    if all(proposal.failure for proposal in proposals) and (first := proposals[0].failure):
+        log.warning("No edit applied; the first is %s: %r", first.status, first.detail)
     return [proposal.program for proposal in proposals if not proposal.failure]
 
 
@@ -93,9 +103,11 @@ def _check(known: SteerFormat, program: object, descriptors: object, samples: ob
 
 def _task_keywords(known: SteerFormat, task: object) -> dict[str, object]:
     """A model may come from anyone, so it cannot name a folder whose evaluator is then run."""
+    race = known.task.get("sodarace") or {}
+    if isinstance(task, Sodarace):
+        return {"task": task, "sodarace": {n: v for n, v in race.items() if n != "fitness"}}
     if task is not None:
         return {"task": task}
-    race = known.task.get("sodarace") or {}
     if known.task.get("task") not in TASKS or race.get("fitness") == "python":
         raise UsageError("this model was trained on a task of your own; give that again as task=")
     return {name: known.task.get(name) for name in ("task", "data", "target")} | {"sodarace": race}

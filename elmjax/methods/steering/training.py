@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from elmjax.config import Layer, merge_into, read_config
 from elmjax.core import PathLike, UsageError
-from elmjax.methods.steering.settings import SEARCH_GROUPS, SteerTraining
+from elmjax.methods.steering.settings import SEARCH, SEARCH_GROUPS, SteerTraining
 from elmjax.runs import defaults, tasks
-from elmjax.runs.objects import split_objects
+from elmjax.runs.objects import TASK_SETTINGS, split_objects
+from elmjax.runs.settings import read_settings
 from elmjax.runtime import models, training
 from elmjax.store import folder as files
 
@@ -56,7 +57,8 @@ def train_steer(*, config: PathLike | None = None, progress: bool = True, **sett
 
 def choose(config: PathLike | None = None, **keywords: Any) -> SteerTraining:
     """With the task's own defaults, so that every search of the training has the same rules."""
-    parts: Layer = {name: keywords.pop(name) for name in ("task", "start") if name in keywords}
+    of_the_task = [name for name in ("task", "start", *TASK_SETTINGS) if name in keywords]
+    parts: Layer = {name: keywords.pop(name) for name in of_the_task}
     objects, named = split_objects(parts)
     if objects.start:
         raise UsageError("train steer starts from one program, or from the folder of a run")
@@ -104,10 +106,12 @@ def _trace(settings: SteerTraining, mesh: "Mesh") -> Iterator["Need"]:
 
 def _announce(folder: Path) -> list[str]:
     rounds = files.read_result(folder, files.SUMMARY)["rounds"]
-    edits, task = sum(each["edits"] for each in rounds), files.read_manifest(folder, files.Training)
-    flags = ["--method", "hybrid", "--mutator", "steer", "--model", str(folder)]
-    flags += ["--task", name] if (name := task.settings["task"]) != "sodarace" else []
-    return [f"It learned from {edits:,} edits.", f"To use it: elmjax evolve {shlex.join(flags)}"]
+    edits, config = sum(each["edits"] for each in rounds), str(folder / SEARCH)
+    usage = f"elmjax evolve {shlex.join(['--config', config, '--model', str(folder)])}"
+    stored = files.read_manifest(folder, files.Training).settings
+    if tasks.is_python(read_settings({name: stored[name] for name in SEARCH_GROUPS})):
+        usage = f"elmjax.evolve(config={config!r}, model={str(folder)!r}, task=task)"
+    return [f"It learned from {edits:,} edits.", f"To use it: {usage}"]
 
 
 COMMAND = training.TrainingCommand(
