@@ -185,6 +185,13 @@ def seconds(seeds):
             for a, b in (("steer", "ast"), ("body", "ast"), ("steer", "body"))
         },
         "seconds_for_steer_to_reach_ast": interval(reached),
+        "at_100000_evaluations": {
+            name: {
+                key: interval(np.interp(10**5, c[:, 1], c[:, k], right=np.nan) for c in own)
+                for k, key in ((2, "qd_score"), (3, "niches"))
+            }
+            for name, own in curves.items()
+        },
     }
 
 
