@@ -1,6 +1,6 @@
 """Does a model that learns inside a run, by GRPO, beat the same model frozen?
 
-    python -m experiments.learning bin-packing     # about 25 minutes of one core
+    python -m experiments.learning bin-packing     # about 20 minutes of one core
     python -m experiments.learning flatpack        # about as long
 
 Both have the search of `experiments.evotune compare`, and a model of `experiments.heuristic_model`.
