@@ -4,7 +4,7 @@
     python -m experiments.steering evaluations     # about 20 minutes of one core
     python -m experiments.steering seconds         # about 25 minutes, on an idle machine
 
-The first to run trains the model, which takes up to 30 minutes. The settings were chosen on seeds
+The first to run trains the model, which takes about 30 minutes. The settings were chosen on seeds
 100 and 101, and these are seeds 0 to 9. Finished measurements are kept.
 """
 
