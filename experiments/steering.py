@@ -2,10 +2,10 @@
 
     python -m experiments.steering aim             # about 4 minutes, after the training
     python -m experiments.steering evaluations     # about 20 minutes of one core
-    python -m experiments.steering seconds         # about 25 minutes, on an idle machine
+    python -m experiments.steering seconds         # about 30 minutes, on an idle machine
 
 The first to run trains the model, which takes about 30 minutes. The settings were chosen on seeds
-100 and 101, and these are seeds 0 to 9. Finished measurements are kept.
+100 to 103, and these are seeds 0 to 9. Finished measurements are kept.
 """
 
 import itertools
@@ -70,6 +70,8 @@ def operator(name, **steer):
     """The keywords that choose it."""
     if name == "steer":
         return {"mutator": name, "model": str(MODEL), "steer": steer}
+    if name == "more-steer":
+        return operator("steer") | {"bandit": {"prompt_token": 0.02, "completion_token": 0.4}}
     return {"mutator": Scale() if name == "scale" else name}
 
 
@@ -159,7 +161,7 @@ def with_intervals(table):
 
 def seconds(seeds):
     """The operators take turns. Each run has a fresh process, whose start is on the clock."""
-    curves = {name: [] for name in ("ast", "body", "steer")}
+    curves = {name: [] for name in ("ast", "body", "steer", "more-steer")}
     for seed, name in itertools.product(range(seeds), curves):
         given = {"method": "hybrid", "seed": seed, "evaluations": 10**8, **operator(name)}
         timed = in_a_fresh_process(folder := f"steering-{name}-{seed}", seconds=SECONDS, **given)
@@ -172,7 +174,7 @@ def seconds(seeds):
         )
         for name, own in curves.items()
     }
-    draw(times, {name: own[:, 1] for name, own in at.items()})
+    draw(times, {name: own[:, 1] for name, own in at.items() if name != "more-steer"})
     ends = {name: own[..., -1].T for name, own in at.items()}
     reached = [
         np.interp(q, own[1], times) for q, own in zip(ends["ast"][1], at["steer"], strict=True)

@@ -11,7 +11,8 @@ from elmjax.runs import tasks
 from elmjax.runs.method import Method, find_method
 from elmjax.runs.settings import Settings
 
-STEER_PRICES = {"prompt_token": 0.02, "completion_token": 0.4}  # Of a model from `train steer`.
+# For a model from `train steer`. They are above its cost, since the search then scores more.
+STEER_PRICES = {"prompt_token": 0.08, "completion_token": 1.6}
 
 
 def _for_the_task(given: Settings, has_model: bool) -> Layer:
