@@ -46,7 +46,7 @@ def serve(harness: ModuleType, limits: "Limits") -> NoReturn:
                 continue
             try:
                 source = json.loads(line)
-                code = compile(source, FILENAME, "exec", dont_inherit=True)
+                code = getattr(harness, "compile_program", compile_python)(source)
             except COMPILE_ERRORS as error:
                 os.write(RESULT_FD, SINGLE_USE)
                 _send(_encode("syntax_error", _describe_syntax(error)))
@@ -56,6 +56,10 @@ def serve(harness: ModuleType, limits: "Limits") -> NoReturn:
             os.write(RESULT_FD, REUSABLE if is_reusable else SINGLE_USE)
             _send(_encode(*_run(code, source, harness, limits.steps, scratch)))
     os._exit(0)
+
+
+def compile_python(source: str, name: str = FILENAME) -> CodeType:
+    return compile(source, name, "exec", dont_inherit=True)
 
 
 def _run(
@@ -94,7 +98,7 @@ def _run_group(sources: list[str], harness: ModuleType, steps: int, scratch: str
 
     def run(source: str) -> tuple[str, object] | None:
         try:
-            code = compile(source, FILENAME, "exec", dont_inherit=True)
+            code = compile_python(source)
         except COMPILE_ERRORS as error:
             is_plain = isinstance(error, SyntaxError)
             return ("syntax_error", _describe_syntax(error)) if is_plain else None

@@ -28,6 +28,8 @@ class Limits:
     """More files or folders that it may read."""
     write: tuple[str, ...] = ()
     """More paths that it may write, such as /dev/shm for multiprocessing. Changes there stay."""
+    programs: tuple[str, ...] = ()
+    """Programs on your PATH that it may run, such as a compiler, with what they need to read."""
     environment: tuple[str, ...] = ()
     """The names of environment variables that it may see."""
     tools: bool = False

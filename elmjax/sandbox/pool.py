@@ -13,6 +13,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import threading
 from collections import deque
 from collections.abc import Generator, Sequence
 from dataclasses import asdict
@@ -47,23 +48,30 @@ class Returned(NamedTuple):
 
 
 class Sandbox:
-    """Runs untrusted programs through a harness, in parallel.
+    """Runs untrusted programs through a harness, in parallel. Several threads may use it at once.
 
     Args:
         harness: The name of a module that the workers import. It has `run(code, source)`, which
             returns JSON data, and `REACHABLE`: the names for `purity.is_pure`, or None if no
-            process may be reused.
+            process may be reused. If what it is sent is not plain Python, it also has
+            `compile_program(source)`, whose result `run` gets as the code.
         limits: What each program may use.
         workers: The number of worker processes. If None, one for each core.
         given: JSON data for the harness's `prepare`, which each worker calls once, before it is
             confined.
+        longest: The most characters in what the harness is sent.
 
     Raises:
         UsageError: On Windows, or if a path in `limits` does not exist.
     """
 
     def __init__(
-        self, harness: str, limits: Limits, workers: int | None = None, given: object = None
+        self,
+        harness: str,
+        limits: Limits,
+        workers: int | None = None,
+        given: object = None,
+        longest: int = MAX_PROGRAM_CHARACTERS,
     ) -> None:
         if os.name != "posix":
             raise UsageError("the sandbox needs Linux or macOS; on Windows, use WSL")
@@ -76,8 +84,10 @@ class Sandbox:
             "limits": asdict(limits),
             "python_paths": python_paths(),
         }
-        self._size = workers or cores()
+        self._size, self._longest = workers or cores(), longest
         self._workers: list[_Worker] = []
+        self._idle: list[_Worker] = []  # Those that no stream has borrowed.
+        self._lock = threading.Lock()
 
     def run(self, programs: Sequence[str]) -> list[Returned | Outcome]:
         """For each program, in order, what the harness returned or why it failed."""
@@ -89,23 +99,21 @@ class Sandbox:
     ) -> Generator[tuple[int, Returned | Outcome], None, None]:
         """Each program's index and result, as they come. The workers go on in the meantime.
 
-        Exhaust it or close it before the sandbox is used again.
+        Exhaust it or close it, so that its workers are free again.
         """
-        too_long = f"past the limit of {MAX_PROGRAM_CHARACTERS:,} characters"
+        too_long = f"past the limit of {self._longest:,} characters"
         for index, text in enumerate(programs):
-            if len(text) > MAX_PROGRAM_CHARACTERS:
+            if len(text) > self._longest:
                 yield index, Outcome(Status.INVALID, detail=too_long)
-        waiting = deque(i for i, text in enumerate(programs) if len(text) <= MAX_PROGRAM_CHARACTERS)
+        waiting = deque(i for i, text in enumerate(programs) if len(text) <= self._longest)
         try:
-            while len(self._workers) < min(self._size, len(waiting)):
-                self._workers.append(_Worker(self._setup))
-            idle = list(self._workers)
+            idle = list(borrowed := self._borrow(len(waiting)))
             with selectors.DefaultSelector() as busy:
 
                 def hand_out() -> None:
                     while waiting and idle:
                         # Groups shrink towards the end, so that the workers finish together.
-                        share = math.ceil(len(waiting) / (2 * len(self._workers) - 1))
+                        share = math.ceil(len(waiting) / (2 * len(borrowed) - 1))
                         worker = idle.pop()
                         group = [waiting.popleft() for _ in range(min(share, worker.group_size))]
                         worker.submit([programs[index] for index in group])
@@ -123,17 +131,30 @@ class Sandbox:
         except BaseException:
             self.close()  # Results still on their way must not reach a later call.
             raise
+        with self._lock:
+            self._idle += [worker for worker in borrowed if worker in self._workers]
 
     def close(self) -> None:
         """End the workers, and whatever they are running. A later `run` starts new ones."""
-        while self._workers:
-            self._workers.pop().stop()
+        with self._lock:
+            self._idle.clear()
+            while self._workers:
+                self._workers.pop().close()
+
+    def _borrow(self, wanted: int) -> list["_Worker"]:
+        """Up to so many workers. If other threads have them all, one more is started."""
+        with self._lock:
+            while len(self._idle) < wanted and (len(self._workers) < self._size or not self._idle):
+                self._workers.append(worker := _Worker(self._setup))
+                self._idle.append(worker)
+            return [self._idle.pop() for _ in range(min(wanted, len(self._idle), self._size))]
 
 
 class _Worker:
     def __init__(self, setup: dict[str, Any]) -> None:
         self._setup = setup
         self.group_size = 1  # It grows while the worker runs whole groups.
+        self._is_closed = False
         self._start()
 
     def _start(self) -> None:
@@ -155,8 +176,10 @@ class _Worker:
         self._is_ready = False
 
     def submit(self, programs: list[str]) -> None:
+        if self._is_closed:  # By another thread.
+            raise RuntimeError("the sandbox was closed")
         if self._process.poll() is not None:
-            self.stop()
+            self._stop()
             self._start()
         if not self._is_ready:
             if not (first_line := self.results.readline()):
@@ -183,7 +206,11 @@ class _Worker:
             self.group_size = min(max(self.group_size, 2 * len(replies)), MAX_GROUP)
         return replies
 
-    def stop(self) -> None:
+    def close(self) -> None:
+        self._is_closed = True
+        self._stop()
+
+    def _stop(self) -> None:
         for pipe in (self._requests, self.results):
             with contextlib.suppress(BrokenPipeError):
                 pipe.close()
