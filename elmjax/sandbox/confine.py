@@ -51,7 +51,7 @@ class Confinement:
             gaps.append("using any amount of memory and processes (not Linux)")
         return gaps
 
-    def apply_to_worker(self, scratch: str, python_paths: list[str]) -> None:
+    def apply_to_worker(self, scratch: str, readable: list[str]) -> None:
         os.chdir(scratch)
         os.environ["HOME"] = os.environ["TMPDIR"] = scratch
         _limit(resource.RLIMIT_CORE, 0)
@@ -65,7 +65,7 @@ class Confinement:
             system = f"{SYSTEM_PATHS} {NETWORK_PATHS}" if self._limits.network else SYSTEM_PATHS
             self._ruleset = landlock.make_ruleset(
                 self._landlock,
-                filter(os.path.exists, [*system.split(), *python_paths, *self._limits.read]),
+                filter(os.path.exists, [*system.split(), *readable, *self._limits.read]),
                 [scratch, os.devnull, *self._limits.write],
             )
         # Without its capabilities, root cannot raise the limits again.

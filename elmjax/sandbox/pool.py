@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from elmjax.core import Outcome, Status, UsageError, printable
+from elmjax.sandbox import toolchains
 from elmjax.sandbox.child import SEPARATOR
 from elmjax.sandbox.limits import MAX_PROGRAM_CHARACTERS, Limits
 from physics.machine import cores
@@ -30,7 +31,6 @@ log = logging.getLogger("elmjax")
 # A fresh interpreter, never a fork of the host: the host may have started jax.
 BOOTSTRAP = "import sys; sys.path += sys.argv[1:]; from elmjax.sandbox.worker import main; main()"
 ENVIRONMENT = {
-    "PATH": f"{os.path.dirname(sys.executable)}:/usr/local/bin:/usr/bin:/bin",
     "LANG": "C.UTF-8",
     "PYTHONHASHSEED": "0",
     "JAX_PLATFORMS": "cpu",
@@ -62,7 +62,7 @@ class Sandbox:
         longest: The most characters in what the harness is sent.
 
     Raises:
-        UsageError: On Windows, or if a path in `limits` does not exist.
+        UsageError: On Windows, or if a path or a program in `limits` does not exist.
     """
 
     def __init__(
@@ -78,11 +78,13 @@ class Sandbox:
         for path in (*limits.read, *limits.write):
             if not os.path.exists(path):
                 raise UsageError(f"the sandbox is to allow {path}, which does not exist")
+        access = toolchains.access_for(limits.programs)
         self._setup = {
             "given": given,
             "harness": harness,
             "limits": asdict(limits),
-            "python_paths": python_paths(),
+            "path": access.path,
+            "readable": [*python_paths(), *access.readable],
         }
         self._size, self._longest = workers or cores(), longest
         self._workers: list[_Worker] = []
@@ -165,7 +167,7 @@ class _Worker:
             [sys.executable, "-SPc", BOOTSTRAP, *_site_packages(), *packages],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=ENVIRONMENT | passed,
+            env=ENVIRONMENT | {"PATH": self._setup["path"]} | passed,
             cwd="/",
             start_new_session=True,  # Ctrl-C is for the host; the worker must live to clean up.
         )

@@ -41,7 +41,7 @@ def main() -> None:
     runner = _Runner(harness, confinement, scratch, limits)
     os.mkdir(scratch, 0o700)
     try:
-        confinement.apply_to_worker(scratch, setup["python_paths"])
+        confinement.apply_to_worker(scratch, setup["readable"])
         compile("pass", "", "exec")  # Initialise the compiler here, and not again in each child.
         gc.freeze()
         takes_groups = limits.reuse and harness.REACHABLE is not None
