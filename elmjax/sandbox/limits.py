@@ -27,12 +27,12 @@ class Limits:
     read: tuple[str, ...] = ()
     """More files or folders that it may read."""
     write: tuple[str, ...] = ()
-    """More paths that it may write, such as /dev/shm for multiprocessing. Changes there stay."""
+    """More paths that it may write. Changes there stay."""
     programs: tuple[str, ...] = ()
     """Programs on your PATH that it may run, such as a compiler, with what they need to read."""
     environment: tuple[str, ...] = ()
     """The names of environment variables that it may see."""
     tools: bool = False
-    """Let it make links and socket pairs, and have chmod and utime do nothing rather than fail."""
+    """Let it use the system's compilers and interpreters, links and multiprocessing."""
     network: bool = False
     """Let it open sockets, to this machine and beyond."""

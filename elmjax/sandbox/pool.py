@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import getpass
 import importlib.util
 import json
 import logging
@@ -9,6 +10,7 @@ import math
 import os
 import selectors
 import shutil
+import socket
 import subprocess
 import sys
 import sysconfig
@@ -37,6 +39,13 @@ ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }
+TOOL_ENVIRONMENT = {
+    "ASAN_OPTIONS": "detect_leaks=0",  # The search for leaks would trace the process.
+    "CARGO_CARGO_NEW_VCS": "none",  # git would read /etc/gitconfig, which may hold a token.
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GOTOOLCHAIN": "local",  # Go would download another version of itself.
+}
+STARTUP = str(Path(__file__).with_name("startup"))
 MAX_GROUP = 32  # Programs in one request. Its round trip then costs little beside running them.
 FAILURES = {Status.SYNTAX_ERROR, Status.ERROR, Status.TIMEOUT, Status.MEMORY, Status.INVALID}
 
@@ -79,12 +88,15 @@ class Sandbox:
             if not os.path.exists(path):
                 raise UsageError(f"the sandbox is to allow {path}, which does not exist")
         access = toolchains.access_for(limits.programs)
+        has_shm = sys.platform != "linux" or "/dev/shm" in map(os.path.normpath, limits.write)
+        has_startup = limits.tools and not has_shm
+        self._environment = _environment(limits, access.path, has_startup)
         self._setup = {
             "given": given,
             "harness": harness,
+            "has_startup": has_startup,
             "limits": asdict(limits),
-            "path": access.path,
-            "readable": [*python_paths(), *access.readable],
+            "readable": [*python_paths(), *access.readable, *([STARTUP] if has_startup else [])],
         }
         self._size, self._longest = workers or cores(), longest
         self._workers: list[_Worker] = []
@@ -102,14 +114,17 @@ class Sandbox:
         """Each program's index and result, as they come. The workers go on in the meantime.
 
         Exhaust it or close it, so that its workers are free again.
+
+        Raises:
+            RuntimeError: If another thread closes the sandbox meanwhile.
         """
         too_long = f"past the limit of {self._longest:,} characters"
         for index, text in enumerate(programs):
             if len(text) > self._longest:
                 yield index, Outcome(Status.INVALID, detail=too_long)
         waiting = deque(i for i, text in enumerate(programs) if len(text) <= self._longest)
+        idle = list(borrowed := self._borrow(len(waiting)))
         try:
-            idle = list(borrowed := self._borrow(len(waiting)))
             with selectors.DefaultSelector() as busy:
 
                 def hand_out() -> None:
@@ -131,60 +146,75 @@ class Sandbox:
                         hand_out()
                         yield from zip(group, map(_read_result, replies), strict=False)
         except BaseException:
-            self.close()  # Results still on their way must not reach a later call.
+            _end(borrowed)  # Results still on their way must not reach a later call.
             raise
-        with self._lock:
-            self._idle += [worker for worker in borrowed if worker in self._workers]
+        finally:
+            self._give_back(borrowed)
 
     def close(self) -> None:
-        """End the workers, and whatever they are running. A later `run` starts new ones."""
+        """End the workers, and whatever they run for any thread. A later `run` starts new ones."""
         with self._lock:
-            self._idle.clear()
-            while self._workers:
-                self._workers.pop().close()
+            _end(self._workers)
+            for worker in self._idle:
+                worker.results.close()
+            self._workers, self._idle = [], []
+
+    def _give_back(self, borrowed: list["_Worker"]) -> None:
+        """Only the borrower may close a worker's socket, since it may be waiting on it."""
+        with self._lock:
+            for worker in borrowed:
+                if worker.is_ended:
+                    worker.results.close()
+                else:
+                    self._idle.append(worker)
+            self._workers = [worker for worker in self._workers if not worker.is_ended]
 
     def _borrow(self, wanted: int) -> list["_Worker"]:
         """Up to so many workers. If other threads have them all, one more is started."""
         with self._lock:
             while len(self._idle) < wanted and (len(self._workers) < self._size or not self._idle):
-                self._workers.append(worker := _Worker(self._setup))
+                self._workers.append(worker := _Worker(self._setup, self._environment))
                 self._idle.append(worker)
             return [self._idle.pop() for _ in range(min(wanted, len(self._idle), self._size))]
 
 
 class _Worker:
-    def __init__(self, setup: dict[str, Any]) -> None:
-        self._setup = setup
+    """A worker process. Any thread may call `interrupt` and `wait`, and its borrower the rest."""
+
+    def __init__(self, setup: dict[str, Any], environment: dict[str, str]) -> None:
+        self._setup, self._environment = setup, environment
         self.group_size = 1  # It grows while the worker runs whole groups.
-        self._is_closed = False
+        self.is_ended = False
+        self._lock = threading.Lock()  # Against a restart while it is being ended.
         self._start()
 
     def _start(self) -> None:
         packages = [_root_of(name) for name in ("elmjax", "physics")]
-        names = ["LD_LIBRARY_PATH", *self._setup["limits"]["environment"]]
-        passed = {name: os.environ[name] for name in names if name in os.environ}
-        self._process = subprocess.Popen(
-            [sys.executable, "-SPc", BOOTSTRAP, *_site_packages(), *packages],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=ENVIRONMENT | {"PATH": self._setup["path"]} | passed,
-            cwd="/",
-            start_new_session=True,  # Ctrl-C is for the host; the worker must live to clean up.
-        )
-        assert self._process.stdin and self._process.stdout
-        self._requests, self.results = self._process.stdin, self._process.stdout
+        # Unlike a pipe, a socket can be shut down under a thread that is waiting on it.
+        self.results, theirs = socket.socketpair()
+        self.results.settimeout(None)
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-SPc", BOOTSTRAP, *_site_packages(), *packages],
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                env=self._environment,
+                cwd="/",
+                start_new_session=True,  # Ctrl-C is for the host; the worker must live to clean up.
+            )
         self._scratch = Path(tempfile.gettempdir(), f"elmjax-{os.urandom(8).hex()}").resolve()
         self._write(self._setup | {"scratch": str(self._scratch)})
         self._is_ready = False
 
     def submit(self, programs: list[str]) -> None:
-        if self._is_closed:  # By another thread.
-            raise RuntimeError("the sandbox was closed")
-        if self._process.poll() is not None:
-            self._stop()
-            self._start()
+        with self._lock:
+            self._check_not_ended()
+            if self._process.poll() is not None:
+                self.wait()
+                self.results.close()
+                self._start()
         if not self._is_ready:
-            if not (first_line := self.results.readline()):
+            if not (first_line := self._read()):
                 raise RuntimeError("the sandbox worker did not start; its error is on stderr")
             missing, self._takes_groups = json.loads(first_line)
             _warn_once(tuple(missing))
@@ -194,11 +224,11 @@ class _Worker:
 
     def collect(self) -> list[bytes]:
         """The replies for the first of the programs that were submitted, or for the first few."""
-        if not (line := self.results.readline()):
+        if not (line := self._read()):
             # Most likely something outside killed the worker, so the program gets another try.
             self._process.wait()
             self.submit(self._programs[:1])
-            if not (line := self.results.readline()):
+            if not (line := self._read()):
                 self._process.wait()
                 return [b'["error", "its sandbox worker was killed, twice"]']
         replies = line.split(SEPARATOR)
@@ -208,25 +238,62 @@ class _Worker:
             self.group_size = min(max(self.group_size, 2 * len(replies)), MAX_GROUP)
         return replies
 
-    def close(self) -> None:
-        self._is_closed = True
-        self._stop()
+    def interrupt(self) -> None:
+        """Tell it to end for good, and wake the thread that is waiting for it."""
+        with self._lock:
+            self.is_ended = True
+            if not self._is_ready:  # It may be busy importing, and has started no program.
+                self._process.kill()
+            with contextlib.suppress(OSError):
+                self.results.shutdown(socket.SHUT_RDWR)
 
-    def _stop(self) -> None:
-        for pipe in (self._requests, self.results):
-            with contextlib.suppress(BrokenPipeError):
-                pipe.close()
+    def wait(self) -> None:
         try:
             self._process.wait(timeout=5)
-        except subprocess.TimeoutExpired:  # A fork of the host holds the pipe open.
+        except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
         shutil.rmtree(self._scratch, ignore_errors=True)  # A killed worker leaves it behind.
 
+    def _check_not_ended(self) -> None:
+        if self.is_ended:
+            raise RuntimeError("the sandbox was closed")
+
+    def _read(self) -> bytes:
+        """Its next line, or nothing if it has died. It sends one line for each that it gets."""
+        parts: list[bytes] = []
+        with contextlib.suppress(ConnectionError):
+            while part := self.results.recv(1 << 16):
+                parts.append(part)
+                if part.endswith(b"\n"):
+                    return b"".join(parts)
+        self._check_not_ended()
+        return b""
+
     def _write(self, message: object) -> None:
-        with contextlib.suppress(BrokenPipeError):  # `collect` finds that the worker is gone.
-            self._requests.write(json.dumps(message).encode() + b"\n")
-            self._requests.flush()
+        with contextlib.suppress(ConnectionError):  # `collect` finds that the worker is gone.
+            self.results.sendall(json.dumps(message).encode() + b"\n")
+
+
+def _end(workers: list[_Worker]) -> None:
+    for worker in workers:
+        worker.interrupt()
+    for worker in workers:
+        worker.wait()
+
+
+def _environment(limits: Limits, path: str, has_startup: bool) -> dict[str, str]:
+    environment = ENVIRONMENT | {"PATH": path}
+    if limits.tools:
+        environment |= TOOL_ENVIRONMENT
+        with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
+            environment |= dict.fromkeys(("USER", "LOGNAME"), getpass.getuser())
+    names = ["LD_LIBRARY_PATH", *limits.environment]
+    environment |= {name: os.environ[name] for name in names if name in os.environ}
+    if has_startup:
+        folders = filter(None, [STARTUP, environment.get("PYTHONPATH")])
+        environment["PYTHONPATH"] = os.pathsep.join(folders)
+    return environment
 
 
 def _read_result(reply: bytes) -> Returned | Outcome:

@@ -7,6 +7,7 @@ each child adds a short filter that takes away the few calls which only the work
 import ctypes
 import errno
 import os
+import stat
 import struct
 import sys
 from collections.abc import Sequence
@@ -38,19 +39,32 @@ SOCKETS = """
 """
 # Under Landlock, a link gives no access that the path of its target does not.
 LINKS = "link linkat symlink symlinkat"
-# With `tools`, these succeed and do nothing, so that copying a file works.
-NO_OPS = "chmod fchmod fchmodat utimensat"
+# With `tools`. Each affects only the caller, or files and sockets that it has open already.
+TOOLS = """
+    umask getresuid getresgid setresuid setresgid getpriority sched_getparam sched_getscheduler
+    mincore msync
+    fadvise64 preadv pwritev epoll_create timerfd_create timerfd_settime timer_create timer_settime
+    timer_delete sendto recvfrom sendmsg recvmsg shutdown getsockname getsockopt
+"""
+# With `tools`, these succeed and do nothing. A real lock on a file that a program may only read
+# could block other processes, and one that left its process group would escape the watchdog.
+NO_OPS = "chmod fchmod fchmodat utimensat utime utimes flock setsid setpgid"
+UNSUPPORTED = "listxattr llistxattr flistxattr fallocate"  # Callers have a way round ENOTSUP.
 WORKER_ONLY = "setpgid getpgid chmod fchmodat prctl"
 SIGNALS = "kill tkill tgkill"  # For children too, where Landlock keeps signals in.
 
 ALLOW, ERRNO, MASKED_EQUAL = 0x7FFF0000, 0x00050000, 7
-REFUSE, NO_OP = ERRNO | errno.EPERM, ERRNO
-UNIX_STREAM = (0, 0xFFFFFFFF, 1), (1, 0xF, 1)  # A pair of datagram sockets could be redirected.
+REFUSE, NO_OP, NOTIFY = ERRNO | errno.EPERM, ERRNO, 0x7FC00000
+UNIX, CONNECTED_TYPES = 1, (1, 5)  # A pair of datagram sockets could be redirected.
+SET_MODE_FILTER, NEW_LISTENER, NOTIFY_API = 1, 8, 5
 PR_SET_SECCOMP, SECCOMP_MODE_FILTER = 22, ctypes.c_ulong(2)
 INT = 0xFFFFFFFF
 CLONE_NAMESPACES_OR_PARENT = 0x7E028000
 FCNTL_COMMANDS = (0, 1, 2, 3, 4, 1030)  # Duplicate; get and set flags. No locks, leases or owners.
 IOCTL_REQUESTS = (0x5401, 0x5421, 0x5450, 0x5451)  # TCGETS, FIONBIO, FIONCLEX, FIOCLEX
+GET_LOCKS, SET_LOCKS = (5, 36), (6, 7, 37, 38)  # More commands of fcntl.
+TOOL_IOCTLS = (0x541B, 0xC0502100, 0xC0182101)  # FIONREAD, and the two in `modes`.
+CHMODS = (("chmod", 1), ("fchmod", 1), ("fchmodat", 2))  # and which argument holds the mode
 OPENS = (("open", 1), ("openat", 2))  # and which argument holds the flags
 
 
@@ -66,7 +80,8 @@ class _Comparison(ctypes.Structure):
 class Filter:
     """BPF code, ready for the kernel."""
 
-    def __init__(self, code: bytes) -> None:
+    def __init__(self, code: bytes, seccomp_call: int) -> None:
+        self._seccomp_call = seccomp_call
         self._code = ctypes.create_string_buffer(code)
         self._header = struct.pack("HP", len(code) // 8, ctypes.addressof(self._code))
 
@@ -74,10 +89,16 @@ class Filter:
         """Filter this process and its descendants, for good."""
         check(libc.prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, self._header))
 
+    def listen(self) -> int | None:
+        """Install it, and return its listener. None if a container's own filter has the one."""
+        listener = libc.syscall(self._seccomp_call, SET_MODE_FILTER, NEW_LISTENER, self._header)
+        return listener if listener >= 0 else None
+
 
 class Filters(NamedTuple):
     worker: Filter
     child: Filter
+    notifying_child: Filter  # The same, but it reports calls of chmod. See `modes`.
 
 
 # A call's name or number, what to do with it, and the (argument, mask, value) tests that must hold.
@@ -87,7 +108,7 @@ Rule = tuple[str | int, int, *tuple[tuple[int, int, int], ...]]
 def compile_filters(
     landlock_version: int, extra_calls: Sequence[str] = (), tools: bool = False
 ) -> Filters | None:
-    """Compile the two filters. They also close the gaps that this version of Landlock leaves.
+    """Compile the filters. They also close the gaps that this version of Landlock leaves.
 
     Returns None if libseccomp or the kernel's support is missing.
     """
@@ -100,7 +121,8 @@ def compile_filters(
     if library.seccomp_api_get() < 2:
         return None
 
-    allowed = [*f"{ALLOWED} {WORKER_ONLY} {SIGNALS}".split(), *extra_calls]
+    worker_only = [*WORKER_ONLY.split(), *(["fchmod", "seccomp"] if tools else [])]
+    allowed = [*f"{ALLOWED} {SIGNALS} {TOOLS if tools else ''}".split(), *worker_only, *extra_calls]
     rules: list[Rule] = [
         (RESTRICT_SELF, ALLOW),  # By number: older releases of libseccomp lack the name.
         ("clone", ALLOW, (0, CLONE_NAMESPACES_OR_PARENT, 0)),
@@ -117,14 +139,27 @@ def compile_filters(
     no_ops = NO_OPS.split() if tools else []
     rules += [(name, NO_OP) for name in no_ops if name not in allowed]
     if tools:
-        rules += [(name, ERRNO | errno.ENOTSUP) for name in ("listxattr", "llistxattr")]
-    if tools and "socketpair" not in allowed:  # A stream can reach only its other end.
-        rules += [("socketpair", ALLOW, *UNIX_STREAM), ("sendto", ALLOW), ("recvfrom", ALLOW)]
+        rules += [(name, ERRNO | errno.ENOTSUP) for name in UNSUPPORTED.split()]
+        rules += [("fcntl", ALLOW, (1, INT, command)) for command in GET_LOCKS]
+        rules += [("fcntl", NO_OP, (1, INT, command)) for command in SET_LOCKS]
+        rules += [("ioctl", ALLOW, (1, INT, request)) for request in TOOL_IOCTLS]
+    if tools and "socketpair" not in allowed:  # Each can reach only its other end.
+        rules += [("socketpair", ALLOW, (0, INT, UNIX), (1, 0xF, t)) for t in CONNECTED_TYPES]
     ruled = {rule[0] for rule in rules}
     rules += [(name, REFUSE) for name in REFUSED.split() if name not in ruled]
-    worker_only = WORKER_ONLY if landlock_version >= SCOPE_VERSION else f"{WORKER_ONLY} {SIGNALS}"
-    taken: list[Rule] = [(n, NO_OP if n in no_ops else REFUSE) for n in worker_only.split()]
-    return Filters(_compile(library, ERRNO | errno.ENOSYS, rules), _compile(library, ALLOW, taken))
+
+    if landlock_version < SCOPE_VERSION:
+        worker_only += SIGNALS.split()
+    taken: list[Rule] = [(name, NO_OP if name in no_ops else REFUSE) for name in worker_only]
+    if tools and "kill" not in worker_only:  # `timeout` signals its group, and so the evaluator.
+        taken.append(("kill", NO_OP, (0, INT, 0)))
+    child = notifying_child = _compile(library, ALLOW, taken)
+    if tools and library.seccomp_api_get() >= NOTIFY_API:
+        taken = [rule for rule in taken if rule[0] not in dict(CHMODS)]
+        for action, bit in ((NOTIFY, stat.S_IXUSR), (NO_OP, 0)):
+            taken += [(name, action, (mode, stat.S_IXUSR, bit)) for name, mode in CHMODS]
+        notifying_child = _compile(library, ALLOW, taken)
+    return Filters(_compile(library, ERRNO | errno.ENOSYS, rules), child, notifying_child)
 
 
 def _compile(library: ctypes.CDLL, default: int, rules: list[Rule]) -> Filter:
@@ -147,4 +182,4 @@ def _compile(library: ctypes.CDLL, default: int, rules: list[Rule]) -> Filter:
             raise OSError(-failure, "libseccomp could not export the filter")
         library.seccomp_release(context)
         file.seek(0)
-        return Filter(file.read())
+        return Filter(file.read(), library.seccomp_syscall_resolve_name(b"seccomp"))

@@ -44,7 +44,7 @@ def access_for(names: Iterable[str]) -> Access:
     Raises:
         UsageError: If one of them is not installed.
     """
-    first, last, readable = [PYTHON_FOLDER], [], []
+    first, last, readable = [PYTHON_FOLDER], list[str](), list[Path]()
     for name in names:
         if not (found := find(name)):
             raise UsageError(f"sandbox.programs names {name}, which is not on your PATH")

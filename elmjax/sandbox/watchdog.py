@@ -3,11 +3,11 @@
 import contextlib
 import json
 import os
-import resource
 import select
 import signal
 import sys
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from elmjax.sandbox.child import SINGLE_USE
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 HOST_FD = 0
 POLL_SECONDS = 0.02
 MAX_WALL_TIME_FACTOR = 10  # On any load, a child ends after this many times its time limit.
+THREADS_PER_PROCESS = 32  # With `tools`, on average over the processes that are allowed.
+MEMORY_FIELDS = (b"RssAnon", b"RssShmem", b"VmSwap", b"VmPTE")
 BLOCK = 4096  # The least size in bytes that a file counts as.
 
 
@@ -33,20 +35,27 @@ def watch(
     scratch: str,
     limits: "Limits",
     poll_seconds: float = POLL_SECONDS,
+    inherited_bytes: int = 0,
+    listeners: dict[int, Callable[[], bool]] | None = None,
 ) -> bytes:
     """Wait for the child's next message, and return it.
 
     If the child passes a limit first, returns SINGLE_USE and that failure. If it dies, returns
-    nothing.
+    nothing. `inherited_bytes` of its memory are not counted. `listeners` maps more descriptors to
+    what answers them, and returns whether to go on listening.
     """
     checked = time.monotonic()
     started: tuple[float, float] | None = None
     result, printed = bytearray(), 0
-    watched = [HOST_FD, result_fd, output_fd]
+    watched = [HOST_FD, result_fd, output_fd, *(listeners or ())]
     while True:
         for fd in select.select(watched, [], [], poll_seconds)[0]:
             if fd == HOST_FD:  # The host sends nothing while it waits, so it has closed the pipe.
                 raise HostGone
+            if listeners and fd in listeners:
+                if not listeners[fd]():
+                    watched.remove(fd)
+                continue
             data = os.read(fd, 1 << 16)
             if not data:
                 watched.remove(fd)
@@ -66,7 +75,7 @@ def watch(
             started = started or (checked, queued)
             elapsed = now - started[0]
             running = max(elapsed - (queued - started[1]), elapsed / MAX_WALL_TIME_FACTOR)
-            if exceeded := _limit_exceeded(pid, running, scratch, limits):
+            if exceeded := _limit_exceeded(pid, running, scratch, limits, inherited_bytes):
                 return SINGLE_USE + exceeded
             checked = time.monotonic()
 
@@ -77,13 +86,22 @@ def _has_exited(pid: int) -> bool:
     return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
 
-def _limit_exceeded(pid: int, running: float, scratch: str, limits: "Limits") -> bytes | None:
+def _limit_exceeded(
+    pid: int, running: float, scratch: str, limits: "Limits", inherited_bytes: int
+) -> bytes | None:
     """Check the limits that rlimits cannot enforce, because they span processes or files."""
-    resident = _resident_pages_in_group(pid)
-    if len(resident) > limits.processes:
+    usage = _usage_in_group(pid)
+    memory, threads = map(sum, zip((0, 0), *usage, strict=True))
+    if len(usage) > limits.processes:
         return failure("error", f"more than {limits.processes} processes")
-    if len(resident) > 1 and sum(resident) * resource.getpagesize() > limits.memory_mb * MB:
+    if limits.tools:
+        memory -= inherited_bytes
+        if threads > (most := limits.processes * THREADS_PER_PROCESS):
+            return failure("error", f"more than {most} threads")
+    if len(usage) > 1 and memory > limits.memory_mb * MB:
         return failure("memory", "its processes together are past the memory limit")
+    if limits.tools and memory > limits.memory_mb * MB:
+        return failure("memory", "past the memory limit")
     if running > limits.seconds:
         return failure("timeout", f"still running after {limits.seconds:g} s")
     if _is_larger_than(scratch, limits.output_mb * MB):
@@ -91,16 +109,23 @@ def _limit_exceeded(pid: int, running: float, scratch: str, limits: "Limits") ->
     return None
 
 
-def _resident_pages_in_group(group: int) -> list[int]:
-    """For each process of the group, the pages that it does not share with a file."""
-    pages = []
+def _usage_in_group(group: int) -> list[tuple[int, int]]:
+    """For each process of the group, its bytes of memory that no file backs, and its threads."""
+    usage = []
     for name in os.listdir("/proc") if sys.platform == "linux" else ():
-        with contextlib.suppress(OSError):  # It has just ended.
+        with contextlib.suppress(OSError, IndexError):  # It has just ended.
             if name.isdigit() and os.getpgid(int(name)) == group:
-                with open(f"/proc/{name}/statm", "rb") as statm:
-                    _, resident, shared, *_ = map(int, statm.read().split())
-                pages.append(resident - shared)
-    return pages
+                status = _status(f"/proc/{name}")
+                if b"VmSize" not in status:  # Its first thread has ended. Others may go on.
+                    status = _status(f"/proc/{name}/task/{os.listdir(f'/proc/{name}/task')[-1]}")
+                kilobytes = sum(int(status.get(field, b"0").split()[0]) for field in MEMORY_FIELDS)
+                usage.append((kilobytes * 1024, int(status.get(b"Threads", 1))))
+    return usage
+
+
+def _status(folder: str) -> dict[bytes, bytes]:
+    with open(f"{folder}/status", "rb") as file:
+        return dict(line.partition(b":")[::2] for line in file)
 
 
 def _seconds_queued(pid: int) -> float:

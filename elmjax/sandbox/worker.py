@@ -6,6 +6,7 @@ first or the first few, and replies with a line of their results. It exits when 
 """
 
 import contextlib
+import functools
 import gc
 import importlib
 import json
@@ -14,14 +15,16 @@ import re
 import signal
 import sys
 import time
+from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, cast
 
 from elmjax.sandbox import child, watchdog
-from elmjax.sandbox.confine import OPEN_FILES, Confinement
+from elmjax.sandbox.confine import Confinement
 
 if TYPE_CHECKING:
     from elmjax.sandbox.limits import Limits
+    from elmjax.sandbox.modes import Handover
 
 # Each loaded module slows every fork, so a worker loads these only once a program mentions them.
 ON_DEMAND = {"numpy.random": ("np", "numpy"), "random": ("random",)}
@@ -35,6 +38,10 @@ def main() -> None:
     # The real class would import msgspec, and each loaded module slows every fork.
     limits = cast("Limits", SimpleNamespace(**setup["limits"]))
     scratch, confinement = setup["scratch"], Confinement(limits)
+    if setup["has_startup"]:
+        os.environ["ELMJAX_SCRATCH"] = scratch
+        with contextlib.suppress(ImportError, AttributeError):  # A Python without semaphores.
+            importlib.import_module("sitecustomize")
     harness = importlib.import_module(setup["harness"])
     if (given := setup.pop("given")) is not None:
         harness.prepare(given)
@@ -60,7 +67,7 @@ def main() -> None:
                 result = runner.run(json.dumps(programs[len(results)]).encode() + b"\n")
                 results.append(result.replace(child.SEPARATOR, b" "))  # It cannot pass for several.
             _send(child.SEPARATOR.join(results))
-    except (watchdog.HostGone, BrokenPipeError):
+    except (watchdog.HostGone, ConnectionError):
         pass
     finally:
         runner.kill_child()
@@ -84,6 +91,8 @@ class _Runner:
         seconds = min(limits.seconds, GIVE_UP_SECONDS)
         self._group_limits = cast("Limits", SimpleNamespace(**vars(limits) | {"seconds": seconds}))
         self._pid = 0
+        self._listeners: dict[int, Callable[[], bool]] = {}
+        self._modes = importlib.import_module("elmjax.sandbox.modes") if limits.tools else None
 
     def run_group(self, request: bytes) -> list[bytes]:
         """The results of the first few programs of a list, or of none. Only pure ones are run.
@@ -123,7 +132,14 @@ class _Runner:
         with contextlib.suppress(BrokenPipeError):  # The watchdog finds that it died.
             child.write_all(self._requests, request)
         reply = watchdog.watch(
-            self._pid, self._results, self._output, self._scratch, limits, poll_seconds
+            self._pid,
+            self._results,
+            self._output,
+            self._scratch,
+            limits,
+            poll_seconds,
+            self._confinement.inherited_bytes,
+            self._listeners,
         )
         self._busy += time.monotonic() - started
         return reply
@@ -133,8 +149,9 @@ class _Runner:
         if not self._pid:
             return 0
         code, self._pid = watchdog.kill_group(self._pid), 0
-        for fd in (self._requests, self._results, self._output):
+        for fd in (self._requests, self._results, self._output, *self._listeners):
             os.close(fd)
+        self._listeners = {}
         if os.listdir(self._scratch):
             _empty(self._scratch)
         return code
@@ -142,10 +159,11 @@ class _Runner:
     def _fork(self) -> None:
         (self._results, results), (self._output, output) = os.pipe(), os.pipe()
         requests, self._requests = os.pipe()
+        handover = self._modes.Handover() if self._modes else None
         self._pid, self._busy = os.fork(), 0.0
         if self._pid == 0:
             try:
-                self._isolate(requests, results, output)
+                self._isolate(requests, results, output, handover)
                 child.serve(self._harness, self._limits)
             finally:
                 os._exit(1)
@@ -153,12 +171,20 @@ class _Runner:
             os.setpgid(self._pid, self._pid)
         for fd in (requests, results, output):
             os.close(fd)
+        if self._modes and handover and (listener := handover.receive()) is not None:
+            self._listeners[listener] = functools.partial(
+                self._modes.answer, listener, self._scratch
+            )
 
-    def _isolate(self, requests: int, results: int, output: int) -> None:
+    def _isolate(
+        self, requests: int, results: int, output: int, handover: "Handover | None"
+    ) -> None:
         """Confine the new child, and close every file descriptor but its own pipes."""
         try:
             os.setpgid(0, 0)
-            self._confinement.apply_to_child()
+            listener = self._confinement.apply_to_child()
+            if handover:
+                handover.send(listener)
         except OSError as error:
             result = watchdog.failure("error", f"not run: the sandbox failed: {error}")
             os.write(results, child.SINGLE_USE + result + b"\n")
@@ -168,14 +194,29 @@ class _Runner:
         os.dup2(output, 2)
         os.dup2(results, child.RESULT_FD, inheritable=False)
         os.dup2(requests, child.REQUEST_FD, inheritable=False)
-        os.closerange(child.REQUEST_FD + 1, OPEN_FILES)
+        os.closerange(child.REQUEST_FD + 1, self._confinement.open_files)
+        os.register_at_fork(
+            after_in_child=functools.partial(_close_pipes, [child.RESULT_FD, child.REQUEST_FD])
+        )
+
+
+def _close_pipes(pipes: list[int]) -> None:
+    """A fork of the child, such as a worker of `multiprocessing`, must not answer for it."""
+    while pipes:  # A fork of that fork may have other files under these numbers.
+        with contextlib.suppress(OSError):
+            os.close(pipes.pop())
 
 
 def _empty(folder: str) -> None:
     """Delete the folder's contents, at any depth and whatever their permissions."""
-    with contextlib.suppress(OSError):  # Files alone need no process.
-        for name in os.listdir(folder):
-            os.unlink(os.path.join(folder, name))
+    with contextlib.suppress(OSError):  # Files, and folders of files, need no process.
+        for entry in list(os.scandir(folder)):
+            if entry.is_dir(follow_symlinks=False):
+                for name in os.listdir(entry):
+                    os.unlink(os.path.join(entry, name))
+                os.rmdir(entry)
+            else:
+                os.unlink(entry)
         return
     for command in (
         ["chmod", "-R", "u+rwx", folder],
