@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -18,9 +19,12 @@ def failure(code, message, **headers):
 
 
 class MockServer(ThreadingHTTPServer):
-    """`answer(body)` gives the status, the JSON or bytes, and the headers."""
+    """`answer(body)` gives the status, the JSON or bytes, and the headers.
 
-    request_queue_size = 128
+    Or it gives an iterator of bytes, which are sent as they come, the status line included.
+    """
+
+    request_queue_size = 256
 
     def __init__(self, answer):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -39,7 +43,10 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.seen.append(body | {"path": self.path, "key": self.headers["Authorization"]})
-        code, content, headers = self.server.answer(body)
+        if isinstance(answer := self.server.answer(body), Iterator):
+            self.wfile.writelines(answer)
+            return
+        code, content, headers = answer
         data = content if isinstance(content, bytes) else json.dumps(content).encode()
         self.send_response(code)
         for name, value in {"Content-Length": len(data), **headers}.items():

@@ -1,19 +1,20 @@
 """One model on a server that speaks OpenAI's chat or completions protocol."""
 
-import json
 import logging
 import re
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
-import msgspec
-import openai
 import tenacity
 
 from elmjax.core import TokenUsage, Unavailable, printable
+from elmjax.lm.server_connection import Answer, Connection, NoAnswer
+from elmjax.lm.server_limits import TokenLimits, is_about_length
+from elmjax.lm.server_response import NORMAL_ENDS, Choice, Response, read_error, read_response
 
 log = logging.getLogger("elmjax")
 
@@ -21,9 +22,7 @@ FIRST_WAIT, MAX_BACKOFF, MAX_RETRY_AFTER = 0.5, 60.0, 300.0  # seconds
 MAX_CHOICES = 16  # In one request.
 MAX_REFUSALS = 16  # In a row.
 OPTIONAL = ("max_tokens", "seed", "n", "temperature", "top_p", "stop")
-CONTEXT = re.compile(r"context[ _](length|size|window)|maximum context|prompt is too long", re.I)
-SURROGATE = re.compile(rb"\\ud[89a-f]", re.I)
-CHARACTERS_PER_TOKEN = 4
+ONE_CHOICE = re.compile(r"only one (completion )?(choice|candidate)|n_cmpl", re.I)
 
 
 class ContextLengthExceeded(Exception):
@@ -58,34 +57,16 @@ class Reply(NamedTuple):
     usage: TokenUsage
 
 
-class _Part(msgspec.Struct):
-    text: str = ""
+@dataclass
+class _Call:
+    """A request, as it changes from one try to the next."""
 
-
-class _Message(msgspec.Struct):
-    content: str | list[_Part] | None = None
-
-
-class _Choice(msgspec.Struct):
-    message: _Message | None = None
-    text: str | None = None
-    finish_reason: str | None = None
-
-    @property
-    def content(self) -> str:
-        content = (self.message.content if self.message else self.text) or ""
-        return content if isinstance(content, str) else "".join(part.text for part in content)
-
-
-class _Usage(msgspec.Struct):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-
-
-class _Response(msgspec.Struct):
-    choices: list[_Choice] | None = None
-    usage: _Usage | None = None
-    error: Any = None
+    request: CompletionRequest
+    text: str  # Of the prompt.
+    replies: int
+    max_tokens: int
+    doubts_n: bool = False  # It was refused with `n`, for a reason that is not understood.
+    billed: list[TokenUsage] = field(default_factory=list)  # Tries that failed count too.
 
 
 class Server:
@@ -96,17 +77,15 @@ class Server:
     ) -> None:
         self.chats, self.max_choices = chats, MAX_CHOICES
         self._url, self._model, self._key, self._retries = url, model, key, retries
-        self._client = openai.OpenAI(
-            base_url=url, api_key=key or "none", max_retries=0, timeout=seconds
-        )
+        path = "/chat/completions" if chats else "/completions"
+        self._connection = Connection(url.rstrip("/") + path, key, seconds)
         self._unsupported: set[str] = set()  # The parameters that it does not take.
-        self._warned: set[str] = set()
+        self._limits, self._warned = TokenLimits(), set[str]()
         self._has_answered, self._refusals = False, list[str]()  # Those since its last answer.
-        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._lock, self._closed = threading.Lock(), self._connection.closed
 
     def complete(self, request: CompletionRequest) -> list[Reply]:
         """At least one reply, and at most `request.replies`. The first is billed for the prompt."""
-        # The client's own retries would not cover an error inside a 200, nor stop at `close`.
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(_Transient),
             stop=tenacity.stop_after_attempt(self._retries + 1),
@@ -117,10 +96,23 @@ class Server:
             ),
             reraise=True,
         )
+        prompt = request.prompt
+        text = prompt if isinstance(prompt, str) else "\n".join(m["content"] for m in prompt)
+        call = _Call(request, text, request.replies, self._limits.fit(request.max_tokens, text))
         try:
-            return self._replies(request, retrying(self._post, request))
+            choices = retrying(self._try, call)
         except _Transient as failure:
             raise self._unavailable(f"failed {self._retries + 1} times: {failure}") from None
+        each, spare = divmod(sum(usage.completion for usage in call.billed), len(choices))
+        first = TokenUsage(sum(usage.prompt for usage in call.billed), each + spare)
+        return [
+            Reply(
+                self._redact(choice.content),
+                choice.end in NORMAL_ENDS,
+                TokenUsage(0, each) if index else first,
+            )
+            for index, choice in enumerate(choices)
+        ]
 
     def check_refusals(self) -> None:
         """Raises Unavailable if its refusals cannot be put down to single prompts."""
@@ -128,90 +120,129 @@ class Server:
             raise self._unavailable(f"refused the request: {self._refusals[-1]}")
 
     def close(self) -> None:
-        self._closed.set()
-        self._client.close()
+        """Each call of `complete`, in flight or later, raises Unavailable at once."""
+        self._connection.close()
 
     def _sleep(self, seconds: float) -> None:
         if self._closed.wait(seconds):
             raise self._unavailable("is no longer in use")
 
-    def _post(self, request: CompletionRequest) -> _Response:
-        path = "/chat/completions" if self.chats else "/completions"
-        while True:  # Each repeat drops one more unsupported parameter.
-            body = self._body(request)
-            try:
-                text = self._client.post(path, cast_to=bytes, body=body)
-                break
-            except openai.APIConnectionError as error:
-                raise _Transient(f"{error} {error.__cause__ or ''}") from None
-            except openai.APIStatusError as error:
-                self._handle_status(error, body)
+    def _try(self, call: _Call) -> list[Choice]:
+        content = self._post(call)
         try:
-            if SURROGATE.search(text):  # As of an emoji that was cut; msgspec would refuse it.
-                text = json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace")
-            response = msgspec.json.decode(text, type=_Response)
-        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            response = read_response(content)
+        except ValueError as error:
             raise _Transient(f"its answer is not a completion ({error})") from None
+        usage, estimated = response.tokens(len(call.text))
+        if response.choices or response.usage:
+            call.billed.append(usage)
         if response.error or not response.choices:
             raise _Transient(str(response.error or "its answer holds no choices"))
+        if not (choices := [c for c in response.choices if c.end != "error"][: call.replies]):
+            raise _Transient(f"its reply ended in an error: {response.choices[0].error or ''}")
         self._has_answered, self._refusals = True, []
-        return response
+        if estimated:
+            self._warn_once("does not count tokens, so they are estimated from the text")
+        self._learn_from(response, call)
+        return choices
 
-    def _body(self, request: CompletionRequest) -> dict[str, Any]:
+    def _post(self, call: _Call) -> bytes:
+        while True:  # Each repeat asks for less.
+            call.replies = min(call.replies, self.max_choices)
+            body = self._body(call)
+            try:
+                answer = self._connection.post(body)
+            except NoAnswer as error:
+                self._sleep(0)  # It raises if `close` was the cause.
+                raise _Transient(str(error)) from None
+            if answer.status < 300:
+                return answer.content
+            self._handle_status(answer, body, call)
+
+    def _body(self, call: _Call) -> dict[str, Any]:
+        request = call.request
         limit = "max_completion_tokens" if "max_tokens" in self._unsupported else "max_tokens"
         body = {
             "model": self._model,
             "messages" if self.chats else "prompt": request.prompt,
-            limit: request.max_tokens,
+            limit: call.max_tokens,
             "seed": request.seed % 2**31,
             "temperature": request.temperature,
-            "n": request.replies if request.replies > 1 else None,
+            "n": call.replies if call.replies > 1 else None,
             "top_p": request.top_p if request.top_p < 1 else None,
             "stop": request.stops or None,
         }
         return {k: v for k, v in body.items() if v is not None and k not in self._unsupported}
 
-    def _handle_status(self, error: openai.APIStatusError, body: dict[str, Any]) -> None:
-        code, text = error.status_code, error.response.text
-        reason = f"HTTP {code}: {text}"
-        if code == 413 or (code in (400, 422) and CONTEXT.search(text)):
-            raise ContextLengthExceeded(self._clean(reason)) from None
-        if code in (408, 409, 429) or code >= 500:
-            if (wait := _retry_after(error.response.headers.get("retry-after"))) > MAX_RETRY_AFTER:
-                raise self._unavailable(f"asks for a wait of {wait:.0f} s: {reason}") from None
-            raise _Transient(reason, wait) from None
-        if code in (400, 422) and (name := _rejected_parameter(error, body)):
-            with self._lock:
-                self._unsupported.add(name)
-            if name == "n":
-                self.max_choices = 1
-            remedy = "max_completion_tokens is sent" if name == "max_tokens" else "it is left out"
-            return self._warn_once(f"refuses the parameter {name}, so {remedy}")
-        if code in (400, 422):  # A content filter, say.
+    def _handle_status(self, answer: Answer, body: dict[str, Any], call: _Call) -> None:
+        """Returns if the request is worth sending again at once, as it now is."""
+        code, text = answer.status, answer.content.decode(errors="replace")
+        reason, (message, parameter) = f"HTTP {code}: {text}", read_error(text)
+        invalid = code in (400, 422)
+        if code == 413 or (invalid and is_about_length(text)):
+            if not (fewer := self._limits.after_refusal(message, call.max_tokens, call.text)):
+                raise ContextLengthExceeded(self._clean(reason))
+            call.max_tokens = fewer
+        elif invalid and (name := _rejected_parameter(message, parameter, body)):
+            self._leave_out(name)
+        elif "n" in body and (invalid or ONE_CHOICE.search(message)):
+            # Servers refuse `n` in words of their own. An answer without it shows that this was so.
+            call.replies, call.doubts_n = 1, True
+        elif invalid:  # A content filter, say.
             self._refusals.append(reason)
-            raise PromptRefused(f"the server refused the prompt: {self._clean(reason)}") from None
-        hint = {401: "; check the API key", 404: "; check the URL and the model's name"}
-        raise self._unavailable(f"refused the request{hint.get(code, '')}: {reason}") from None
+            raise PromptRefused(f"the server refused the prompt: {self._clean(reason)}")
+        elif code in (408, 409, 429) or code >= 500:
+            if (wait := _retry_after(answer.headers.get("retry-after"))) > MAX_RETRY_AFTER:
+                raise self._unavailable(f"asks for a wait of {wait:.0f} s: {reason}")
+            raise _Transient(reason, wait)
+        else:
+            hint = {401: "; check the API key", 404: "; check the URL and the model's name"}
+            raise self._unavailable(f"refused the request{hint.get(code, '')}: {reason}")
 
-    def _replies(self, request: CompletionRequest, response: _Response) -> list[Reply]:
-        choices, usage = (response.choices or [])[: request.replies], response.usage or _Usage()
-        if len(choices) < request.replies:
-            self.max_choices = len(choices)
-            self._warn_once("gives fewer replies than n asks for, so more requests are made")
-        prompt_tokens, completion_tokens = usage.prompt_tokens, usage.completion_tokens
-        if prompt_tokens is None or completion_tokens is None:
-            self._warn_once("does not count tokens, so they are estimated from the text")
-            prompt_tokens = len(str(request.prompt)) // CHARACTERS_PER_TOKEN
-            completion_tokens = sum(len(c.content) for c in choices) // CHARACTERS_PER_TOKEN
-        each, spare = divmod(completion_tokens, len(choices))
-        return [
-            Reply(
-                self._redact(choice.content),
-                choice.finish_reason != "length",
-                TokenUsage(0, each) if index else TokenUsage(prompt_tokens, each + spare),
+    def _leave_out(self, name: str) -> None:
+        if name == "n":
+            return self._limit_choices(1, "refuses the parameter n")
+        with self._lock:
+            self._unsupported.add(name)
+        remedy = "max_completion_tokens is sent" if name == "max_tokens" else "it is left out"
+        return self._warn_once(f"refuses the parameter {name}, so {remedy}")
+
+    def _limit_choices(self, most: int, cause: str) -> None:
+        with self._lock:
+            self.max_choices = min(self.max_choices, most)
+        self._warn_once(f"{cause}, so more requests are made", topic="n")
+
+    def _learn_from(self, response: Response, call: _Call) -> None:
+        """Adapts to what an answer shows of the server, and tells the user of it."""
+        choices = response.choices or []
+        if call.doubts_n:
+            self._leave_out("n")
+        elif len(choices) < call.replies:
+            self._limit_choices(len(choices), "gives fewer replies than n asks for")
+        elif response.counts_one_choice:
+            self._limit_choices(1, "counts the tokens of only the first of n replies")
+        if call.max_tokens < call.request.max_tokens:
+            self._warn_once(
+                f"has no room for {call.request.max_tokens} new tokens, so it is asked for what "
+                f"fits, here {call.max_tokens}; give it a longer context, or lower max_new_tokens "
+                "(prompt.max_new_tokens, or that of gp or elmer)",
+                topic="room",
             )
-            for index, choice in enumerate(choices)
-        ]
+        if self._limits.was_cut(response.prompt_tokens, call.text):
+            self._warn_once(
+                f"read {response.prompt_tokens} tokens of a prompt of {len(call.text)} characters, "
+                "so it seems to cut prompts; give it a longer context (in Ollama, with "
+                "OLLAMA_CONTEXT_LENGTH or num_ctx)",
+                topic="cut",
+            )
+        self._limits.note_prompt(response.prompt_tokens, call.text)
+        for choice in choices:
+            if choice.end not in (*NORMAL_ENDS, "length", "error"):
+                self._warn_once(
+                    f"ended a reply with the finish_reason {choice.finish_reason}, and such a "
+                    "reply is taken as cut short",
+                    topic="end",
+                )
 
     def _warn_once(self, message: str, topic: str = "") -> None:
         with self._lock:
@@ -241,13 +272,9 @@ def _wait(state: tenacity.RetryCallState) -> float:
     return max(backoff(state), _failure(state).retry_after)
 
 
-def _rejected_parameter(error: openai.APIStatusError, body: dict[str, Any]) -> str | None:
-    """The optional parameter that an error is about: the first that its message names."""
-    details = error.body if isinstance(error.body, dict) else {}
-    if error.param in OPTIONAL and error.param in body:
-        return error.param
-    message = str(details.get("message") or details.get("detail") or error.body)
-    words = re.findall(r"(?<![\\\w])\w+", message)
+def _rejected_parameter(message: str, blamed: Any, body: dict[str, Any]) -> str | None:
+    """The optional parameter that an error is about: the one it blames, or the first it names."""
+    words = blamed, *re.findall(r"(?<![\\\w])\w+", message)
     return next((word for word in words if word in OPTIONAL and word in body), None)
 
 
@@ -257,5 +284,5 @@ def _retry_after(retry_after: str | None) -> float:
         if re.fullmatch(r"[\d.]+", retry_after or "0"):
             return float(retry_after or 0)
         return parsedate_to_datetime(retry_after or "").timestamp() - time.time()
-    except ValueError:
+    except (ValueError, OverflowError):
         return 0
