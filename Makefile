@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+LLAMA = $(abspath $(VENV))/llama.cpp
 
 .PHONY: run test test-slow test-hub test-wheel smoke lint docs
 
@@ -21,9 +22,10 @@ test: $(VENV)/installed
 test-slow: $(VENV)/installed
 	$(BIN)/pytest -n 2 --dist loadfile -m slow
 
-# These download models. A SmolLM2 that the Hub or its mirror refuses is skipped, by name.
-test-hub: $(VENV)/installed
-	$(BIN)/pytest -rfEs -m hub
+# These download models. A SmolLM2 that the Hub or its mirror refuses is skipped, by name. So are the
+# tests on a real server, if there is neither a llama-server nor a micromamba to install it.
+test-hub: $(VENV)/installed $(if $(shell command -v micromamba),$(LLAMA)/bin/llama-server)
+	PATH="$(LLAMA)/bin:$$PATH" $(BIN)/pytest -rfEs -m hub
 
 # Under a Python of conda-forge or uv where it can get one, unless you set PYTHON.
 test-wheel:
@@ -55,3 +57,7 @@ $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@ $(VENV)/runnable
+
+$(LLAMA)/bin/llama-server: | $(VENV)/installed
+	micromamba create --quiet --yes --prefix "$(LLAMA)" --override-channels \
+		--channel conda-forge "llama.cpp=9222=cpu*"
