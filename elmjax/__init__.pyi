@@ -22,7 +22,7 @@ from .methods.invention.stage2 import train_stage2 as train_stage2
 from .methods.invention.stage3 import train_stage3 as train_stage3
 from .methods.steering.steer import steer as steer
 from .methods.steering.training import train_steer as train_steer
-from .mutate.edits import apply_edit as apply_edit
+from .mutate.replies import apply_edit as apply_edit
 from .runs.evaluation import evaluate as evaluate
 from .runs.parts import BuiltInTask as BuiltInTask
 from .runs.parts import make_mutator as make_mutator

@@ -21,7 +21,11 @@ MAX_FILE_BYTES = 1 << 18
 NOT_STORED = ("out", "resume", "mirror", "mirror_seconds")  # They belong to one launch.
 # The settings whose default is not how elmjax behaved before it had them, by group. A folder that
 # lacks one takes the value here.
-EARLIER = {"sodarace": {"pieces": "all"}}
+EARLIER: dict[str, dict[str, Any]] = {
+    "sodarace": {"pieces": "all"},
+    "own": {"files": [], "seed": 0, "rescores": 0, "final_seeds": 0, "near_duplicates": "evaluate"},
+    "remote": {"lag": 0, "repairs": 0},
+}
 Layer = Mapping[str, Any]
 Kind = TypeVar("Kind")
 

@@ -69,6 +69,7 @@ class Outcome:
     detail: str = ""
 
 
+PRIVATE = "private."  # A descriptor with this prefix is never shown to a model.
 SEED = "seed"  # The operator of a starting program.
 CONSTANTS = "constants"  # That of a trial, which differs from its parent only in its numbers.
 
@@ -85,6 +86,11 @@ class Candidate:
         outcome: How it did.
         reply: What the model wrote, if a model was asked.
         diff: A unified diff from its first parent.
+        model: The name of the model that was asked; empty if none was.
+        prompt: What that model was given. In a chat of several turns, each begins with its role.
+        prompt_tokens: What it read for this candidate. Siblings that a server wrote for one request
+            share one prompt, for which the first of them is charged.
+        completion_tokens: What it wrote.
     """
 
     id: int
@@ -94,6 +100,10 @@ class Candidate:
     outcome: Outcome
     reply: str = ""
     diff: str = ""
+    model: str = field(default="", compare=False)
+    prompt: str = field(default="", compare=False, repr=False)
+    prompt_tokens: int = field(default=0, compare=False)
+    completion_tokens: int = field(default=0, compare=False)
 
     @property
     def sort_key(self) -> tuple[float, int]:
@@ -109,6 +119,7 @@ class TaskPrompt(NamedTuple):
     function: str  # The one that the task calls.
     goal: str  # An instruction, in a sentence or two.
     messages: Mapping[str, float]  # Commit messages, and their weights.
+    suffix: str = ".py"  # It tells the program's language.
 
 
 class Request(NamedTuple):
@@ -132,20 +143,29 @@ class Request(NamedTuple):
         """
         return getattr(self, "_aim", None)
 
+    @property
+    def model(self) -> str | None:
+        """The member of a server's ensemble that is to be asked. If None, one is drawn."""
+        return getattr(self, "_model", None)
+
     def with_aim(self, descriptors: Mapping[str, float]) -> "Request":
         """Return this request with these descriptors as its `aim`."""
-        aimed = _AimedRequest(*self)
-        aimed._aim = descriptors
-        return aimed
+        return _extended(_ExtendedRequest, self, _aim=descriptors)
+
+    def with_model(self, model: str | None) -> "Request":
+        """Return this request with this as its `model`."""
+        return _extended(_ExtendedRequest, self, _model=model)
 
 
-class _AimedRequest(Request):
-    """The aim is no field, because users' operators unpack a request into three."""
+def _extended(kind: Any, record: Any, **attributes: Any) -> Any:
+    """A copy with attributes that are no fields, because users' code unpacks these records."""
+    vars(copy := kind(*record)).update(getattr(record, "__dict__", {}), **attributes)
+    return copy
 
-    _aim: Mapping[str, float]
 
+class _ExtendedRequest(Request):
     def _replace(self, **fields: Any) -> Any:
-        return Request(*self)._replace(**fields).with_aim(self._aim)
+        return _extended(type(self), Request(*self)._replace(**fields), **vars(self))
 
 
 class TokenUsage(NamedTuple):
@@ -153,6 +173,17 @@ class TokenUsage(NamedTuple):
 
     prompt: int = 0
     completion: int = 0
+
+    def plus(self, other: "TokenUsage") -> "TokenUsage":
+        return TokenUsage(self.prompt + other.prompt, self.completion + other.completion)
+
+
+class CountedUsage(TokenUsage):
+    """A child's share of tokens that the log of calls has counted already."""
+
+
+def uncounted(usage: TokenUsage) -> TokenUsage:
+    return TokenUsage() if isinstance(usage, CountedUsage) else usage
 
 
 TOKENS = ("prompt_tokens", "completion_tokens")  # Their names among the metrics.
@@ -178,6 +209,25 @@ class Proposal(NamedTuple):
     failure: Outcome | None = None
     parents: tuple[int, ...] = (0,)
     usage: TokenUsage = TokenUsage()
+
+    @property
+    def model(self) -> str:
+        """The name of the model that was asked; empty if none was."""
+        return getattr(self, "_model", "")
+
+    @property
+    def prompt(self) -> str:
+        """What that model was given."""
+        return getattr(self, "_prompt", "")
+
+    def with_prompt(self, model: str, prompt: str) -> "Proposal":
+        """Return this proposal with a `model` and a `prompt`, for the run to record."""
+        return _extended(_ExtendedProposal, self, _model=model, _prompt=prompt)
+
+
+class _ExtendedProposal(Proposal):
+    def _replace(self, **fields: Any) -> Any:
+        return _extended(type(self), Proposal(*self)._replace(**fields), **vars(self))
 
 
 class Artifact(NamedTuple):
@@ -298,6 +348,10 @@ class Journal(Protocol):
 
     def uncounted_tokens(self) -> TokenUsage:
         """The tokens of the calls that were recorded since the last step."""
+
+    def gains(self, stop: int, count: int, /) -> list[tuple[str, float, TokenUsage]]:
+        """For the last so many children of a model before this id: its name, by how much the child
+        beat its first parent, and the tokens. A duplicate or a worse child gains 0."""
 
     def recall(self, keys: Collection[bytes], /) -> dict[bytes, Outcome]:
         """The outcomes of those keys that earlier entries had."""

@@ -100,7 +100,9 @@ def evaluate(path):
 def task_folder(folder, evaluator=NEAR_40, start=GUESS, **files):
     folder.mkdir()
     for name, text in {"evaluator.py": evaluator, "initial_program.py": start, **files}.items():
-        (folder / name).write_text(textwrap.dedent(text))
+        if text is not None:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(textwrap.dedent(text))
     return folder
 
 

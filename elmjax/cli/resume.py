@@ -1,7 +1,7 @@
 """Go on with a run, a training, a pipeline or a sweep. It ends as if it had not stopped.
 
-A run also takes evolve's --token-budget, --trading.final-test, --server and --remote.*, and its
---model, --task or --data if that has moved.
+A run also takes evolve's --token-budget, --money-budget, --trading.final-test, --server and most
+of --remote.*, and its --model, --task or --data if that has moved.
 """
 
 from contextlib import suppress

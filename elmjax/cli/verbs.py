@@ -17,7 +17,6 @@ from elmjax.cli.flags import Folder, Switch
 from elmjax.core import Outcome, UsageError, printable
 from elmjax.runtime.commands import made_by
 from elmjax.runtime.hosts.cluster import Hosts
-from elmjax.tasks.source import read_program
 
 
 def verb(function: Callable[..., None]) -> Callable[[str, list[str]], None]:
@@ -44,7 +43,7 @@ def evaluate(
     """Run program files in the sandbox and score them. A failed program is a result, not an error.
 
     Args:
-        files: The programs.
+        files: The programs. One of several files is a folder.
         task: A name, as for evolve, or your own folder; sodarace if unset.
         data: As for evolve.
         target: As for evolve.
@@ -56,12 +55,27 @@ def evaluate(
     if not files:
         raise UsageError("name at least one program file")
     flags = _given(task=task, data=data, target=target, split=split, terrain=terrain, config=config)
-    outcomes = elmjax.evaluate(map(read_program, files), **flags)
+    outcomes = elmjax.evaluate(files, **flags)
     for path, outcome in zip(files, outcomes, strict=True):
         if json:
             print(dumps({"file": str(path), **asdict(outcome)}))
         else:
             print(printable(f"{path}: {_describe(outcome)}".replace("\n", " ")))
+
+
+@verb
+def init(folder: Folder, language: str = "python") -> None:
+    """Write a small task that works, as a start for one of your own.
+
+    Args:
+        folder: A new or empty folder.
+        language: python, c, cpp, fortran, go, javascript, julia, r or rust.
+    """
+    from elmjax.tasks.own.starter import write_task
+
+    for line in write_task(folder.expanduser(), language):
+        print(printable(line), file=sys.stderr)
+    print(folder)
 
 
 @verb

@@ -1,6 +1,6 @@
-"""The record of calls to a model whose replies are more than one child."""
+"""The records of what a model has answered, by which a resumed run need not ask again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from elmjax.core import TokenUsage
@@ -16,6 +16,7 @@ class Call(NamedTuple):
     error: str  # Why the reply was of no use; empty if it was.
     usage: TokenUsage
     seconds: float  # Its equal share of the time of the calls made with it.
+    model: str = ""  # It is not stored, since it follows from the key.
 
 
 class CallLog(Protocol):
@@ -26,3 +27,32 @@ class CallLog(Protocol):
 
     def calls(self, operator: str, keys: Sequence[str], /) -> dict[str, Call]:
         """Those of these that are on record."""
+
+
+class SavedReply(NamedTuple):
+    model: str
+    text: str
+    finished: bool
+    usage: TokenUsage
+
+
+class ReplyLog(Protocol):
+    """The durable record of the replies from servers. Any thread may use it."""
+
+    def find(self, key: bytes, /) -> SavedReply | None: ...
+
+    def save(self, replies: dict[bytes, SavedReply], /) -> None: ...
+
+
+def price_of(model: str, prices: Mapping[str, Sequence[float]]) -> Sequence[float] | None:
+    """For a million tokens read, and written. One that is NAME@URL may be listed as NAME."""
+    return prices.get(model) or prices.get(model.partition("@http")[0])
+
+
+def money_for(paid: Mapping[str, TokenUsage], prices: Mapping[str, Sequence[float]]) -> float:
+    """For these tokens, by model."""
+    return sum(
+        tokens * price / 1e6
+        for model, usage in paid.items()
+        for tokens, price in zip(usage, price_of(model, prices) or (0, 0), strict=True)
+    )

@@ -12,6 +12,7 @@ from elmjax.core import CONSTANTS, Candidate, Proposal, Request, Task
 from elmjax.mutate import literals
 from elmjax.mutate.edits import UNCHANGED, bad_edit, propose
 from elmjax.mutate.hunks import line_by_line_diff
+from elmjax.mutate.lexed_literals import LexedLiterals
 from elmjax.mutate.settings import ConstantsSettings
 from elmjax.mutate.steps import random_steps
 from elmjax.trials import (
@@ -32,9 +33,15 @@ NOTHING_TO_TUNE = "it has no number to tune"
 
 
 class Constants:
-    """A `trials.Tuner`. `floor` is the fitness that an empty niche is taken to have."""
+    """A `trials.Tuner`. `floor` is the fitness that an empty niche is taken to have.
 
-    def __init__(self, task: Task, settings: ConstantsSettings, floor: float) -> None:
+    `suffix` is that of programs which are not Python alone, or else None.
+    """
+
+    def __init__(
+        self, task: Task, settings: ConstantsSettings, floor: float, suffix: str | None = None
+    ) -> None:
+        self._literals: Any = literals if suffix is None else LexedLiterals(suffix)
         self._settings, self._floor = settings, floor
         self.learns = settings.optimiser == "cma-mae"
         self._expands = task if isinstance(task, ExpandsNumbers) else None
@@ -81,7 +88,8 @@ class Constants:
         return made
 
     def propose(self, trials: Trials, row: int) -> Proposal:
-        program = literals.write(trials.template, trials.vectors[row], trials.space.decimals == 0)
+        is_whole = trials.space.decimals == 0
+        program = self._literals.write(trials.template, trials.vectors[row], is_whole)
         program = self._expands.contract(program) if self._expands else program
         if not program.endswith("\n"):
             return propose(CONSTANTS, trials.program, program)
@@ -114,7 +122,7 @@ class Constants:
             self._emitters[place] = Emitter(record, template.values, space, self._settings.trials)
 
     def _lift(self, program: str) -> Template:
-        return literals.lift(self._expanded(program))
+        return self._literals.lift(self._expanded(program))
 
     def _expanded(self, program: str) -> str:
         return self._expands.expand(program) if self._expands else program
@@ -123,7 +131,7 @@ class Constants:
         """Each with whether it is the task's own."""
         known = self._knows.spaces(templates) if self._knows else [None] * len(templates)
         pairs = zip(templates, known, strict=True)
-        return [(space or literals.usual_space(t), space is not None) for t, space in pairs]
+        return [(space or self._literals.usual_space(t), space is not None) for t, space in pairs]
 
     def _by_structure(
         self, members: Sequence[Candidate]
@@ -131,7 +139,7 @@ class Constants:
         """The members' numbers, by the text around them."""
         known, groups = self._members, defaultdict(list)
         self._members = {
-            m.program: known.get(m.program) or literals.split(self._expanded(m.program))
+            m.program: known.get(m.program) or self._literals.split(self._expanded(m.program))
             for m in members
         }
         for pieces, values in self._members.values():

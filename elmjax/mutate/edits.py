@@ -4,18 +4,25 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from elmjax.core import EditError, Outcome, Proposal, Status, UsageError, printable
-from elmjax.mutate.fences import PYTHON_TAGS, after_reasoning, fenced_blocks
+from elmjax.core import EditError, Outcome, Proposal, Status, printable
+from elmjax.mutate.fences import after_reasoning, fenced_blocks
 from elmjax.mutate.hunks import HEADER, apply_hunks, unified_diff
 from elmjax.mutate.line_match import numbered
-from elmjax.mutate.markers import require_frozen_code, without_spacing
+from elmjax.mutate.markers import keep_frozen_code, without_spacing
 from elmjax.mutate.search_replace import SEARCH, apply_blocks
+from elmjax.programs.languages import PYTHON, Language
 from elmjax.sandbox.syntax import parse_or_empty
 
 MAX_REPLY = 1_000_000  # Characters in a reply, with its reasoning.
 MAX_CHARACTERS = 200_000  # Characters in a parent, or in a reply without its reasoning.
 UNCHANGED = Outcome(Status.UNCHANGED, detail="the edit changes nothing")
 DEFINITION = re.compile(r"^(?:def|async def|class) (\w+)", re.M)
+NO_PROGRAMS = ("bash", "sh", "shell", "console", "text", "output")  # Fence tags.
+
+
+class NoEdit(EditError):
+    def __init__(self) -> None:
+        super().__init__("the reply holds no diff, no SEARCH/REPLACE block and no fenced program")
 
 
 class Splice(NamedTuple):
@@ -26,42 +33,8 @@ class Splice(NamedTuple):
     text: str
 
 
-def apply_edit(parent: str, reply: str) -> str:
-    """Apply a model's reply to a program.
-
-    Args:
-        parent: The program's text. Its line endings and byte order mark are kept.
-        reply: A unified diff, SEARCH/REPLACE blocks, or the whole program in a code fence.
-            Reasoning and prose around it are ignored.
-
-    Returns:
-        The new program.
-
-    Raises:
-        EditError: If the reply holds no edit that applies, changes nothing, or changes code outside
-            the EVOLVE-BLOCK markers.
-        UsageError: If an argument is not a string.
-    """
-    if not (isinstance(parent, str) and isinstance(reply, str)):
-        raise UsageError("apply_edit takes the parent and the reply as two strings")
-    bom = "\ufeff" if parent.startswith("\ufeff") else ""
-    newline = "\r\n" if 0 < parent.count("\n") == parent.count("\r\n") else "\n"
-    parent = parent.removeprefix(bom).replace(newline, "\n")
-    child = parse_edit(parent, reply)
-    if child == parent:
-        raise EditError(UNCHANGED.detail, UNCHANGED.status)
-    require_frozen_code(parent, child)
-    return bom + child.replace("\n", newline)
-
-
-def parse_edit(
-    parent: str, reply: str, assemble: Callable[[str, list[str]], str] | None = None
-) -> str:
-    """The child program, before any check of frozen code.
-
-    The first edit in the reply decides its format. If the reply holds only fenced code, `assemble`
-    makes the child from the parent and those blocks. It defaults to `choose_program`.
-    """
+def answer_in(reply: str, parent: str) -> str:
+    """The reply without its reasoning. Raises EditError if it is too long to be read."""
     if len(reply) > MAX_REPLY:
         raise EditError(f"the reply is past the limit of {MAX_REPLY:,} characters")
     text = after_reasoning(reply.replace("\ufeff", "").replace("\r\n", "\n"))
@@ -69,6 +42,21 @@ def parse_edit(
         raise EditError(
             f"the parent or the answer is past the limit of {MAX_CHARACTERS:,} characters"
         )
+    return text
+
+
+def parse_edit(
+    parent: str,
+    reply: str,
+    assemble: Callable[[str, list[str]], str] | None = None,
+    language: Language = PYTHON,
+) -> str:
+    """The child program, before any check of frozen code.
+
+    The first edit in the reply decides its format. If the reply holds only fenced code, `assemble`
+    makes the child from the parent and those blocks. It defaults to `choose_program`.
+    """
+    text = answer_in(reply, parent)
     lines = re.sub(r"^ (?=@@)", "", text).removesuffix("\n").split("\n")
     blocks = [block for _, block in numbered(fenced_blocks(lines))]
     first = next((line for line in lines if SEARCH.match(line) or HEADER.match(line)), "")
@@ -80,9 +68,10 @@ def parse_edit(
         return apply_hunks(parent, hunks)
     if first:
         return apply_hunks(parent, lines)
-    codes = [
-        "\n".join(block.lines).strip("\n") + "\n" for block in blocks if block.tag in PYTHON_TAGS
-    ]
+    own = [block for block in blocks if block.tag in ("", *language.tags.split())]
+    if not own and language is not PYTHON:  # A model may know it by a name that we do not.
+        own = [block for block in blocks if block.tag not in NO_PROGRAMS]
+    codes = ["\n".join(block.lines).strip("\n") + "\n" for block in own]
     if not blocks and _defined_names(parent) & _defined_names(text) and parse_or_empty(text).body:
         codes = [text.strip("\n") + "\n"]  # An unfenced reply counts only if it parses.
     child = (assemble or choose_program)(parent, codes)
@@ -103,7 +92,7 @@ def choose_program(parent: str, codes: list[str]) -> str:
     names = _defined_names(parent)
     codes = [code for code in codes if code.strip() and (_defined_names(code) or not names)]
     if not codes:
-        raise EditError("the reply holds no diff, no SEARCH/REPLACE block and no fenced program")
+        raise NoEdit
 
     def similarity(code: str) -> tuple[int, int]:
         shared = len(names & _defined_names(code))
@@ -134,7 +123,7 @@ def propose(operator: str, parent: str, child: str, reply: str = "") -> Proposal
     child = child if child.endswith("\n") else child + "\n"
     child = child.replace("\r\n", "\n").replace("\r", "\n")
     try:
-        require_frozen_code(parent, child)
+        child = keep_frozen_code(parent, child)
     except EditError as error:
         return bad_edit(operator, str(error), reply)
     failure = UNCHANGED if without_spacing(child) == without_spacing(parent) else None

@@ -33,6 +33,8 @@ class Generation(NamedTuple):
     text: str
     error: str = ""  # Why the text cannot be used; empty if it can.
     usage: TokenUsage = TokenUsage()
+    model: str = ""
+    prompt: str = ""
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class Elmer:
             else:
                 proposal = propose(name, parent.program, code.text, child.text)
             usage = TokenUsage(*map(sum, zip(text.usage, child.usage, code.usage, strict=True)))
-            proposals.append(proposal._replace(usage=usage))
+            proposals.append(proposal._replace(usage=usage).with_prompt(child.model, child.prompt))
         return proposals
 
     def compile(self, descriptions: Sequence[str]) -> list[Generation]:
@@ -124,7 +126,8 @@ class Elmer:
             text = completion.text.replace("\r\n", "\n")
             text, error = _parse(text.partition("\n\n")[0] if prompt.stop else text)
             error = completion.error or completion.truncation or error
-            generations.append(Generation(text, error, completion.usage))
+            asked = completion.usage, completion.model, prompt.text
+            generations.append(Generation(text, error, *asked))
         return generations
 
 

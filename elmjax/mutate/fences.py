@@ -9,7 +9,6 @@ from elmjax.core import EditError
 OPENING_FENCE = re.compile(r"([ \t]*+)(?:[^`~]*[:.] *+)?(`{3,}+|~{3,}+)[ \t]*+([\w+-]*+)[^`]*+$")
 # A tag between quotes is a string in the program, and does not end the reasoning.
 END_OF_REASONING = re.compile(r"""</think(?:ing)?>(?!\S{0,200}["']\S{0,3}$|["'])""", re.MULTILINE)
-PYTHON_TAGS = ("", "py", "python", "python3", "py3")
 
 
 class FencedBlock(NamedTuple):
@@ -48,6 +47,12 @@ def fenced_blocks(lines: Sequence[str]) -> list[FencedBlock]:
         else:
             blocks[-1].lines.append(line.removeprefix(margin))
     return blocks
+
+
+def fenced(code: str, tag: str) -> str:
+    """As a Markdown block, whose fence is longer than any in the code."""
+    fence = "`" * max([2, *map(len, re.findall(r"^ *(`+)", code, re.M))]) + "`"
+    return f"{fence}{tag}\n{code}{fence}"
 
 
 def ends_block(reply: str) -> bool:

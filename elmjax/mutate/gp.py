@@ -8,9 +8,11 @@ parent, and keeps the parent's outcome.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from random import Random
 
-from elmjax.core import Proposal, Request
+from elmjax.core import CountedUsage, Proposal, Request, TokenUsage
+from elmjax.lm.calls import Call
 from elmjax.mutate import llm_gp, subtrees
 from elmjax.mutate.gp_variants import steps_of
 from elmjax.mutate.hunks import unified_diff
@@ -28,7 +30,7 @@ class _Child:
     parent_index: int  # Which of the request's parents it starts as a copy of.
     rng: Random
     steps: tuple[str, ...] = ()
-    replies: tuple[str, ...] = ()
+    calls: tuple[Call, ...] = ()
     crossed: bool = False
 
 
@@ -74,14 +76,16 @@ class GpMutator:
             return [child.tree] if step == "mutation" else []
 
         inputs = [(trees(group[0]), group[0].rng) for group in groups]
+        results: Sequence[tuple[list[Tree] | None, Call | None]]
         if self._steps[step] == "model":
             name = f"model-{step}"
             results = llm_gp.vary(step, self._client, self._language, inputs, examples)
         else:
-            name, results = step, [(self._classic(step, *each), "") for each in inputs]
-        for group, (offspring, reply) in zip(groups, results, strict=True):
-            for child in group:
-                child.replies += (reply,) if reply else ()
+            name, results = step, [(self._classic(step, *each), None) for each in inputs]
+        for group, (offspring, call) in zip(groups, results, strict=True):
+            for child in group if call else ():  # The first of two is charged for their call.
+                assert call
+                child.calls += (call if child is group[0] else call._replace(usage=TokenUsage()),)
             for child, tree in zip(group, offspring or [], strict=False):
                 child.tree, child.steps = tree, (*child.steps, name)
                 child.crossed |= step == "crossover"
@@ -103,4 +107,10 @@ class GpMutator:
         program = self._language.show(child.tree) if child.steps or not before else before
         name = "+".join(child.steps) or ("copy" if parents else "fallback")
         diff = "" if before in ("", program) else unified_diff(before, program)
-        return Proposal(name, program, "\n".join(child.replies), diff, parents=used)
+        reply = "\n".join(call.reply for call in child.calls if call.reply)
+        proposal = Proposal(name, program, reply, diff, parents=used)
+        if not (calls := child.calls):
+            return proposal
+        usage = CountedUsage(*reduce(TokenUsage.plus, (call.usage for call in calls)))
+        prompt = "\n\n".join(call.prompt for call in calls)
+        return proposal._replace(usage=usage).with_prompt(calls[-1].model, prompt)

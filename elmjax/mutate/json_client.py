@@ -51,18 +51,19 @@ class JsonClient:
         operator: str,
         queries: Sequence[tuple[str, Mapping[str, str]]],
         reply_format: ReplyFormat[Value],
-    ) -> list[tuple[Value | None, str]]:
+    ) -> list[tuple[Value | None, Call]]:
         """Send the operator's prompt once for each query: a key, and the values for its template.
 
-        Returns each call's parsed value, or None if the reply is unusable, and the reply's text.
+        Returns each call's parsed value, or None if the reply is unusable, and the call.
         """
         calls = self._call_log.calls(operator, [key for key, _ in queries])
         if missing := {key: fields for key, fields in queries if key not in calls}:
             new_calls = self._call(operator, missing, reply_format)
             self._call_log.record(new_calls)
             calls |= {call.key: call for call in new_calls}
-        listed = (calls[key] for key, _ in queries)
-        return [(None if c.error else _parse(c.reply, reply_format), c.reply) for c in listed]
+        name = self._model.name_for if self._model else lambda seed: ""
+        listed = (calls[key]._replace(model=name(_seed(operator, key))) for key, _ in queries)
+        return [(None if c.error else _parse(c.reply, reply_format), c) for c in listed]
 
     def _call(
         self, operator: str, missing: Mapping[str, Mapping[str, str]], reply_format: ReplyFormat
@@ -82,7 +83,7 @@ class JsonClient:
             )
             for text in texts
         ]
-        seeds = [Random(f"{operator} {key}").getrandbits(64) for key in missing]
+        seeds = [_seed(operator, key) for key in missing]
         started = time.monotonic()
         completions = self._model.complete(prompts, seeds, self.settings)
         seconds = (time.monotonic() - started) / len(completions)
@@ -103,6 +104,10 @@ class JsonClient:
             self._warned.add(operator)
             log.warning("A call of %s fell back: %s. The summary counts these.", operator, reason)
         return reason
+
+
+def _seed(operator: str, key: str) -> int:
+    return Random(f"{operator} {key}").getrandbits(64)
 
 
 def _parse(reply: str, reply_format: ReplyFormat[Value]) -> Value:

@@ -32,6 +32,7 @@ class Prompt(NamedTuple):
             none if anything may.
         grammar: A Lark grammar that constrains a local model's reply.
         stop: Stop sequences for a server, which cannot call `is_complete`.
+        model: The member of an ensemble that is to answer. If None, one is drawn.
     """
 
     content: str | Conversation
@@ -45,6 +46,16 @@ class Prompt(NamedTuple):
     allowed_next: Callable[[str], Collection[str]] | None = None
     grammar: str = ""
     stop: tuple[str, ...] = ()
+    model: str | None = None
+
+    @property
+    def text(self) -> str:
+        """The content as a candidate records it."""
+        if isinstance(content := self.content, str):
+            return content
+        if len(content) == 1:
+            return content[0]["content"]
+        return "\n\n".join(f"{message['role']}: {message['content']}" for message in content)
 
 
 class Completion(NamedTuple):
@@ -53,6 +64,7 @@ class Completion(NamedTuple):
     usage: TokenUsage = TokenUsage()
     too_long: str = ""  # The error message, if the prompt does not fit the model's context.
     refused: str = ""  # The error message, if a server refused the prompt.
+    model: str = ""  # The name of the one that was asked.
 
     @property
     def error(self) -> str:
@@ -69,11 +81,15 @@ class LanguageModel(Protocol):
     chats: bool  # It takes a conversation.
     writes_diffs: bool  # It has learned the format of the `diff` operator.
     notes: dict[str, Any]  # The metadata that training left in its configuration.
+    repairs: int  # How often it may be asked to mend an edit that failed.
 
     def complete(
         self, prompts: Sequence[Prompt], seeds: Sequence[int], settings: SamplingSettings, /
     ) -> list[Completion]:
         """Sample one completion for each prompt, in order, each from its own seed."""
+
+    def name_for(self, seed: int, /) -> str:
+        """Of the model that answers a prompt with this seed, unless the prompt names another."""
 
 
 def user_message(content: str) -> Conversation:

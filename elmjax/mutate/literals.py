@@ -64,13 +64,20 @@ def _is_base(pieces: tuple[str, ...], index: int) -> bool:
 
 
 def usual_space(template: Template) -> Space:
-    """From the text alone. A number's step is its own size, or a quarter of the usual size.
+    """From the text alone."""
+    is_whole = np.array([numeral.lstrip("-").isdigit() for numeral in template.numerals], bool)
+    is_free = template.is_literal & ~(is_whole & _analyse(template.pieces)[2])
+    limit, count = np.full(len(is_free), LARGEST), len(is_free)
+    step = steps_of(template, is_free)
+    return Space(step, -limit, limit, np.full(count, DECIMALS), np.arange(count))
+
+
+def steps_of(template: Template, is_free: np.ndarray) -> np.ndarray:
+    """A number's step is its own size, or a quarter of the usual size.
 
     The numbers in a column of a table, such as the x of each point, lie on one scale, on which the
     size of each means nothing. Their step follows from their deviation.
     """
-    is_whole = np.array([numeral.lstrip("-").isdigit() for numeral in template.numerals], bool)
-    is_free = template.is_literal & ~(is_whole & _analyse(template.pieces)[2])
     sizes = np.where(is_free, np.abs(template.values), 0)
     usual = np.median(sizes[sizes > 0]) if sizes.any() else 1.0
     # A number that is written in the manner of 1e-6 is meant to be tiny.
@@ -79,8 +86,7 @@ def usual_space(template: Template) -> Space:
     for column in _columns(template.pieces):
         if deviation := np.std(template.values[column]):
             step[column] = COLUMN_STEP * deviation * is_free[column]
-    limit, count = np.full(len(step), LARGEST), len(step)
-    return Space(step, -limit, limit, np.full(count, DECIMALS), np.arange(count))
+    return step
 
 
 @lru_cache(maxsize=4096)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from random import Random
 
 from elmjax.core import Candidate
+from elmjax.lm.calls import Call
 from elmjax.mutate.json_client import JsonClient, ReplyFormat
 from elmjax.mutate.subtrees import Tree, TreeLanguage, random_tree
 
@@ -17,10 +18,10 @@ def vary(
     language: TreeLanguage,
     inputs: Sequence[tuple[Sequence[Tree], Random]],
     members: Sequence[Tree],
-) -> Sequence[tuple[list[Tree] | None, str]]:
+) -> Sequence[tuple[list[Tree] | None, Call]]:
     """Let the model do initialisation, crossover or mutation on each input's trees.
 
-    Returns the new trees, or None if the reply could not be parsed, and the reply. The prompt's
+    Returns the new trees, or None if the reply could not be parsed, and the call. The prompt's
     examples are the first `members`, or random trees of one function before there are any.
     """
     primitives, shots, queries = language.primitives, client.settings.examples, []

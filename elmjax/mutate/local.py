@@ -22,6 +22,8 @@ def _is_free_text(prompt: Prompt) -> bool:
 
 
 class LocalModel:
+    repairs = 0
+
     def __init__(self, model: Model) -> None:
         self._model = model
         self.chats, self.writes_diffs = model.tokenizer.has_chat_template, model.writes_diffs
@@ -48,7 +50,10 @@ class LocalModel:
                 tokens, context = len(row.prompt), self._model.transformer.shape.context
                 error = f"a prompt of {tokens} tokens fills the model's context of {context}"
                 completions.append(Completion(too_long=error))
-        return completions
+        return [completion._replace(model=self._model.name) for completion in completions]
+
+    def name_for(self, seed: int) -> str:
+        return self._model.name
 
     def _row(self, prompt: Prompt, seed: int, max_new_tokens: int) -> tuple[Row, str]:
         """Returns the row to sample, and the overlap between the prompt and the reply.

@@ -1,13 +1,11 @@
 """The EVOLVE-BLOCK markers. If a program has them, only what lies between them may change."""
 
-import re
 from functools import lru_cache
 
 from elmjax.core import EditError, UsageError
 from elmjax.mutate.outline import Statement, outline
-
-START, END = "EVOLVE-BLOCK-START", "EVOLVE-BLOCK-END"
-MARKER = re.compile(rf"^[ \t]*#[ \t]*({START}|{END})\b.*\n?", re.M)
+from elmjax.programs.files import file_names, files_of
+from elmjax.programs.languages import END, MARKER, START
 
 
 @lru_cache(maxsize=2048)
@@ -25,15 +23,16 @@ def blocks(program: str) -> list[tuple[int, int]]:
 
 def require_paired(program: str) -> None:
     """Raise UsageError for a stray marker, which would expose code meant to be frozen."""
-    markers = list(MARKER.finditer(program))
-    for marker, expected in zip(markers, [START, END] * len(markers), strict=False):
-        if marker[1] != expected or (marker is markers[-1] and expected == START):
-            line = program.count("\n", 0, marker.start()) + 1
+    for name, text in files_of(program, "the starting program").items():
+        markers = list(MARKER.finditer(text))
+        for marker, expected in zip(markers, [START, END] * len(markers), strict=False):
+            if marker[1] != expected or (marker is markers[-1] and expected == START):
+                line = text.count("\n", 0, marker.start()) + 1
+                raise UsageError(f"line {line} of {name}: this {marker[1]} has no partner")
+        if (START in text or END in text) and not markers:
             raise UsageError(
-                f"line {line} of the starting program: this {marker[1]} has no partner"
+                f"in {name}, {START} and {END} need lines of their own, after a comment sign"
             )
-    if (START in program or END in program) and not markers:
-        raise UsageError(f"in the starting program, # {START} and # {END} need lines of their own")
 
 
 def may_change(program: str, start: int, end: int) -> bool:
@@ -54,13 +53,31 @@ def frozen_parts(program: str) -> list[str]:
     return [program[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
 
 
-def require_frozen_code(parent: str, child: str) -> None:
-    """Raise EditError if the child differs from its parent outside the blocks."""
-    if not blocks(parent):
-        return
-    before, after = (list(map(without_spacing, frozen_parts(text))) for text in (parent, child))
-    if before != after or len(MARKER.findall(parent)) != len(MARKER.findall(child)):
-        raise EditError("the edit changes code outside the EVOLVE-BLOCK markers, or the markers")
+def keep_frozen_code(parent: str, child: str) -> str:
+    """The child's blocks, and around them the parent's text.
+
+    Raises EditError if the child has other blocks or files, or changes only what is frozen.
+    """
+    if file_names(child) != file_names(parent):
+        raise EditError("the edit adds, removes or renames a file")
+    if not (spans := blocks(parent)):
+        return child
+    if len(spans) != len(blocks(child)) or len(MARKER.findall(parent)) != len(
+        MARKER.findall(child)
+    ):
+        raise EditError(
+            "the edit drops or adds a marker; nothing outside the EVOLVE-BLOCK may change"
+        )
+    frozen = frozen_parts(parent)
+    if [*map(without_spacing, frozen)] == [*map(without_spacing, frozen_parts(child))]:
+        return child
+    inside = [child[start:end] for start, end in blocks(child)]
+    kept = "".join(a + b for a, b in zip(frozen, [*inside, ""], strict=True))
+    if file_names(kept) != file_names(parent):
+        raise EditError("the edit moves a block from one file into another")
+    if without_spacing(kept) == without_spacing(parent):
+        raise EditError("the edit changes only code outside the EVOLVE-BLOCK markers")
+    return kept
 
 
 def without_spacing(program: str) -> list[str]:

@@ -1,5 +1,6 @@
 """A weighted mixture of operators is itself an operator."""
 
+import threading
 from collections.abc import Sequence
 from random import Random
 
@@ -24,3 +25,16 @@ def mixture(parts: Sequence[tuple[float, Mutator]]) -> Mutator:
         return [next(answers[choice]) for choice in chosen]
 
     return mutate
+
+
+def one_at_a_time(mutate: Mutator) -> Mutator:
+    """The same operator, for several threads."""
+    lock = threading.Lock()
+
+    def locked(requests: Sequence[Request]) -> Sequence[Proposal]:
+        if not requests:
+            return []
+        with lock:
+            return mutate(requests)
+
+    return locked

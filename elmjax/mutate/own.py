@@ -91,7 +91,9 @@ class OwnMutator:
         if parent is None or parent == proposal.program:  # As gp's new trees and copies are.
             return proposal._replace(diff="")
         checked = propose(proposal.operator, parent, proposal.program, proposal.reply)
-        return checked._replace(parents=proposal.parents, usage=proposal.usage)
+        return proposal._replace(
+            program=checked.program, diff=checked.diff, failure=checked.failure
+        )
 
 
 def _read_signature(operator: Callable[..., Any]) -> tuple[int, int | None]:

@@ -4,8 +4,9 @@ import ast
 from itertools import accumulate
 from typing import NamedTuple
 
+from elmjax.core import EditError
 from elmjax.mutate import markers
-from elmjax.mutate.edits import DEFINITION, Splice, choose_program, parse_edit, splice
+from elmjax.mutate.edits import DEFINITION, NoEdit, Splice, choose_program, splice
 from elmjax.sandbox.syntax import parse_or_empty
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -20,12 +21,33 @@ class TopLevelStatement(NamedTuple):
     is_demo: bool  # It may be only an example of use, such as a call or a main guard.
 
 
-def parse_chat_reply(parent: str, reply: str) -> str:
-    """The child program, from any edit that `apply_edit` takes, some definitions, or one block."""
-    return parse_edit(parent, reply, _assemble)
+def assemble(parent: str, codes: list[str]) -> str:
+    """For any language: the fenced code is the whole program, or what lies in its one block."""
+    if not (codes := [code for code in codes if code.strip()]):
+        raise NoEdit
+    new = [code for code in codes if code not in parent] or codes  # The others quote the parent.
+    code = ([code for code in new if markers.blocks(code)] or [max(new, key=len)])[-1]
+    if not (spans := markers.blocks(parent)) or markers.MARKER.search(code):
+        return code
+    part = _editable_part(parent, code)
+    if len(spans) > 1 or part is None or _repeats_frozen_code(parent, part):
+        raise EditError("the reply leaves out the EVOLVE-BLOCK markers, which must all stay")
+    return splice(parent, [Splice(*spans[0], part)])
 
 
-def _assemble(parent: str, codes: list[str]) -> str:
+def _repeats_frozen_code(parent: str, code: str) -> bool:
+    """Whether it has most of the lines that stand only outside the blocks."""
+
+    def lines(text: str) -> set[str]:
+        return {line.strip() for line in markers.MARKER.sub("", text).split("\n")} - {""}
+
+    inside = lines("".join(parent[start:end] for start, end in markers.blocks(parent)))
+    frozen = lines("".join(markers.frozen_parts(parent))) - inside
+    return 2 * len(frozen & lines(code)) > len(frozen) > 1
+
+
+def assemble_python(parent: str, codes: list[str]) -> str:
+    """The fenced code is the whole program, one block, or some definitions."""
     new = [code for code in codes if code not in parent]  # The others quote the parent.
     if codes and not any(DEFINITION.search(code) for code in new):
         if marked := [code for code in new if markers.blocks(code)]:

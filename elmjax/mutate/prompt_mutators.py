@@ -10,15 +10,15 @@ from random import Random
 
 from elmjax.core import EditError, Request, TaskPrompt, UsageError
 from elmjax.mutate import functions
+from elmjax.mutate.chat import chat_prompt, show
 from elmjax.mutate.commits import sample_message
-from elmjax.mutate.edits import parse_edit
-from elmjax.mutate.fences import ends_block
 from elmjax.mutate.improve import feedback, improve_prompt
-from elmjax.mutate.language_model import Conversation, LanguageModel, Prompt, user_message
+from elmjax.mutate.language_model import LanguageModel, Prompt, user_message
 from elmjax.mutate.llm_mutator import LlmMutator
-from elmjax.mutate.partial_programs import parse_chat_reply
+from elmjax.mutate.replies import parse_reply
 from elmjax.mutate.search_replace import apply_blocks
 from elmjax.mutate.settings import PromptSettings
+from elmjax.programs.files import split_files
 
 TWO_PARENTS = ("crossover", "improve")
 COMBINED = "Combined the versions above."
@@ -40,11 +40,11 @@ def prompt_mutator(
         message = COMBINED if parents > 1 else sample_message(task_prompt.messages, rng)
         goal = task_prompt.goal + feedback(request, settings.feedback)
         if name == "search-replace" and chat:
-            return _chat_search_replace(programs[0], goal)
+            return _chat_search_replace(programs[0], goal, task_prompt.suffix)
         if name == "search-replace":
             return _base_search_replace(programs[0], message)
         if chat:
-            return _chat_rewrite(programs, goal)
+            return _chat_rewrite(programs, goal, task_prompt.suffix)
         try:
             return _base_rewrite(programs, message, task_prompt)
         except EditError as error:
@@ -52,7 +52,7 @@ def prompt_mutator(
                 raise
             raise UsageError(f"{name} cannot edit the starting program: {error}") from None
 
-    return LlmMutator(name, model, settings, make_prompt, parents)
+    return LlmMutator(name, model, settings, make_prompt, parents, task_prompt.suffix)
 
 
 def _base_rewrite(programs: Sequence[str], message: str, task_prompt: TaskPrompt) -> Prompt:
@@ -65,11 +65,11 @@ def _base_rewrite(programs: Sequence[str], message: str, task_prompt: TaskPrompt
     return functions.body_prompt(context, programs[0], task_prompt.function)
 
 
-def _chat_rewrite(programs: Sequence[str], goal: str) -> Prompt:
+def _chat_rewrite(programs: Sequence[str], goal: str, suffix: str) -> Prompt:
     task = "Combine the best of these two programs into one. " if programs[1:] else ""
-    request = f"{task}{goal} Reply with the new version in one Python code block."
-    parse = partial(parse_chat_reply, programs[0])
-    return Prompt(_conversation(programs, request), ends_block, parse)
+    shown = "".join(f"{show(program, suffix)}\n\n" for program in programs)
+    asked = "Reply with the new version in one {} code block."
+    return chat_prompt(f"{shown}{task}{goal} ", asked, programs[0], suffix)
 
 
 def _base_search_replace(parent: str, message: str) -> Prompt:
@@ -86,16 +86,13 @@ def _base_search_replace(parent: str, message: str) -> Prompt:
     )
 
 
-def _chat_search_replace(parent: str, goal: str) -> Prompt:
+def _chat_search_replace(parent: str, goal: str, suffix: str) -> Prompt:
     instruction = "Reply only with SEARCH/REPLACE blocks. Copy the lines to search for exactly."
+    example = f"{show(EXAMPLE_PROGRAM, '.py')}\n\nMake the height depend on the width."
+    naming = " Before each block, write its file's name on a line." if split_files(parent) else ""
     conversation = [
-        *_conversation([EXAMPLE_PROGRAM], f"Make the height depend on the width. {instruction}"),
+        *user_message(f"{example} {instruction}"),
         {"role": "assistant", "content": EXAMPLE_EDIT},
-        *_conversation([parent], f"{goal} {instruction}"),
+        *user_message(f"{show(parent, suffix)}\n\n{goal} {instruction}{naming}"),
     ]
-    return Prompt(conversation, parse=partial(parse_edit, parent))
-
-
-def _conversation(programs: Sequence[str], request: str) -> Conversation:
-    shown = "".join(f"```python\n{program}```\n\n" for program in programs)
-    return user_message(shown + request)
+    return Prompt(conversation, parse=partial(parse_reply, parent, file=suffix, whole=True))

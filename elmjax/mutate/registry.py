@@ -36,6 +36,7 @@ class OperatorContext:
     task_prompt: TaskPrompt
     task: Task
     has_edits: bool  # `ast` makes the task's own edits, or else edits the trees of its language.
+    is_python: bool  # Its programs are, or look enough like it.
     call_log: CallLog
     loaded: LanguageModel | None
     floor: float  # The map's.
@@ -59,6 +60,7 @@ class OperatorSpec:
     shows_failure: bool = True  # Its requests carry a recent failure.
     continues_text: bool = False  # A server's chat endpoint cannot serve it.
     needs_python: bool = False  # A task whose programs are trees has nothing for it to edit.
+    parses_python: bool = False  # It finds nothing to edit in another language.
     needs_notation: bool = False  # It edits in the task's own notation.
     aims: bool = False  # Its requests name the descriptors that are wanted.
     records_calls: bool = False  # In the call log, of which every host needs the whole.
@@ -84,7 +86,7 @@ def _gp(c: OperatorContext) -> Mutator:
 def _constants(c: OperatorContext) -> Mutator:
     from elmjax.mutate.constants import Constants  # It loads numpy.
 
-    return Constants(c.task, c.settings, c.floor)
+    return Constants(c.task, c.settings, c.floor, None if c.is_python else c.task_prompt.suffix)
 
 
 def _fold(c: OperatorContext) -> Mutator:
@@ -108,10 +110,13 @@ OPERATORS = {
         lambda c: lm_mutator(c.model, c.settings),
         "lm",
         continues_text=True,
+        parses_python=True,
         local_siblings=64,
         short_replies=True,
     ),
-    "ast": OperatorSpec(_ast, asks_model=False, shows_failure=False, local_siblings=64),
+    "ast": OperatorSpec(
+        _ast, asks_model=False, shows_failure=False, parses_python=True, local_siblings=64
+    ),
     CONSTANTS: OperatorSpec(
         _constants, "constants", asks_model=False, shows_failure=False, local_siblings=64
     ),

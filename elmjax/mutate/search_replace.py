@@ -68,7 +68,7 @@ def _substring_pattern(old: list[str]) -> re.Pattern[str]:
     before = r"(?<![\w.])" if re.match(r"\w", text) else ""
     after = r"(?!\w|\.\d)" if re.match(r"\w", text[-1]) else ""
     if indentation(old[0]):
-        before, after = r"^[ \t]*", r"(?=[ \t]*#)"
+        before, after = r"^[ \t]*", r"(?=[ \t]*(?:#|//|/\*|--|!))"
     return re.compile(f"{before}(?P<text>{re.escape(text)}){after}", re.MULTILINE)
 
 

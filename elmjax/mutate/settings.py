@@ -143,6 +143,14 @@ class RemoteSettings:
 
     ensemble: dict[str, float] = field(default_factory=dict)
     """In place of --model: names and weights, as in `big 1 small 4`. NAME@URL sets a server."""
+    shares: Literal["weights", "bandit"] = "weights"
+    """Share the children among the ensemble by weight, or by what each model gains for its cost."""
+    prices: dict[str, tuple[Weight, Weight]] = field(default_factory=dict)
+    """For each model, the price of a million tokens read and written, as in `big 3 15`."""
+    repairs: Annotated[int, Meta(ge=0, le=10)] = 1
+    """How often a chat model is shown why its edit made no program, and asked again."""
+    lag: Annotated[int, Meta(ge=0, le=65_536)] | None = None
+    """Parents are chosen so many children ahead, so that no request waits. 0 for whole batches."""
     api: Literal["auto", "chat", "completions"] = "auto"
     """The endpoint. Auto is chat, unless the URL names the completions endpoint."""
     concurrency: Annotated[int, Meta(ge=1, le=1024)] = 8

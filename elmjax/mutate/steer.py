@@ -54,7 +54,8 @@ class Steer:
             else:
                 made = editables.propose(STEER, requests[index], reply.text)
             whole = prompts[index].prefill + reply.text
-            proposals[index] = made._replace(reply=whole, usage=reply.usage)
+            made = made._replace(reply=whole, usage=reply.usage)
+            proposals[index] = made.with_prompt(reply.model, prompts[index].text)
         return [proposals[index] for index in range(len(requests))]
 
     def _diff_prompt(self, request: Request, rng: Random) -> Prompt:

@@ -11,6 +11,7 @@ from markupsafe import Markup
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
+from pygments.util import ClassNotFound
 
 from elmjax.core import printable
 
@@ -46,7 +47,11 @@ def _code(text: str, language: str) -> Markup:
 
 @cache
 def _highlighter(language: str) -> tuple[Any, Any]:
-    return get_lexer_by_name(language), HtmlFormatter(nowrap=True)
+    try:
+        lexer = get_lexer_by_name(language)
+    except ClassNotFound:
+        lexer = get_lexer_by_name("text")
+    return lexer, HtmlFormatter(nowrap=True)
 
 
 _TEMPLATES = Environment(

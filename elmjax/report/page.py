@@ -1,23 +1,32 @@
 """The report of a run."""
 
 import math
+from itertools import combinations, islice
 from typing import TYPE_CHECKING, Any
 
 from elmjax.core import Candidate, Population
+from elmjax.programs.files import files_of
+from elmjax.programs.languages import language_of
 from elmjax.report import plots
 from elmjax.report.frame import fill
 from elmjax.search.islands import Islands
 from elmjax.search.map_elites import MapElites
+from elmjax.search.pareto import Pareto, values_of
 from elmjax.store.run import Run
 
 if TYPE_CHECKING:
     from elmjax.tasks.sodarace.task import SodaraceTask
 
-CHAMPIONS_SHOWN, DIFFS_SHOWN, ROWS_SHOWN = 5, 100, 50
+CHAMPIONS_SHOWN, DIFFS_SHOWN, ROWS_SHOWN, PAIRS_SHOWN = 5, 100, 50, 6
 
 
-def render(run: Run, population: Population, race: "SodaraceTask | None", **figures: int) -> str:
-    """With a `race`, the champions are shown in motion. `figures` add to the summary."""
+def render(
+    run: Run, population: Population, race: "SodaraceTask | None", suffix: str, **figures: int
+) -> str:
+    """With a `race`, the champions are shown in motion. `figures` add to the summary.
+
+    `suffix` tells the language of the programs.
+    """
     by_distance = race and race.settings.fitness == "distance"
     history, score = run.history, "distance" if by_distance else "fitness"
     curves = {name: title.format(score) for name, title in plots.CURVES.items()}
@@ -38,8 +47,9 @@ def render(run: Run, population: Population, race: "SodaraceTask | None", **figu
         grid=grid,
         niches=math.prod(grid.shape) if grid else len(getattr(population, "centroids", ())),
         islands=population.islands if isinstance(population, Islands) else [],
+        front=_front(population) if isinstance(population, Pareto) else None,
         members=ranked[: -ROWS_SHOWN - 1 : -1],
-        champions=[_details(champion, run, race) for champion in champions],
+        champions=[_details(champion, run, race, suffix) for champion in champions],
         heat_maps=plots.heat_maps(grid) if grid and drawn else [],
         fitness_range=grid and plots.fitness_range(grid),
         colour_scale=plots.colour_scale(),
@@ -58,7 +68,22 @@ def _choose(archive: MapElites) -> list[Candidate]:
     return list(chosen.values())
 
 
-def _details(champion: Candidate, run: Run, race: "SodaraceTask | None") -> dict[str, Any]:
+def _front(archive: Pareto) -> dict[str, Any]:
+    """Its table, and a plot for each of the first few pairs of objectives."""
+    rows = {member.id: values_of(member.outcome) for member in archive.members}
+    labels = {name: f"{name} ({way})" for name, way in archive.objectives.items()}
+    images = {
+        f"{up} against {across}": plots.front(
+            [(row[across], row[up]) for row in rows.values()], [labels[across], labels[up]]
+        )
+        for up, across in islice(combinations(labels, 2), PAIRS_SHOWN)
+    }
+    return {"labels": labels, "rows": rows, "images": images}
+
+
+def _details(
+    champion: Candidate, run: Run, race: "SodaraceTask | None", suffix: str
+) -> dict[str, Any]:
     edits, recording = run.lineage(champion.id)[1:], None
     if race:
         from elmjax.report import replay  # It loads jax.
@@ -66,6 +91,10 @@ def _details(champion: Candidate, run: Run, race: "SodaraceTask | None") -> dict
         recording = replay.record(champion.program, race)
     return {
         "candidate": champion,
+        "files": [
+            (name if name != suffix else "", text, language_of(name).tag)
+            for name, text in files_of(champion.program, suffix).items()
+        ],
         "race": recording,
         "generations": len(edits),
         "edits": edits[-DIFFS_SHOWN:][::-1],

@@ -23,6 +23,7 @@ CURVES = {  # A run's metrics and their titles, with a place for what its fitnes
     "niches": "Niches",
     "qd_score": "QD score",
     "clusters": "Clusters",
+    "front": "Programs on the front",
     "mean_fitness": "Mean {}",
     "median_fitness": "Median {} of a generation",
     "best_fitness": "Best {}",
@@ -115,6 +116,16 @@ def lines(
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     if len(labels) > 1:
         axes.legend(frameon=False, fontsize=8)
+    _style(axes)
+    return _data_uri(figure)
+
+
+def front(points: Sequence[Sequence[float]], names: Sequence[str]) -> str:
+    """Two objectives of each member of a Pareto front."""
+    figure, axes = _panel()
+    axes.plot(*zip(*points, strict=True), "o", color=BLUE, markersize=4)
+    axes.set_xlabel(printable(names[0]), parse_math=False)
+    axes.set_ylabel(printable(names[1]), parse_math=False)
     _style(axes)
     return _data_uri(figure)
 

@@ -9,9 +9,12 @@ from functools import partial
 from elmjax.core import Candidate, Mutator, Outcome, Population, Task, Unavailable, UsageError
 from elmjax.mutate.json_client import JsonClient
 from elmjax.mutate.language_model import LanguageModel
+from elmjax.programs.files import split_files
 from elmjax.runs import gp, models, operators, populations, tasks
-from elmjax.runs.held_out import write_held_out
+from elmjax.runs.budget import Budget
+from elmjax.runs.held_out import fresh_scores, write_held_out
 from elmjax.runs.learning import Learning, LearningContext
+from elmjax.runs.loops import make_loop
 from elmjax.runs.method import learn_of
 from elmjax.runs.objects import Objects
 from elmjax.runs.plan import Plan
@@ -20,15 +23,14 @@ from elmjax.runs.run import open_run
 from elmjax.runs.settings import Settings, read_settings
 from elmjax.runs.walking import walking_niches
 from elmjax.runtime import room
-from elmjax.runtime.hosts.sharing import SharedTask
 from elmjax.runtime.job import Job, open_job
-from elmjax.search.aims import Aimer
 from elmjax.search.evaluator import evaluate
 from elmjax.search.loop import Loop
 from elmjax.search.population import BasePopulation, OwnPopulation
 from elmjax.search.slot_loop import SlotLoop
 from elmjax.store import folder as files
 from elmjax.store.database import Database
+from elmjax.store.replies import Replies
 
 log = logging.getLogger("elmjax")
 
@@ -44,10 +46,12 @@ class OpenRun:
     mutator: Mutator
     learning: Learning | None
     client: gp.Client
+    budget: Budget
     is_over: bool = False  # It has reached its end, and not just a limit of time or tokens.
 
     def finish(self) -> Candidate | None:
         """Gives the candidate that the model names as the best, if it is asked."""
+        self.loop.close()
         named = gp.name_best(self.settings.gp, self.loop.schedule, self.database, self.client)
         if self.learning:
             self.learning.finish()
@@ -81,9 +85,9 @@ def open_search(plan: Plan, may_pass_total: bool) -> Iterator[OpenRun]:
                 yield (
                     run := _assemble(job, settings, database, plan.objects, stack, may_pass_total)
                 )
-                named = run.finish()
+                named, fresh = run.finish(), fresh_scores(run.task, database)
                 walking = walking_niches(open_run(job.folder), settings, run.population, run.task)
-            write_held_out(open_run(job.folder), settings, named, run.is_over)
+            write_held_out(open_run(job.folder), settings, named, run.is_over, fresh)
         except BaseException as error:
             total = max(settings.evaluations, database.evaluations) if run else settings.evaluations
             is_stop = isinstance(error, KeyboardInterrupt | SystemExit | Unavailable)
@@ -124,15 +128,8 @@ def _assemble(
         if objects.population is None
         else OwnPopulation(objects.population, parents, any(s.needs_parents for s in specs))
     )
-    loop = (SlotLoop if operators.uses_slots(settings) else Loop)(
-        SharedTask(task),
-        population,
-        database,
-        schedule,
-        whole_batches=not settings.server or any(spec.records_calls for spec in specs),
-        shows_failures=any(spec.shows_failure for spec in specs),
-        aimer=Aimer(population, settings.map, settings.aim) if any(s.aims for s in specs) else None,
-    )
+    budget = Budget(settings, Replies(database))
+    loop = make_loop(settings, objects, task, population, database, schedule, budget)
     if not (resumed := len(database)):
         _require_new(job)
         loop.add_seeds(programs)
@@ -141,8 +138,9 @@ def _assemble(
     with loop.stopwatch("load"):
         model = models.local_model(settings, objects.model)
     job.require_same("model", model.checksum if model else None, settings.model)
-    asked = models.language_model(settings, model, stack)
+    asked = models.language_model(settings, model, stack, budget.replies)
     mutators = operators.make_mutators(settings, asked, task, database, objects.mutator, stack)
+    stack.callback(loop.close)
     mutator = operators.mix(settings, mutators)
     if isinstance(loop, SlotLoop):
         loop.operators = operators.fill_slots(settings, mutators, task, objects.mutator)
@@ -156,7 +154,7 @@ def _assemble(
     if resumed:
         loop.restore()
     own = population if objects.population is None else objects.population
-    return OpenRun(job, settings, database, task, own, loop, mutator, learning, client)
+    return OpenRun(job, settings, database, task, own, loop, mutator, learning, client, budget)
 
 
 def _require_new(job: Job[files.Manifest]) -> None:
@@ -178,6 +176,8 @@ def _warn_of_seeds(settings: Settings, database: Database, resumed_task: Task | 
         first = failed[0].outcome
         said = "%d of the %d starting programs fail, the first with %s: %s"
         log.warning(said, len(failed), count, first.status, first.detail)
+    if not resumed_task and seed.outcome.detail.startswith("error: "):  # The evaluator caught it.
+        log.warning("The starting program got a score, but with an %.500s", seed.outcome.detail)
     if unknown := sorted(settings.map.bounds.keys() - seed.outcome.descriptors.keys()):
         log.warning("map.bounds names %s, which the task does not give.", ", ".join(unknown))
 
@@ -188,5 +188,10 @@ def _write_results(
     if database.evaluations > settings.evaluations:  # So that it can be resumed as it stands.
         job.begin(replace(settings, evaluations=database.evaluations))
     run = open_run(job.folder)
-    files.write_text(run.folder / files.BEST, run.best.program)
     files.write_json(run.folder / files.SUMMARY, run.summary | figures)
+    spec, best = tasks.spec_of(settings), run.best.program
+    if spec.copy_program and (several := split_files(best)):
+        with files.staged(run.folder / files.BEST) as folder:
+            spec.copy_program(several, folder)
+    else:
+        files.write_text(run.folder / f"{files.BEST}{spec.task_prompt.suffix}", best)

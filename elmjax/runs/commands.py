@@ -22,10 +22,19 @@ from elmjax.store.run import Run
 from elmjax.tasks.source import read_program
 
 # What a run has after each batch; and what else its summary may have.
-RUNNING = ("best_fitness", "qd_score", "niches", "clusters", "mean_fitness", "median_fitness")
+RUNNING: tuple[str, ...] = (
+    "best_fitness",
+    "qd_score",
+    "niches",
+    "clusters",
+    "mean_fitness",
+    "median_fitness",
+)
+RUNNING += ("front",)
 FINAL = (
     *("valid_share", "runnable_share", "duplicates", "prompt_tokens", "completion_tokens"),
     *("evaluations", "test_fitness", "perturbed_fitness", "held_out_fitness", "walking_niches"),
+    *("fresh_fitness", "money_spent"),
 )
 
 
@@ -71,7 +80,7 @@ def _check_metric(metric: str) -> None:
     """Whether any run could have it. Whether these do is known only from the first summary."""
     known = [*RUNNING, *FINAL, *(f"statuses.{status}" for status in Status)]
     if metric not in known and not re.match(
-        r"(seconds|calls|operators|bandit)\.|(seed|named|test)_", metric
+        r"(seconds|calls|operators|bandit|models)\.|(seed|named|test)_", metric
     ):
         nearest = difflib.get_close_matches(metric, known, n=1)
         hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from: {', '.join(known)}"
@@ -86,6 +95,13 @@ def _announce(folder: Path) -> list[str]:
         f"{summary['evaluations']:,} evaluations{filled}. The best fitness is "
         f"{summary['best_fitness']:.5g}; the seed's was {summary['seed_fitness']:.5g}."
     ]
+    if "fresh_seeds" in summary:
+        lines.append(
+            f"The scores are noisy. On {summary['fresh_seeds']} fresh seeds the champion gets "
+            f"{_estimate(summary, 'fresh_')}, and the seed {_estimate(summary, 'seed_fresh_')}."
+        )
+    if "front" in summary:
+        lines.append(f"The Pareto front holds {summary['front']:,} programs.")
     for split in ("test", "held-out"):
         if "seed_" + (name := f"{split.replace('-', '_')}_fitness") in summary:
             best, seed = (summary[whose + name] for whose in ("", "seed_"))
@@ -104,13 +120,26 @@ def _announce(folder: Path) -> list[str]:
     if "prompt_tokens" in summary:
         read, written = summary["prompt_tokens"], summary.get("completion_tokens", 0)
         lines.append(f"The model read {read:,} tokens and wrote {written:,}.")
+    if "money_spent" in summary:
+        lines[-1] += f" That cost {summary['money_spent']:,.4g}."
     return lines
 
 
-def _read_programs(paths: Sequence[PathLike]) -> list[str]:
+def _estimate(summary: Layer, prefix: str) -> str:
+    if (mean := summary.get(f"{prefix}fitness", summary["seed_fitness"])) is None:
+        return "a failure"
+    if f"{prefix}low" not in summary:  # The starting program has no noise.
+        return f"{mean:.5g}"
+    low, high, failures = (summary[prefix + name] for name in ("low", "high", "failures"))
+    failed = f"; it fails on {failures}" if failures else ""
+    return f"{mean:.5g} (95% interval {low:.5g} to {high:.5g}{failed})"
+
+
+def _read_programs(paths: Sequence[PathLike]) -> list[str | Path]:
+    """Only the task can read a folder."""
     if not paths:
         raise UsageError("inputs must name at least one program file")
-    return [read_program(Path(path)) for path in paths]
+    return [path if path.is_dir() else read_program(path) for path in map(Path, paths)]
 
 
 def _evaluate(

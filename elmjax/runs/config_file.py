@@ -12,6 +12,7 @@ from elmjax.config import Layer, label_of
 from elmjax.core import PathLike
 from elmjax.runs.start import LIST
 from elmjax.store.folder import MANIFEST, Manifest, read_manifest, read_settings_file
+from elmjax.tasks.own import their_config
 from elmjax.tasks.sodarace.score import Sodarace
 
 log = logging.getLogger("elmjax")
@@ -20,6 +21,8 @@ log = logging.getLogger("elmjax")
 def read_file(path: PathLike | None, keywords: Layer) -> dict[str, Any]:
     file = {k: dict(v) if isinstance(v, dict) else v for k, v in read_settings_file(path).items()}
     folder = Path(path or "").expanduser().parent
+    if file.keys() & set(their_config.GROUPS):  # It is OpenEvolve's or ShinkaEvolve's.
+        return {"own": {"config": str(Path(path or "").expanduser().absolute())}}
     if "start" in keywords:
         file.pop("start", None)
     elif str(file.get("start")).startswith(LIST) and (folder / MANIFEST).exists():

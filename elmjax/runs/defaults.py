@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from elmjax.config import Layer, require_one_of
-from elmjax.core import CONSTANTS, UsageError
+from elmjax.core import CONSTANTS, PRIVATE, UsageError
 from elmjax.mutate.own import is_own
 from elmjax.runs import gp, servers, tasks
 from elmjax.runs.method import find_method, learn_of, method_of
@@ -19,7 +19,10 @@ from elmjax.runtime.models import lasting_name
 from elmjax.search.map_elites import checked_map
 from elmjax.search.settings import MapSettings
 
-ON_A_SERVER = {group: {"max_new_tokens": 4096} for group in ("prompt", "gp", "elmer")}
+ON_A_SERVER: dict[str, Layer] = {
+    group: {"max_new_tokens": 4096} for group in ("prompt", "gp", "elmer")
+}
+ON_A_SERVER["own"] = {"near_duplicates": "reject"}
 # The usual rate of a small model is for training from scratch, and would undo that training.
 RETRAINING_STEER = {"train": {"optimizer": "adamw", "learning_rate": 3e-4, "pack_tokens": 256}}
 SMALL_MODEL_BYTES = 120_000_000
@@ -34,10 +37,14 @@ def choose(*layers: Layer) -> Settings:
     names_model = any("model" in layer for layer in layers)
     if given.server and not (given.remote.ensemble or names_model):
         raise UsageError("name the server's model: --server URL --model NAME")
-    below = [*tasks.defaults(given), method.settings, ON_A_SERVER if given.server else {}]
+    of_task = tasks.defaults(given)
+    given = replace(given, own=read_settings(*of_task, *layers).own)
+    below = [*of_task, method.settings, ON_A_SERVER if given.server else {}]
     if given.retrain_every and given.mutator and "steer" in given.operators:
         below.append(RETRAINING_STEER)
     below.append(method.adapt(given, bool(given.server or names_model)))
+    if given.pareto.objectives:
+        below.append({"population": "pareto"})
     return tasks.locate(read_settings(*below, *layers))
 
 
@@ -46,6 +53,9 @@ def resolve(settings: Settings) -> Settings:
     settings = _with_parts(tasks.locate(settings))
     servers.check(settings)
     siblings = settings.siblings or _usual_siblings(settings)
+    if settings.server:
+        lag = servers.lag_of(settings, siblings, has_batch=bool(settings.batch))
+        settings = replace(settings, remote=replace(settings.remote, lag=lag))
     retrains_steer = settings.retrain_every and "steer" in settings.operators
     settings = replace(
         settings,
@@ -62,9 +72,21 @@ def resolve(settings: Settings) -> Settings:
         )
     if settings.population == "es-comma" and settings.es.mu >= (settings.batch or 1):
         raise UsageError("es-comma would select nothing: es.mu must be less than the batch")
+    if (settings.population == "pareto") != bool(settings.pareto.objectives):
+        raise UsageError(
+            "--population pareto and its objectives go together, as in "
+            "--pareto.objectives accuracy max seconds min"
+        )
+    if hidden := [n for n in settings.map.bounds if n.startswith(PRIVATE)]:
+        raise UsageError(f"{hidden[0]} cannot be an axis of the map, which a model hears of")
     for name, spec in specs_of(settings).items():
         if spec.needs_python and tasks.spec_of(settings).trees:
             raise UsageError(f"{name} edits Python, and the programs of {settings.task} are not")
+        if (spec.needs_python or spec.parses_python) and not tasks.spec_of(settings).is_python:
+            raise UsageError(
+                f"{name} edits Python, and {settings.own.program} is in another language; use "
+                "improve, rewrite, search-replace or constants"
+            )
         if spec.needs_notation and not tasks.spec_of(settings).has_notation:
             having = " or ".join(tasks.names_where(lambda spec: spec.has_notation))
             raise UsageError(f"the {name} operator edits walkers, so it needs --task {having}")
@@ -132,7 +154,7 @@ def _usual_siblings(settings: Settings) -> int:
 def _usual_batch(settings: Settings, siblings: int) -> int:
     """A batch is proposed whole, so it is smaller where replies are long."""
     if settings.server:
-        return min(settings.remote.concurrency * siblings, 65_536)
+        return min(siblings * (1 if settings.remote.lag else settings.remote.concurrency), 65_536)
     if not uses_model(settings):
         return method_of(settings).batch
     asking = [spec for spec in specs_of(settings).values() if spec.asks_model]

@@ -1,7 +1,9 @@
 """Evaluating programs outside a run."""
 
+import os
 from collections.abc import Iterable
 from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from elmjax.core import Outcome, PathLike, UsageError
@@ -19,7 +21,7 @@ SODARACE, FLAT = Default("sodarace"), Default("flat")
 
 
 def evaluate(
-    programs: Iterable[str],
+    programs: Iterable[str | PathLike],
     task: "PathLike | tasks.TaskObject" = SODARACE,
     terrain: "str | Terrain" = FLAT,
     *,
@@ -29,7 +31,7 @@ def evaluate(
     """Run programs in the sandbox, and score them.
 
     Args:
-        programs: Their texts.
+        programs: Their texts, or each one's `Path`. That may be a folder, such as a run's `best`.
         task: As for `evolve`.
         terrain: For Sodarace, the name of a terrain or a `physics.Terrain`.
         config: A YAML file of settings, such as a run's settings.yaml. The arguments beat it.
@@ -51,8 +53,11 @@ def evaluate(
 
 
 def evaluate_with(
-    programs: Iterable[str], settings: Settings, given: tasks.TaskObject | None = None
+    programs: Iterable[str | PathLike], settings: Settings, given: tasks.TaskObject | None = None
 ) -> list[Outcome]:
+    if not isinstance(programs, str | os.PathLike):
+        read = tasks.spec_of(settings).read
+        programs = [read(Path(p)) if isinstance(p, os.PathLike) else p for p in programs]
     texts = as_texts(programs)
     if not tasks.spec_of(settings).races and settings.sodarace.terrain != "flat":
         raise UsageError(f"only sodarace has a terrain, and the task is {settings.task}")
@@ -60,8 +65,8 @@ def evaluate_with(
         return evaluator.evaluate(task, texts)
 
 
-def as_texts(programs: Iterable[str]) -> list[str]:
-    texts = [] if isinstance(programs, str) else list(programs)
-    if isinstance(programs, str) or not all(isinstance(text, str) for text in texts):
+def as_texts(programs: Any) -> list[str]:
+    texts = [None] if isinstance(programs, str | os.PathLike) else list(programs)
+    if not all(isinstance(text, str) for text in texts):
         raise UsageError("evaluate takes a list of programs, each as a string")
-    return list(map(tidy, texts))
+    return [tidy(str(text)) for text in texts]

@@ -3,15 +3,32 @@
 from dataclasses import replace
 from typing import Any, cast
 
-from elmjax.core import Candidate
+from elmjax.core import Candidate, Task
 from elmjax.runs import tasks
 from elmjax.runs.evaluation import evaluate_with
 from elmjax.runs.settings import Settings
+from elmjax.runtime.hosts.sharing import on_writer
+from elmjax.search.noise import Noisy
 from elmjax.store import folder as files
+from elmjax.store.database import Database
 from elmjax.store.run import Run, read_database
 
+Scores = dict[str, float | None]
 
-def write_held_out(run: Run, settings: Settings, named: Candidate | None, is_over: bool) -> None:
+
+def fresh_scores(task: Task, database: Database) -> Scores:
+    """Those of a noisy task, on seeds that played no part in the search."""
+    best, seed = database.best(), database.best(database.seeds)
+    if not (isinstance(task, Noisy) and (of_best := on_writer(task.estimate, best.program))):
+        return {}
+    of_seed = of_best if best.id == seed.id else on_writer(task.estimate, seed.program)
+    found = {"fresh_": of_best, "seed_fresh_": of_seed}
+    return {whose + name: x for whose, scores in found.items() for name, x in scores.items()}
+
+
+def write_held_out(
+    run: Run, settings: Settings, named: Candidate | None, is_over: bool, fresh: Scores
+) -> None:
     """`named` is the candidate that a model took for the best."""
     spec, path = tasks.spec_of(settings), run.folder / files.HELD_OUT
     with read_database(run.folder) as database:
@@ -23,9 +40,9 @@ def write_held_out(run: Run, settings: Settings, named: Candidate | None, is_ove
             tested = {"tested_id": best.id, "tested_after": done}
             files.write_json(path, tested | {f"test_{name}": x for name, x in found.items()})
     splits = spec.splits if settings.split == "search" else ()
-    if not (splits or named):
+    if not (splits or named or fresh):
         return
-    scores: dict[str, float | None] = {"evaluations": done}
+    scores: Scores = {"evaluations": done, **fresh}
     whose = {"seed_": seed.program, "": best.program}
     if named:
         scores |= {"named_id": named.id, "named_fitness": named.outcome.fitness}

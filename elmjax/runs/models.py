@@ -5,12 +5,13 @@ from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
 from elmjax.core import Unavailable, UsageError
+from elmjax.lm.calls import ReplyLog
 from elmjax.mutate.language_model import LanguageModel
 from elmjax.runs import servers
 from elmjax.runs.method import method_of
 from elmjax.runs.operators import uses_model
 from elmjax.runs.settings import Settings
-from elmjax.runtime.hosts.sharing import SharedModel
+from elmjax.runtime.hosts.sharing import SharedModel, WriterModel
 from elmjax.runtime.models import count_copies, open_model
 
 if TYPE_CHECKING:
@@ -36,11 +37,11 @@ def local_model(settings: Settings, loaded: "Model | None") -> "Model | None":
 
 
 def language_model(
-    settings: Settings, local: "Model | None", stack: ExitStack
+    settings: Settings, local: "Model | None", stack: ExitStack, log: ReplyLog | None = None
 ) -> LanguageModel | None:
     """What the operators ask. The stack closes a server's connections."""
     if settings.server:
-        return SharedModel(stack.enter_context(closing(servers.connect(settings))))
+        return WriterModel(stack.enter_context(closing(servers.connect(settings, log))))
     if not local:
         return None
     from elmjax.mutate.local import LocalModel

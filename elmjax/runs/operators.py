@@ -8,7 +8,7 @@ from typing import cast
 from elmjax.core import CONSTANTS, Mutator, Task, UsageError
 from elmjax.lm.calls import CallLog
 from elmjax.mutate.language_model import LanguageModel
-from elmjax.mutate.mixture import mixture
+from elmjax.mutate.mixture import mixture, one_at_a_time
 from elmjax.mutate.own import OwnMutator, is_own
 from elmjax.mutate.registry import OPERATORS, OperatorContext, OperatorSpec
 from elmjax.runs import gp, tasks
@@ -63,7 +63,8 @@ def make_mutators(
     """Each of the run's operators, by its name in the settings."""
     require_objects(settings, own)
     told, has_edits = tasks.task_prompt(settings), _has_edits(settings)
-    shared = told, task, has_edits, call_log, model, settings.map.floor, settings.sandbox
+    kind = told, task, has_edits, tasks.spec_of(settings).is_python
+    shared = *kind, call_log, model, settings.map.floor, settings.sandbox
     return {
         name: spec.make(
             OperatorContext(
@@ -76,10 +77,13 @@ def make_mutators(
 
 def mix(settings: Settings, mutators: Mapping[str, Mutator]) -> Mutator:
     """One that gives each child to one of these, by the weights."""
-    mixed = mixture([(settings.operators[name], mutator) for name, mutator in mutators.items()])
+    specs, weights = specs_of(settings), settings.operators
+    if settings.remote.lag:  # Threads call it.
+        mutators = {n: m if specs[n].asks_model else one_at_a_time(m) for n, m in mutators.items()}
+    mixed = mixture([(weights[name], mutator) for name, mutator in mutators.items()])
     # Every host needs the whole call log, so there only the model's work is shared out.
-    records_calls = any(spec.records_calls for spec in specs_of(settings).values())
-    return mixed if records_calls else shared_mutator(mixed)
+    records_calls = any(spec.records_calls for spec in specs.values())
+    return mixed if records_calls or settings.server else shared_mutator(mixed)
 
 
 def uses_slots(settings: Settings) -> bool:

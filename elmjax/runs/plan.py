@@ -9,7 +9,7 @@ from typing import NamedTuple
 from elmjax import config
 from elmjax.config import Layer
 from elmjax.core import UsageError
-from elmjax.runs import defaults, operators
+from elmjax.runs import defaults, operators, tasks
 from elmjax.runs.config_file import read_file
 from elmjax.runs.method import method_of
 from elmjax.runs.objects import Objects, split_objects
@@ -23,9 +23,14 @@ from elmjax.tasks.sodarace.score import Sodarace
 log = logging.getLogger("elmjax")
 
 FREE_ON_RESUME = (
-    *("evaluations", "token_budget", "patience", "time_limit"),
-    *("workers", "trading.final_test", "mesh.model"),
+    *("evaluations", "token_budget", "money_budget", "patience", "time_limit"),
+    *("own.final_seeds", "workers", "trading.final_test", "mesh.model"),
     *(f"remote.{name}" for name in ("concurrency", "retries", "seconds", "key_variable")),
+)
+FEWEST_LAGS = 4
+SHORT_RUN = (
+    "Parents are chosen %d children ahead, so few of these %d can build on another. "
+    "A lower --remote.lag makes more of each call, and takes longer."
 )
 
 
@@ -64,6 +69,10 @@ def plan_start(keywords: Layer) -> Plan:
         usual = method_of(chosen).settings.get("model", DEFAULT_MODEL)
         if not operators.uses_model(chosen) and chosen.model not in (DEFAULT_MODEL, usual):
             log.warning("None of these operators asks a model, so %s is not used.", chosen.model)
+        for remark in tasks.spec_of(chosen).remarks():
+            log.warning("%s", remark)
+        if chosen.evaluations < FEWEST_LAGS * (lag := chosen.remote.lag or 0):
+            log.warning(SHORT_RUN, lag, chosen.evaluations)
         if chosen.retrain_every:
             chosen = models.with_batches(chosen, models.count_copies(chosen.mesh))
         plain, versions = config.to_plain(chosen), files.current_versions()
@@ -117,6 +126,8 @@ def _same_run(manifest: files.Manifest, settings: Settings) -> files.Manifest:
     free += ["server"] if manifest.settings.get("server") and settings.server else []
     free += ["data"] if manifest.task_checksum else []
     free += ["task"] if manifest.task_checksum and settings.task not in TASKS else []
+    if settings.remote.shares != "bandit":  # Then prices decide nothing but when to stop.
+        free += [f"remote.prices.{model}" for model in settings.remote.prices]
     before = config.completed(manifest.settings, Settings)
     config.require_unchanged(before, config.to_stored(settings), free)
     files.warn_of_versions(manifest.versions)

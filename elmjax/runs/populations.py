@@ -10,6 +10,7 @@ from elmjax.search.ga import Ga
 from elmjax.search.generations import Generations, elitist, tournaments
 from elmjax.search.islands import Islands
 from elmjax.search.map_elites import MapElites
+from elmjax.search.pareto import Pareto
 from elmjax.search.population import BasePopulation
 from elmjax.search.schedule import Schedule
 from elmjax.store.run import Run, read_database
@@ -53,6 +54,7 @@ POPULATIONS: dict[str, Callable[[PopulationContext], BasePopulation]] = {
     "cvt": _cvt,
     "islands": lambda c: Islands(c.settings.islands, c.parents, c.schedule),
     "ga": lambda c: Ga(c.settings.ga, c.parents),
+    "pareto": lambda c: Pareto(c.settings.pareto, c.parents),
     "generations": _generations,
     "es-comma": partial(_strategy, plus=False),
     "es-plus": partial(_strategy, plus=True),
@@ -61,6 +63,7 @@ POPULATIONS: dict[str, Callable[[PopulationContext], BasePopulation]] = {
 OWN, OWN_MAP = "python", "python-map"
 STAND_INS = {OWN: "ga", OWN_MAP: "map-elites"}
 MAPS = ("map-elites", "cvt", OWN_MAP)
+GENERATIONAL = ("generations", "es-comma", "es-plus")
 
 
 def schedule_of(settings: Settings, seeds: int = 1) -> Schedule:

@@ -1,14 +1,11 @@
-"""The prompts that a run's children answered, and their replies, again as tokens.
-
-Prompts are not stored, since they follow from the journal.
-"""
+"""The prompts that a run's children answered, and their replies, again as tokens."""
 
 from collections.abc import Sequence
 from random import Random
 
 from elmjax.core import Candidate, Request
 from elmjax.lm.tree import Tokens
-from elmjax.mutate.language_model import TRUNCATED, Prompt
+from elmjax.mutate.language_model import TRUNCATED, Prompt, user_message
 from elmjax.mutate.llm_mutator import minimal_request
 from elmjax.mutate.local import LocalModel
 from elmjax.mutate.prompt_mutators import prompt_mutator
@@ -40,6 +37,14 @@ class ImproveReplies:
         return [(shared, tokens(child)) for child in siblings]
 
     def prompt_of(self, child: Candidate) -> Prompt:
+        """The recorded text, with the rules for ending a reply, which follow from the parents."""
+        prompt = self._made_again(child)
+        if not child.prompt:  # An older folder recorded none.
+            return prompt
+        is_text = isinstance(prompt.content, str)
+        return prompt._replace(content=child.prompt if is_text else user_message(child.prompt))
+
+    def _made_again(self, child: Candidate) -> Prompt:
         database, schedule = self._run.database, self._run.schedule
         if (generation := schedule.generation(child.id)) not in self._failures:
             self._failures = {generation: failures_before(database, schedule, child.id)}

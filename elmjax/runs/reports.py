@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from elmjax.config import aliases_of, flatten, to_stored
+from elmjax.config import EARLIER, aliases_of, flatten, to_stored
 from elmjax.core import PathLike, UsageError
 from elmjax.runs import populations, tasks
 from elmjax.runs.settings import read_settings
@@ -14,6 +14,7 @@ from elmjax.runs.walking import walking_niches
 from elmjax.runtime import commands
 from elmjax.store import folder as files
 from elmjax.store.run import Run
+from elmjax.tasks.registry import TASKS
 
 if TYPE_CHECKING:
     from elmjax.report.comparison import Record
@@ -47,7 +48,9 @@ def write_run_report(folder: Path) -> Path:
         races = tasks.spec_of(settings).races  # Other tasks have nothing to replay.
         race = stack.enter_context(closing(tasks.make_race(settings))) if races else None
         population = populations.read_population(run, settings)
-        page = render(run, population, race, **walking_niches(run, settings, population, race))
+        walking = walking_niches(run, settings, population, race)
+        suffix = tasks.task_prompt(settings).suffix
+        page = render(run, population, race, suffix, **walking)
     files.write_text(run.folder / files.REPORT, page)
     return run.folder / files.REPORT
 
@@ -91,4 +94,7 @@ def _record(folder: Path) -> "Record":
     stored = {renamed.get(name, name): value for name, value in record.settings.items()}
     if stored.get("task") != "sodarace":  # Then the rule for walkers makes no difference.
         stored.pop("sodarace.pieces", None)
+    idle = ["own"] * (stored.get("task") in TASKS) + ["remote"] * (not stored.get("server"))
+    for name, _ in flatten({group: EARLIER[group] for group in idle}):
+        stored.pop(name, None)
     return record._replace(settings=newer | stored)

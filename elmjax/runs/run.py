@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import physics
 from elmjax.core import CONSTANTS, Artifact, Candidate, PathLike, UsageError
+from elmjax.programs.files import files_of
 from elmjax.runs import populations, tasks
 from elmjax.runs.settings import Settings, read_settings
 from elmjax.search.map_elites import MapElites, shape_of
@@ -83,6 +84,21 @@ class Run(stored.Run):
         bins = archive.bins if type(archive) is MapElites else None
         return Map(archive.bounds, bins, archive.champions)
 
+    @property
+    def front(self) -> list[Candidate]:
+        """The Pareto front, from the best in the first objective to the worst.
+
+        Raises `UsageError` if the population is not `pareto`.
+        """
+        if (settings := read_settings(self.settings)).population != "pareto":
+            raise UsageError(f"this run has no front: its population is {settings.population}")
+        return list(populations.read_population(self, settings).members)
+
+    def files(self, id: int | None = None) -> dict[str, str]:
+        """Return the texts of a candidate's files, by their names; by default, the best one's."""
+        candidate, settings = self.best if id is None else self[id], read_settings(self.settings)
+        return files_of(candidate.program, tasks.task_prompt(settings).file)
+
     def walker(self, id: int | None = None) -> "physics.Walker":
         """Return the walker that a candidate builds; by default, the best one's."""
         if not tasks.spec_of(settings := read_settings(self.settings)).races:
@@ -104,7 +120,7 @@ class Run(stored.Run):
         """Return a row for each candidate, with a column for each descriptor.
 
         Args:
-            programs: Whether to include the programs' texts, which take most of the memory.
+            programs: Whether to include the programs and the prompts, which take most memory.
         """
         import pandas
 

@@ -12,7 +12,6 @@ from typing import Any, Self
 from elmjax.config import to_stored
 from elmjax.core import (
     CONSTANTS,
-    TOKENS,
     Candidate,
     Outcome,
     PathLike,
@@ -40,6 +39,7 @@ STOPS = {
     "patience": "",
     "callback": "",
     "tokens": "The token budget is spent. To go on, resume with a larger --token-budget.",
+    "money": "The money is spent. To go on, resume with a larger --money-budget.",
     "time": "The time limit is reached. To go on, resume with a larger --time-limit.",
 }
 
@@ -146,8 +146,8 @@ class Search:
     def done(self) -> bool:
         """Whether `evolve` would stop here. You may go on all the same.
 
-        That is so once `evaluations`, `patience`, `time_limit` or `token_budget` is reached, or if
-        the `callback` has just returned something true.
+        That is so once `evaluations`, `patience`, `time_limit` or a budget is reached, or if the
+        `callback` has just returned something true.
         """
         return bool(self._stop)
 
@@ -247,18 +247,19 @@ class Search:
         return self.run
 
     def _find_stop(self, called_off: bool, agree: bool = True) -> str:
-        """Only time and the callback can differ among hosts, which then take the first stop."""
+        """Time, the callback and a bill can differ among hosts, which then take the first stop."""
         settings, loop = self._parts.settings, self._loop
-        tokens, waited = sum(loop.metrics.get(name, 0) for name in TOKENS), loop.since_best
+        waited = loop.since_best
         limits = {
             "evaluations": (self.evaluations, settings.evaluations),
             "patience": (0 if loop.is_inside_batch else waited, settings.patience),
-            "tokens": (tokens, settings.token_budget),
+            # What has been paid for is used first.
+            **({} if loop.has_paid_ahead else self._parts.budget.limits(loop.metrics)),
             "time": (time.monotonic() - self._started, settings.time_limit),
         }
         reached = (name for name, (n, most) in limits.items() if most is not None and n >= most)
         stop = next(reached, "callback" if called_off else "")
-        if agree and (self._callback or settings.time_limit):
+        if agree and (self._callback or settings.time_limit or settings.server):
             return next(filter(None, exchange.gather("whether to stop", stop)), "")
         return stop
 
@@ -358,7 +359,7 @@ def resume(
         evaluations: A new total; if unset, the run's own.
         config: A YAML file of settings. The keywords beat it.
         progress: Whether to show progress on stderr.
-        **settings: The limits (`token_budget`, `patience`, `time_limit`), `workers`, `mesh` and the
+        **settings: The limits (the budgets, `patience`, `time_limit`), `workers`, `mesh` and the
             connection to a server may change, and the model, task folder and data may have moved.
             A task, operator or population that was a Python object must be given again.
             `callback` is as in `evolve`.

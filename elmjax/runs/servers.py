@@ -2,21 +2,29 @@
 
 import math
 import os
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
-from elmjax.core import UsageError
-from elmjax.runs.operators import specs_of, uses_model
+from elmjax.config import require_one_of
+from elmjax.core import Journal, TokenUsage, UsageError
+from elmjax.lm.calls import ReplyLog, money_for, price_of
+from elmjax.mutate.own import is_own
+from elmjax.runs.operators import specs_of, uses_model, uses_slots
+from elmjax.runs.populations import GENERATIONAL, STAND_INS
 from elmjax.runs.settings import Settings
+from elmjax.search.ensemble import EnsembleBandit
 
 if TYPE_CHECKING:
     from elmjax.mutate.remote import RemoteModel
 
 ENDPOINTS = {"/chat/completions": "chat", "/completions": "completions"}
 NO_TRAINING = "a model on a server cannot be trained"
+LAG_PER_SLOT, MAX_LAG = 8, 65_536
 
 
 class Member(NamedTuple):
+    name: str  # As the user wrote it.
     weight: float
     model: str
     url: str
@@ -26,8 +34,10 @@ def check(settings: Settings) -> None:
     if not settings.server:
         if settings.remote.ensemble:
             raise UsageError("remote.ensemble names the models of a server; give --server too")
+        if settings.remote.lag or settings.money_budget is not None:
+            raise UsageError("remote.lag and money_budget are for a server; give --server too")
         return
-    _members(settings)
+    _check_prices(settings)
     if not uses_model(settings):
         raise UsageError("these operators ask no model; leave out --server, or choose others")
     if settings.retrain_every:
@@ -46,7 +56,39 @@ def check(settings: Settings) -> None:
         )
 
 
-def connect(settings: Settings) -> "RemoteModel":
+def lag_of(settings: Settings, siblings: int, has_batch: bool) -> int:
+    """The user's, if the run can have one. Otherwise enough to cover the slowest of the slots."""
+    specs, slots = specs_of(settings).values(), settings.remote.concurrency
+    needs_batches = (
+        uses_slots(settings)
+        or settings.population in GENERATIONAL
+        or any(spec.records_calls for spec in specs)
+    )
+    if (lag := settings.remote.lag) and needs_batches:
+        raise UsageError(
+            "generations, the gp operator, constants and the bandit over operators each need "
+            "whole batches; leave out remote.lag"
+        )
+    is_users = settings.population in STAND_INS or any(map(is_own, settings.operators))
+    if lag is not None or needs_batches or is_users or has_batch:
+        return lag or 0
+    # The more slots there are, the likelier it is that one of them has a very slow reply.
+    return min(min(slots * slots // 2, LAG_PER_SLOT * slots) * siblings, MAX_LAG)
+
+
+def ensemble_bandit(settings: Settings, journal: Journal) -> EnsembleBandit | None:
+    """Its costs are in money, if the models have prices, and otherwise in tokens."""
+    if not (settings.remote.shares == "bandit" and settings.remote.ensemble):
+        return None
+    prices = settings.remote.prices
+
+    def cost_of(model: str, usage: TokenUsage) -> float:
+        return money_for({model: usage}, prices) if prices else sum(usage)
+
+    return EnsembleBandit(settings.remote.ensemble, cost_of, journal)
+
+
+def connect(settings: Settings, log: ReplyLog | None = None) -> "RemoteModel":
     from elmjax.lm.server import Server
     from elmjax.mutate.remote import RemoteModel
 
@@ -56,22 +98,28 @@ def connect(settings: Settings) -> "RemoteModel":
         raise UsageError("remote.key_variable names an environment variable that is not set")
     if not (key.isascii() and key.isprintable()):
         raise UsageError(f"the key in {remote.key_variable} holds characters that no key has")
-    ensemble = [
-        (
-            weight,
-            Server(
-                url, model, chats=chats, key=key, retries=remote.retries, seconds=remote.seconds
-            ),
-        )
-        for weight, model, url in _members(settings)
-    ]
-    return RemoteModel(ensemble, remote.concurrency, settings.siblings or 1)
+    server = partial(Server, chats=chats, key=key, retries=remote.retries, seconds=remote.seconds)
+    ensemble = {m.name: (m.weight, server(m.url, m.model)) for m in _members(settings)}
+    return RemoteModel(ensemble, remote, settings.siblings or 1, log)
 
 
 def model_and_url(entry: str) -> tuple[str, str]:
     """From NAME@URL, or from NAME alone."""
     model, at, rest = entry.partition("@http")
     return model, at and f"http{rest}"
+
+
+def _check_prices(settings: Settings) -> None:
+    members, prices = _members(settings), settings.remote.prices
+    for name in prices:
+        known = dict.fromkeys(name for member in members for name in (member.model, member.name))
+        require_one_of("model in remote.prices:", name, known)
+    unpriced = [m.model for m in members if m.weight and not price_of(m.name, prices)]
+    if unpriced and (prices or settings.money_budget is not None):
+        raise UsageError(
+            f"{unpriced[0]} has no price. Give what a million tokens cost to read and to write, "
+            f"as in --remote.prices {unpriced[0]} 0.5 2"
+        )
 
 
 def _members(settings: Settings) -> list[Member]:
@@ -81,7 +129,7 @@ def _members(settings: Settings) -> list[Member]:
         url = _read_url(own or settings.server or "")[0]
         if not 0 <= weight < math.inf:
             raise UsageError(f"in remote.ensemble, the weight of {model} must be 0 or more")
-        members.append(Member(weight, model, url))
+        members.append(Member(entry, weight, model, url))
     if not any(member.weight for member in members):
         raise UsageError("remote.ensemble gives no model any weight")
     return members

@@ -29,6 +29,7 @@ from elmjax.search.settings import (
     GaSettings,
     IslandSettings,
     MapSettings,
+    ParetoSettings,
 )
 from elmjax.tasks.heuristics.settings import (
     BinPackingSettings,
@@ -50,7 +51,7 @@ class Subject(Launch):
 
     task: str = "sodarace"
     """sodarace, regression, trading, bin-packing, tsp, flatpack, parity, quadratic,
-    circle-packing, or a folder."""
+    circle-packing, matrix-multiply, or a folder."""
     data: str | None = None
     """For regression and trading, a CSV file. For bin-packing, one of the OR-Library."""
     target: str | None = None
@@ -73,7 +74,8 @@ class Evolution:
     method: str | None = None
     """elm, hybrid, funsearch, evotune, llm-gp or elmer. If unset, the task's usual one."""
     population: str | None = None
-    """map-elites, cvt, islands, ga, generations, es-comma or es-plus. If unset, the method's."""
+    """map-elites, cvt, islands, ga, pareto, generations, es-comma or es-plus. If unset, the
+    method's."""
     mutator: str | None = None
     """lm, ast, body, grow, fold, constants, diff, steer, improve, rewrite, crossover,
     search-replace, gp, elmer; or a mixture with weights, such as lm:1,ast:3."""
@@ -89,6 +91,8 @@ class Evolution:
     """How many children to propose in all, failed ones included."""
     token_budget: Annotated[int, Meta(ge=0)] | None = None
     """End the run once its model has read and written so many tokens."""
+    money_budget: Annotated[float, Meta(ge=0, le=1e12)] | None = None
+    """End the run once a server's replies have cost so much, at the remote.prices."""
     patience: Annotated[int, Meta(ge=1)] | None = None
     """End the run once its best fitness has not risen for so many evaluations."""
     time_limit: Annotated[float, Meta(gt=0, le=1e12)] | None = None
@@ -124,6 +128,7 @@ class Evolution:
 class Settings(Evolution, Subject):
     elmer: ElmerSettings = field(default_factory=ElmerSettings)
     gp: GpSettings = field(default_factory=GpSettings)
+    pareto: ParetoSettings = field(default_factory=ParetoSettings)
     own: OwnSettings = field(default_factory=OwnSettings)
     bin_packing: BinPackingSettings = field(default_factory=BinPackingSettings)
     tsp: TspSettings = field(default_factory=TspSettings)

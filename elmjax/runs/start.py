@@ -2,15 +2,18 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from elmjax.core import Candidate, UsageError
 from elmjax.mutate import markers
+from elmjax.programs.languages import is_code
 from elmjax.runs import tasks
 from elmjax.runs.populations import read_population
 from elmjax.runs.settings import Settings, read_settings
 from elmjax.search.generations import fittest
+from elmjax.store.folder import MANIFEST
 from elmjax.store.run import Run
 from elmjax.tasks.source import read_program, tidy
 
@@ -67,18 +70,20 @@ def _find(start: str, settings: Settings) -> tuple[str, list[str]] | None:
     """From a program's text, a seed's name, a file or a run's folder."""
     if "\n" in start:
         return start, [start]
-    if seed := tasks.spec_of(settings).seeds.get(start.lower().replace("_", "-")):
-        return start, [seed if isinstance(seed, str) else read_program(seed)]
+    if seed := (spec := tasks.spec_of(settings)).seeds.get(start.lower().replace("_", "-")):
+        return start, [seed if isinstance(seed, str) else spec.read(seed)]
     if not (start and os.path.exists(path := os.path.expanduser(start))):  # noqa: PTH110, PTH111
         return None
-    if (place := Path(path).absolute()).is_dir():
+    if (place := Path(path).absolute()).is_dir() and (
+        not settings.own.files or (place / MANIFEST).exists()
+    ):
         return str(place), [member.program for member in _members(Run(place))]
-    return str(place), [read_program(place)]
+    return str(place), [spec.read(place)]
 
 
 def _as_program(item: str) -> tuple[str, list[str]]:
     """In a list, a program may be a single line."""
-    if item.endswith((".py", ".gptl")):
+    if item.endswith((".py", ".gptl")) or (is_code(item) and re.fullmatch(r"[\w./~-]+", item)):
         raise UsageError(f"start lists the file {item!r}, which does not exist")
     return item, [item]
 

@@ -53,13 +53,15 @@ def locate(settings: Settings) -> Settings:
         if not (task and Path(task).expanduser().is_dir()):
             raise UsageError(
                 f"unknown task {task!r}; choose from: {', '.join(names)}; or name a folder "
-                f"that holds {own_folder.START} and evaluator.py"
+                "that holds a starting program and its evaluator"
             )
         task = _absolute(task)
     spec, split = spec_of(settings), settings.split
     if settings.data and not spec.reads_data:
         reading = ", ".join(names_where(lambda spec: spec.reads_data))
         raise UsageError(f"the task {task} reads no --data; these do: {reading}")
+    if settings.own.config and not _folder(settings):
+        raise UsageError(f"{settings.own.config} describes a task's folder; name that with --task")
     if settings.target and not spec.has_target:
         predicting = " or ".join(names_where(lambda spec: spec.has_target))
         raise UsageError(f"--target names a column to predict, for --task {predicting}")
@@ -76,14 +78,18 @@ def locate(settings: Settings) -> Settings:
 
 def defaults(settings: Settings) -> list[Layer]:
     folder = _folder(settings)
-    return [spec_of(settings).defaults, own_folder.settings_in(folder) if folder else {}]
+    said = own_folder.settings_in(folder, settings.own, settings.start) if folder else {}
+    return [spec_of(settings).defaults, said]
 
 
 def fit_to(settings: Settings, program: str, needs_map: bool) -> Settings:
     """Fill in what a user's own task leaves to its starting program."""
     if settings.task in TASKS:
         return settings
-    function = settings.own.function or first_editable_function(program)
+    is_one_module = settings.own.is_python and not settings.own.files
+    function = settings.own.function or (
+        first_editable_function(program) if is_one_module else None
+    )
     if settings.own.function and f"def {function}(" not in program:
         raise UsageError(f"own.function is {function}, which the starting program does not define")
     by_length = {"length": (0.0, float(max(4 * len(program), 2000)))} if needs_map else {}
@@ -100,7 +106,8 @@ def context_of(settings: Settings, given: TaskObject | None = None) -> TaskConte
         settings.data,
         settings.target,
         settings.split,
-        tuple(settings.map.bounds),
+        (*settings.map.bounds, *(n for n, to in settings.pareto.objectives.items() if to == "min")),
+        seed=settings.seed,
     )
     if isinstance(given, Problem):
         return replace(context, function=given.evaluate, program=given.program)

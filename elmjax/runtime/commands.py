@@ -67,6 +67,7 @@ COMMANDS = {
     "evaluate": Entry(
         "score program files", "elmjax.runs.commands:EVALUATE", "elmjax.cli.verbs:evaluate"
     ),
+    "init": Entry("write a small task to start your own from", cli="elmjax.cli.verbs:init"),
     "export": Entry("print every candidate of a run as JSON Lines", cli="elmjax.cli.verbs:export"),
     "report": Entry(
         "write the report.html of a folder, or compare several", cli="elmjax.cli.verbs:report"

@@ -28,6 +28,8 @@ GROUP_SECONDS = 0.05  # After so long, no further program of a group is started.
 COUNTED_SHARE, LEAST_SECONDS_PER_STEP = 0.1, 0.3e-9
 COMPILE_ERRORS = SyntaxError, ValueError, RecursionError, MemoryError
 ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+_unseeded: dict[str, int] = {}
+_plain_import = builtins.__import__
 
 
 def serve(harness: ModuleType, limits: "Limits") -> NoReturn:
@@ -38,7 +40,7 @@ def serve(harness: ModuleType, limits: "Limits") -> NoReturn:
     cannot forge it. The line is `[status, value]`. For the reply to a list, see `_run_group`.
     """
     scratch = os.getcwd()
-    _seed_generators()
+    seed_generators(0)
     with open(REQUEST_FD, "rb") as requests:
         for line in requests:
             if line.startswith(b"["):
@@ -157,22 +159,22 @@ def _to_json(value: Any) -> object:
     raise TypeError(f"it holds a {type(value).__name__}")
 
 
-def _seed_generators() -> None:
+def seed_generators(seed: int) -> None:
     """Seed the global generators, whether the worker has loaded them or the program will."""
-    unseeded, plain_import = {"random", "numpy.random"}, builtins.__import__
+    _unseeded.update({"random": seed, "numpy.random": seed})
+    _seed_loaded()
+    builtins.__import__ = _import_and_seed
 
-    def seed_loaded() -> None:
-        for name in [name for name in unseeded if hasattr(sys.modules.get(name), "seed")]:
-            unseeded.remove(name)
-            sys.modules[name].seed(0)
 
-    def import_and_seed(*arguments: Any, **keywords: Any) -> Any:
-        module = plain_import(*arguments, **keywords)
-        seed_loaded()
-        return module
+def _seed_loaded() -> None:
+    for name in [name for name in _unseeded if hasattr(sys.modules.get(name), "seed")]:
+        sys.modules[name].seed(_unseeded.pop(name))
 
-    seed_loaded()
-    builtins.__import__ = import_and_seed
+
+def _import_and_seed(*arguments: Any, **keywords: Any) -> Any:
+    module = _plain_import(*arguments, **keywords)
+    _seed_loaded()
+    return module
 
 
 def _count_steps(
@@ -211,6 +213,8 @@ def _describe(error: BaseException, own: set[str], scratch: str) -> tuple[str, s
             where = f"line {traceback.tb_lineno}: "
         elif os.path.basename(file) == EVALUATOR_FILE:
             where = f"{EVALUATOR_FILE}, line {traceback.tb_lineno}: "
+        elif file.startswith(scratch):
+            where = f"{os.path.relpath(file, scratch)}, line {traceback.tb_lineno}: "
         traceback = traceback.tb_next
     if isinstance(error, Rejected):
         status, cause = "invalid", f"{error}"

@@ -4,10 +4,14 @@ import hashlib
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from elmjax.core import Artifact, Outcome, Task
+from elmjax.core import Artifact, Outcome, Status, Task
 from elmjax.search.stopwatch import Stopwatch
 
 Recall = Callable[[Collection[bytes]], dict[bytes, Outcome]]  # The outcomes of keys seen before.
+Fingerprint = Callable[[str], bytes]  # The same for programs that must do the same.
+NEAR_DUPLICATE = Outcome(
+    Status.UNCHANGED, detail="it differs from an earlier program only in comments, spacing or names"
+)
 
 
 class Evaluation(NamedTuple):
@@ -35,25 +39,38 @@ def evaluate_trials(
 
 
 def evaluate_cached(
-    task: Task, programs: Sequence[str], recall: Recall, stopwatch: Stopwatch
+    task: Task,
+    programs: Sequence[str],
+    recall: Recall,
+    stopwatch: Stopwatch,
+    fingerprint: Fingerprint | None = None,
 ) -> list[Evaluation]:
     """A program that was seen before is not built again.
 
     It still competes with the outcome that it inherits, as does one that makes a known artifact.
+    A new program whose `fingerprint` was seen before fails.
     """
-    keys = [_key(program) for program in programs]
+    keys = [keys_of(program, fingerprint) for program in programs]
     with stopwatch("store"):
-        known = recall(set(keys))
-    new = {key: program for key, program in zip(keys, programs, strict=True) if key not in known}
+        known = recall({key for own in keys for key in own})
+    new, seen = dict[bytes, str](), set(known)
+    for own, program in zip(keys, programs, strict=True):
+        if seen.isdisjoint(own):
+            new[own[0]] = program
+            seen.update(own)
     first = dict(zip(new, _build_and_score(task, [*new.values()], recall, stopwatch), strict=True))
     evaluations = []
-    for key in keys:
-        if evaluation := first.pop(key, None):
-            known[key] = evaluation.outcome
-            evaluations.append(evaluation._replace(keys=(key, *evaluation.keys)))
+    for own in keys:
+        if evaluation := first.pop(own[0], None):
+            known[own[0]] = evaluation.outcome
+            evaluations.append(evaluation._replace(keys=(*own, *evaluation.keys)))
         else:
-            evaluations.append(Evaluation(known[key], duplicate=True))
+            evaluations.append(Evaluation(known.get(own[0], NEAR_DUPLICATE), duplicate=True))
     return evaluations
+
+
+def keys_of(program: str, fingerprint: Fingerprint | None) -> tuple[bytes, ...]:
+    return (_key(program), fingerprint(program)) if fingerprint else (_key(program),)
 
 
 def _build_and_score(

@@ -6,7 +6,7 @@ even inside a batch, and go on as if it had not.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from random import Random
@@ -27,10 +27,13 @@ from elmjax.core import (
     Task,
     TokenUsage,
     UsageError,
+    uncounted,
 )
 from elmjax.search.aims import Aimer
-from elmjax.search.evaluator import Evaluation, evaluate_cached
+from elmjax.search.ensemble import EnsembleBandit
+from elmjax.search.evaluator import Evaluation, Fingerprint, evaluate_cached
 from elmjax.search.failures import failures_before, recent_failure
+from elmjax.search.noise import would_lead
 from elmjax.search.outcomes import finite
 from elmjax.search.population import BasePopulation
 from elmjax.search.schedule import Schedule
@@ -56,6 +59,8 @@ class Child:
         reply: What the model wrote, if a model was asked.
         diff: A unified diff from its first parent.
         failure: If the operator made no new program, the outcome that says why; else None.
+        model: The name of the model that was asked; empty if none was.
+        prompt: What that model was given.
     """
 
     id: int
@@ -67,6 +72,8 @@ class Child:
     failure: Outcome | None = None
     usage: TokenUsage = field(default=TokenUsage(), repr=False)
     chosen: bool = field(default=False, repr=False)  # The caller chose its parents.
+    model: str = ""
+    prompt: str = field(default="", repr=False)
 
 
 class Loop:
@@ -82,12 +89,16 @@ class Loop:
         whole_batches: bool = True,
         shows_failures: bool = True,
         aimer: Aimer | None = None,
+        ensemble: EnsembleBandit | None = None,
+        fingerprint: Fingerprint | None = None,
+        rescore: Callable[[str, Outcome], Outcome] | None = None,
     ) -> None:
         """With `whole_batches`, all of a batch is proposed even where only a part is due, since a
         local model's rounding depends on what shares its batch."""
         self._task, self._population, self._journal = task, population, journal
         self.schedule, self._whole, self._shows = schedule, whole_batches, shows_failures
-        self._aimer = aimer
+        self._aimer, self._ensemble = aimer, ensemble
+        self._fingerprint, self._rescore = fingerprint, rescore
         self.stopwatch = Stopwatch()
         self.metrics: dict[str, float] = {}
         self.next_id = self._best_id = 0
@@ -96,6 +107,7 @@ class Loop:
         self._requests: dict[int, Request] = {}
         self._proposals: dict[int, Proposal] = {}
         self._evaluated: dict[tuple[int, str], Evaluation] = {}
+        self._rescored: dict[str, Outcome] = {}  # By program, for its duplicates.
 
     @property
     def evaluations(self) -> int:
@@ -109,6 +121,14 @@ class Loop:
     @property
     def is_inside_batch(self) -> bool:
         return bool(self._batch)
+
+    @property
+    def has_paid_ahead(self) -> bool:
+        """Whether a model is at work on later batches, or has finished some."""
+        return False
+
+    def close(self) -> None:
+        """Begin no further work."""
 
     def add_seeds(self, programs: Sequence[str]) -> Step:
         """Record the starting programs. Raises UsageError if the population admits none."""
@@ -130,11 +150,7 @@ class Loop:
 
         Inside a batch, its parents are drawn again from the population as it then was.
         """
-        history, seeds = self._journal.history(), self.schedule.seeds
-        self.metrics = {name: x for name, x in history[-1].items() if name != "evaluations"}
-        self.next_id, self._best_id = len(self._journal), self._journal.first_best()
-        chosen = (b["evaluations"] for a, b in pairwise(history) if a.get(CHOSEN) != b.get(CHOSEN))
-        start = max(self.schedule.batch_of(self.next_id).start, seeds + int(max(chosen, default=0)))
+        start = max(self._restore_counts(), self.schedule.batch_of(self.next_id).start)
         self._replay(0, start)
         if start < self.next_id:
             self._draw_requests(start)
@@ -167,7 +183,8 @@ class Loop:
     def evaluate(self, children: Sequence[Child]) -> list[Outcome]:
         whole = [(child.id, child.program) for child in children if not child.failure]
         programs = [program for _, program in whole]
-        found = evaluate_cached(self._task, programs, self._journal.recall, self.stopwatch)
+        recall = self._journal.recall
+        found = evaluate_cached(self._task, programs, recall, self.stopwatch, self._fingerprint)
         self._evaluated |= zip(whole, found, strict=True)
         return [c.failure or self._evaluated[c.id, c.program].outcome for c in children]
 
@@ -187,6 +204,14 @@ class Loop:
         children = self.ask(mutate, most)
         return self.tell(children, self.evaluate(children))
 
+    def _restore_counts(self) -> int:
+        """Returns the id after the starting programs and after any child of chosen parents."""
+        history = self._journal.history()
+        self.metrics = {name: x for name, x in history[-1].items() if name != "evaluations"}
+        self.next_id, self._best_id = len(self._journal), self._journal.first_best()
+        chosen = (b["evaluations"] for a, b in pairwise(history) if a.get(CHOSEN) != b.get(CHOSEN))
+        return self.schedule.seeds + int(max(chosen, default=0))
+
     def _end_batch(self) -> None:
         self._batch, self._requests, self._proposals = range(0), {}, {}
 
@@ -200,12 +225,13 @@ class Loop:
         batch = range(start, self.schedule.batch_of(start).stop)
         self._batch, self._requests = (
             batch,
-            self._requests_for(batch, self._failures(), self._aimer),
+            self._requests_for(batch, self._failures(), self._aimer, start),
         )
 
     def _requests_for(
-        self, ids: range, failures: Sequence[Candidate], aimer: Aimer | None
+        self, ids: range, failures: Sequence[Candidate], aimer: Aimer | None, known: int
     ) -> dict[int, Request]:
+        """The population has been offered the candidates before the id `known`."""
         requests, sample = {}, (aimer or self._population).sample
         for id in ids:
             rng = self._rng(id)
@@ -214,33 +240,44 @@ class Loop:
                 failure = recent_failure(failures, parents[0]) if parents else None
             request = Request(parents, rng.getrandbits(64), failure)
             requests[id] = aimer.aimed(request) if aimer else request
-        return requests
+        return self._ensemble.assign(requests, known) if self._ensemble else requests
 
     def _replay(self, start: int, stop: int) -> None:
         for candidate in self._journal.admitted(start, stop):
             self._population.add(candidate)
 
     def _admit(self, children: Sequence[Child], outcomes: Sequence[Outcome]) -> list[Entry]:
-        entries = []
+        entries, best = [], self.metrics.get("best_fitness", -math.inf)
         for child, outcome in zip(children, outcomes, strict=True):
-            # An outcome of the caller's own must not be recalled later as the task's.
-            evaluation = self._evaluated.get((child.id, child.program))
-            if not evaluation or evaluation.outcome != outcome:
-                evaluation = Evaluation(child.failure or outcome)
-            if (outcome := finite(evaluation.outcome)).fitness is not None:
-                outcome = self._population.screen(outcome)
-            candidate = Candidate(
-                child.id,
-                child.parents,
-                child.operator,
-                child.program,
-                outcome,
-                child.reply,
-                child.diff,
-            )
-            admitted = outcome.fitness is not None and self._population.add(candidate)
-            entries.append(Entry(candidate, admitted, evaluation.duplicate, evaluation.keys))
+            entries.append(entry := self._offer(child, self._confirmed(child, outcome, best)))
+            best = max(best, entry.candidate.sort_key[0])
         return entries
+
+    def _confirmed(self, child: Child, outcome: Outcome, best: float) -> Outcome:
+        """A noisy task's child is scored again before it may take the lead."""
+        evaluation = self._rescore and self._evaluated.get((child.id, child.program))
+        if not (self._rescore and evaluation and evaluation.outcome == outcome):
+            return outcome
+        if evaluation.duplicate:
+            outcome = self._rescored.get(child.program, outcome)
+        elif would_lead(self._population, outcome, best):
+            with self.stopwatch("rescore"):
+                outcome = self._rescored[child.program] = self._rescore(child.program, outcome)
+        self._evaluated[child.id, child.program] = evaluation._replace(outcome=outcome)
+        return outcome
+
+    def _offer(self, child: Child, outcome: Outcome) -> Entry:
+        # An outcome of the caller's own must not be recalled later as the task's.
+        evaluation = self._evaluated.get((child.id, child.program))
+        if not evaluation or evaluation.outcome != outcome:
+            evaluation = Evaluation(child.failure or outcome)
+        if (outcome := finite(evaluation.outcome)).fitness is not None:
+            outcome = self._population.screen(outcome)
+        origin, asked = (child.id, child.parents, child.operator), (child.model, child.prompt)
+        texts = child.reply, child.diff
+        candidate = Candidate(*origin, child.program, outcome, *texts, *asked, *child.usage)
+        admitted = outcome.fitness is not None and self._population.add(candidate)
+        return Entry(candidate, admitted, evaluation.duplicate, evaluation.keys)
 
     def _commit(
         self,
@@ -254,7 +291,7 @@ class Loop:
             if (fitness := candidate.outcome.fitness) is not None and fitness > best:
                 best, self._best_id = fitness, candidate.id
         metrics = {"best_fitness": best, **self._population.metrics()} | {"best_fitness": best}
-        usages = [self._journal.uncounted_tokens(), *(child.usage for child in children)]
+        usages = [self._journal.uncounted_tokens(), *(uncounted(c.usage) for c in children)]
         counts = dict(zip(TOKENS, map(sum, zip(*usages, strict=True)), strict=True))
         for name, count in (counts | {CHOSEN: sum(c.chosen for c in children)}).items():
             if total := self.metrics.get(name, 0) + count:
@@ -266,10 +303,12 @@ class Loop:
             self._journal.commit(step)
         self.metrics, self.next_id = metrics, end
         self._evaluated = {key: e for key, e in self._evaluated.items() if key[0] >= end}
+        self._rescored = self._rescored if self._evaluated else {}
         return step
 
 
 def make_child(id: int, request: Request, proposal: Proposal, chosen: bool = False) -> Child:
     operator, program, reply, diff, failure, places, usage = proposal
     parents = tuple(request.parents[place].id for place in places)
-    return Child(id, parents, operator, program, reply, diff, failure, usage, chosen)
+    asked = proposal.model, proposal.prompt
+    return Child(id, parents, operator, program, reply, diff, failure, usage, chosen, *asked)

@@ -74,6 +74,17 @@ class GaSettings:
 
 
 @dataclass(frozen=True)
+class ParetoSettings:
+    """The pareto population."""
+
+    objectives: dict[str, Literal["max", "min"]] = field(default_factory=dict)
+    """Descriptors or `fitness`, as in `accuracy max seconds min`. One alone is set beside
+    fitness."""
+    size: Annotated[int, Meta(ge=2, le=1000)] = 100
+    """The most programs on the front. Past it, the most crowded one is dropped."""
+
+
+@dataclass(frozen=True)
 class BanditSettings:
     """How `shares: bandit` divides the effort among the operators. Costs are in races."""
 

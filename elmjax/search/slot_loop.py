@@ -19,6 +19,7 @@ from elmjax.core import (
     Outcome,
     Step,
     TokenUsage,
+    uncounted,
 )
 from elmjax.search.evaluator import Evaluation, evaluate_trials
 from elmjax.search.loop import Child, Loop, make_child
@@ -100,7 +101,7 @@ class SlotLoop(Loop):
         for slot in self._slots:
             if slot.operator != CONSTANTS:
                 aimer = self._aimer if slot.operator in self.operators.aiming else None
-                self._requests |= self._requests_for(slot.ids, failures, aimer)
+                self._requests |= self._requests_for(slot.ids, failures, aimer, start)
         self._batch = batch
 
     def _is_planned(self, child: Child) -> bool:
@@ -148,8 +149,8 @@ class SlotLoop(Loop):
         """The trials that were never written out lie among the children, by their ids."""
         kept, lost, best = list[Entry](), list[Entry](), self.metrics["best_fitness"]
         for child, outcome in zip(children, outcomes, strict=True):
-            gain = gain_of(self._population, outcome, best)
-            (entry,) = self._admit([child], [outcome])
+            outcome = self._confirmed(child, outcome, best)
+            gain, entry = gain_of(self._population, outcome, best), self._offer(child, outcome)
             fitness = entry.candidate.sort_key[0]
             keeps_text = entry.admitted or fitness > best or not self._is_trial(child)
             (kept if keeps_text else lost).append(entry)
@@ -171,9 +172,8 @@ class SlotLoop(Loop):
         """A batched trial is charged for a build only if it was admitted, however it was run."""
         slot, bandit = self._slot_of(child.id), self.operators.bandit
         is_built = entry.admitted if slot.trials and slot.trials.batched else not child.failure
-        bandit.record(
-            slot.operator, 1, is_built, child.usage, max(gain, 0) if entry.admitted else 0
-        )
+        gain = max(gain, 0) if entry.admitted else 0
+        bandit.record(slot.operator, 1, is_built, uncounted(child.usage), gain)
 
     def _learn(self) -> None:
         asked = [slot for slot in self._slots if slot.request]

@@ -7,7 +7,8 @@ Readers would hold a writer up, so they read a page of rows at a time.
 import heapq
 import json
 import sqlite3
-from collections.abc import Collection, Iterator, Sequence
+import threading
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from operator import attrgetter, itemgetter
@@ -26,7 +27,7 @@ from elmjax.core import (
     Unavailable,
     UsageError,
 )
-from elmjax.lm.calls import Call
+from elmjax.lm.calls import Call, SavedReply
 from elmjax.store.texts import Compressor
 
 SCHEMA = """
@@ -51,31 +52,51 @@ CREATE TABLE rejections (id INTEGER PRIMARY KEY, statuses TEXT NOT NULL, arrays 
 CREATE TABLE state (id INTEGER PRIMARY KEY, value TEXT NOT NULL);
 COMMIT;
 """
+# A database gets each of these with its first row.
+LATER_TABLES = {
+    "provenance": """(
+        id INTEGER PRIMARY KEY, model TEXT NOT NULL, prompt BLOB NOT NULL,
+        prompt_tokens INTEGER NOT NULL, completion_tokens INTEGER NOT NULL
+    )""",
+    "replies": """(
+        key BLOB NOT NULL UNIQUE, model TEXT NOT NULL, reply TEXT NOT NULL,
+        finished INTEGER NOT NULL, prompt_tokens INTEGER NOT NULL,
+        completion_tokens INTEGER NOT NULL
+    )""",
+}
 OUTCOME = "status, fitness, descriptors, detail"
+PROVENANCE = ("model", "prompt", *TOKENS)
+JOINED = "candidates JOIN texts USING (id) LEFT JOIN provenance USING (id)"
 CANDIDATE = f"""
-    SELECT id, parents, operator, program, reply, diff, {OUTCOME}
-    FROM candidates JOIN texts USING (id)
+    SELECT id, parents, operator, program, reply, diff, {", ".join(PROVENANCE)}, {OUTCOME}
+    FROM {JOINED}
 """
 PAGE = 500
-Mark = tuple[int, int]  # How many candidates there are, and how many calls.
+Mark = tuple[int, ...]  # How many candidates there are, how many calls, and if any, replies.
 
 
 class Database:
+    """Several threads may use it at once."""
+
     def __init__(self, path: Path) -> None:
         """Opens the file, and makes its tables if it has none."""
-        self._path = path
+        self._path, self._lock = path, threading.RLock()
         with self._translate_errors():
-            self._connection = sqlite3.connect(path, timeout=60)
+            self._connection = sqlite3.connect(path, timeout=60, check_same_thread=False)
             if not self._query("SELECT 1 FROM sqlite_master LIMIT 1"):
                 self._connection.executescript(SCHEMA)
         self._has_trials = "rejections" in self._tables("main")  # Older folders lack it.
+        self._stand_ins = LATER_TABLES.keys() - self._tables("main")
+        for name in self._stand_ins:  # So that reading needs no right to write.
+            self._query(f"CREATE TEMP TABLE {name} {LATER_TABLES[name]}")
         # SQLite would read the missing end of its last page as zeros.
         if path.exists() and path.stat().st_size % self._query("PRAGMA page_size")[0][0]:
             self.close()
             raise UsageError(f"cannot use {path}: it is damaged, for its end has been cut off")
 
     def close(self) -> None:
-        self._connection.close()
+        with self._lock:
+            self._connection.close()
 
     def __len__(self) -> int:
         return self._query("SELECT coalesce(max(evaluations) + 1, 0) FROM steps")[0][0]
@@ -95,7 +116,7 @@ class Database:
 
     def commit(self, step: Step) -> None:
         """The texts of a step that has a state are compressed: such runs are the very long ones."""
-        rows, texts, seen = [], [], []
+        rows, texts, seen, asked = [], [], [], []
         for child, admitted, duplicate, keys in step.entries:
             outcome, descriptors = child.outcome, json.dumps(child.outcome.descriptors)
             origin = child.id, str(list(child.parents)), child.operator
@@ -106,6 +127,11 @@ class Database:
                 text = self._compressor.pack(child.program, child.diff)
             texts.append((child.id, text, child.reply, "" if step.state else child.diff))
             seen += [(key, child.id) for key in keys]
+            if child.model or child.prompt or child.completion_tokens:
+                prompt, usage = self._compressor.pack(child.prompt), attrgetter(*TOKENS)(child)
+                asked.append((child.id, child.model, prompt, *usage))
+        if asked:
+            self._require_table("provenance")
         rejected = step.rejections if step.rejections and len(step.rejections.ids) else None
         last = max([row[0] for row in rows[-1:]] + (rejected.ids[-1:].tolist() if rejected else []))
         progress = last, json.dumps(step.metrics), json.dumps(step.seconds)
@@ -113,6 +139,7 @@ class Database:
             connection.executemany("INSERT INTO candidates VALUES (?,?,?,?,?,?,?,?,?)", rows)
             connection.executemany("INSERT INTO texts VALUES (?,?,?,?)", texts)
             connection.executemany("INSERT OR IGNORE INTO seen VALUES (?,?)", seen)
+            connection.executemany("INSERT INTO provenance VALUES (?,?,?,?,?)", asked)
             connection.execute("INSERT INTO steps VALUES (?,?,?)", progress)
             if rejected:
                 from elmjax.store import rejections  # It loads numpy, which `--help` does without.
@@ -149,6 +176,43 @@ class Database:
             key: Call(operator, key, prompt, reply, error, TokenUsage(read, written), seconds)
             for _, _, key, prompt, reply, error, read, written, seconds in rows
         }
+
+    def save_replies(self, replies: Mapping[bytes, SavedReply]) -> None:
+        rows = [(key, *reply[:3], *reply.usage) for key, reply in replies.items()]
+        self._require_table("replies")
+        with self._translate_errors(), self._connection as connection:
+            connection.executemany("INSERT OR IGNORE INTO replies VALUES (?,?,?,?,?,?)", rows)
+
+    def reply(self, key: bytes) -> SavedReply | None:
+        for _, model, text, ended, *usage in self._query(
+            "SELECT * FROM replies WHERE key = ?", key
+        ):
+            return SavedReply(model, text, bool(ended), TokenUsage(*usage))
+        return None
+
+    def paid(self) -> dict[str, TokenUsage]:
+        """By model, the tokens of all that servers have answered, whether or not it was used."""
+        sql = "SELECT model, sum(prompt_tokens), sum(completion_tokens) FROM replies GROUP BY model"
+        return {model: TokenUsage(*usage) for model, *usage in self._query(sql)}
+
+    def model_counts(self) -> dict[str, tuple[int, int]]:
+        """By model, its children, and how many of them were admitted."""
+        sql = "SELECT model, count(*), sum(admitted) FROM provenance JOIN candidates USING (id)"
+        return {model: (n, admitted) for model, n, admitted in self._query(f"{sql} GROUP BY model")}
+
+    def gains(self, stop: int, count: int) -> list[tuple[str, float, TokenUsage]]:
+        rows = self._query(
+            "SELECT model, child.fitness - parent.fitness, child.duplicate, prompt_tokens, "
+            "completion_tokens FROM provenance JOIN candidates AS child USING (id) "
+            "LEFT JOIN candidates AS parent ON parent.id = json_extract(child.parents, '$[0]') "
+            "WHERE provenance.id < ? ORDER BY provenance.id DESC LIMIT ?",
+            stop,
+            count,
+        )
+        return [
+            (model, 0 if duplicate else max(gain or 0, 0), TokenUsage(*usage))
+            for model, gain, duplicate, *usage in rows
+        ]
 
     def uncounted_tokens(self) -> TokenUsage:
         sql = "SELECT total(prompt_tokens), total(completion_tokens) FROM calls"
@@ -188,25 +252,33 @@ class Database:
     def rows(self, programs: bool) -> Iterator[dict[str, Any]]:
         """Flat ones. A descriptor that has a column's name gets the prefix `descriptor.`."""
         names = ["id", "parents", "operator", "status", "fitness", "admitted", "duplicate"]
-        names += ["descriptors", "detail", "program"]
-        columns = ", ".join([*names[:-1], "program" if programs else "''"])
-        sql = f"SELECT {columns} FROM candidates JOIN texts USING (id)"
+        names += ["descriptors", "detail"]
+        # A run that asked no model has no columns for one.
+        asked = ["model", *TOKENS] if self._query("SELECT 1 FROM provenance LIMIT 1") else []
+        long = ["program", *["prompt"] * bool(asked)]
+        names += [*asked, *long]
+        columns = names if programs else names[: -len(long)]
+        sql = f"SELECT {', '.join(columns)} FROM {JOINED} WHERE id >= ? ORDER BY id LIMIT {PAGE}"
+        blank = dict.fromkeys(columns, "") | dict.fromkeys(asked[1:], 0)
 
-        def with_text() -> Iterator[tuple[Any, ...]]:
+        def with_text() -> Iterator[dict[str, Any]]:
             start = 0
-            while page := self._query(f"{sql} WHERE id >= ? ORDER BY id LIMIT {PAGE}", start):
-                for id, parents, *middle, descriptors, detail, program in page:
-                    origin = id, tuple(json.loads(parents))
-                    yield *origin, *middle, json.loads(descriptors), detail, self._texts(program)[0]
+            while page := self._query(sql, start):
+                for values in page:
+                    row = dict(zip(columns, values, strict=True))
+                    row |= {name: blank[name] for name in asked if row[name] is None}
+                    row |= {name: self._text(row[name]) for name in long if programs}
+                    origin = {"parents": tuple(json.loads(row["parents"]))}
+                    yield row | origin | {"descriptors": json.loads(row["descriptors"])}
                 start = page[-1][0] + 1
 
-        rejected = (
-            (c.id, c.parents, c.operator, o.status.value, o.fitness, 0, 0, o.descriptors, "", "")
-            for c in self._rejected(0, len(self))
-            for o in [c.outcome]
-        )
-        for values in heapq.merge(with_text(), rejected, key=itemgetter(0)):
-            row = dict(zip(names[: None if programs else -1], values, strict=False))
+        def rejected() -> Iterator[dict[str, Any]]:
+            for c in self._rejected(0, len(self)):
+                status, fitness = c.outcome.status.value, c.outcome.fitness
+                values = c.id, c.parents, c.operator, status, fitness, 0, 0, c.outcome.descriptors
+                yield blank | dict(zip(columns, values, strict=False))
+
+        for row in heapq.merge(with_text(), rejected(), key=itemgetter("id")):
             row |= {name: bool(row[name]) for name in ("admitted", "duplicate")}
             for name, value in row.pop("descriptors").items():
                 row[f"descriptor.{name}" if name in names else name] = value
@@ -265,7 +337,9 @@ class Database:
         return totals
 
     def mark(self) -> Mark:
-        return len(self), self._query("SELECT coalesce(max(rowid), 0) FROM calls")[0][0]
+        sql = "SELECT coalesce(max(rowid), 0) FROM "
+        calls, replies = (self._query(sql + table)[0][0] for table in ("calls", "replies"))
+        return (len(self), calls, replies) if replies else (len(self), calls)
 
     def write_part(self, path: Path, since: Mark) -> None:
         """A new database, of the rows that came after the mark."""
@@ -278,10 +352,14 @@ class Database:
 
     def _copy(self, path: Path, source: str, target: str, since: Mark) -> None:
         newer = dict.fromkeys(
-            ("candidates", "texts", "seen", "rejections", "state"), f"id >= {since[0]}"
+            ("candidates", "texts", "seen", "rejections", "state", "provenance"),
+            f"id >= {since[0]}",
         )
         newer |= {"steps": f"evaluations >= {since[0]}", "calls": f"rowid > {since[1]}"}
+        newer["replies"] = f"rowid > {sum(since[2:])}"
         self._query("ATTACH ? AS part", str(path))
+        for name in LATER_TABLES.keys() & self._tables(source):
+            self._require_table(name, target)
         shared = self._tables(source) & self._tables(target)
         with self._translate_errors(), self._connection as connection:
             for table in filter(shared.__contains__, newer):
@@ -292,12 +370,23 @@ class Database:
         self._query("DETACH part")
 
     def _candidate(self, row: tuple[Any, ...]) -> Candidate:
-        id, parents, operator, stored, reply, diff, *outcome = row
-        (program, diff), parent_ids = self._texts(stored, diff), tuple(json.loads(parents))
-        return Candidate(id, parent_ids, operator, program, _outcome(*outcome), reply, diff)
+        id, parents, operator, program, reply, diff, model, prompt, read, written, *outcome = row
+        if isinstance(program, bytes):
+            program, diff = self._compressor.unpack(program)
+        asked = model or "", self._text(prompt), read or 0, written or 0
+        origin, result = (id, tuple(json.loads(parents)), operator), _outcome(*outcome)
+        return Candidate(*origin, program, result, reply, diff, *asked)
 
-    def _texts(self, program: str | bytes, diff: str = "") -> tuple[str, str]:
-        return (program, diff) if isinstance(program, str) else self._compressor.unpack(program)
+    def _text(self, stored: str | bytes | None) -> str:
+        return self._compressor.unpack(stored)[0] if isinstance(stored, bytes) else stored or ""
+
+    def _require_table(self, name: str, schema: str = "main") -> None:
+        with self._lock:
+            if schema != "main" or name in self._stand_ins:
+                self._query(f"CREATE TABLE IF NOT EXISTS {schema}.{name} {LATER_TABLES[name]}")
+            if schema == "main" and name in self._stand_ins:
+                self._query(f"DROP TABLE temp.{name}")
+                self._stand_ins.remove(name)
 
     def _tables(self, schema: str) -> set[str]:
         return {name for (name,) in self._query(f"SELECT name FROM {schema}.sqlite_master")}
@@ -310,7 +399,8 @@ class Database:
     def _translate_errors(self) -> Iterator[None]:
         """A full disk or a damaged file is for the user to mend, and needs no traceback."""
         try:
-            yield
+            with self._lock:
+                yield
         except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
             raise
         except sqlite3.DatabaseError as error:

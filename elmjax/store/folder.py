@@ -24,7 +24,7 @@ log = logging.getLogger("elmjax")
 
 FORMAT_VERSION = 1
 MANIFEST, SETTINGS, DATABASE = "run.json", "settings.yaml", "run.sqlite"
-BEST, SUMMARY, REPORT, EVENTS = "best.py", "summary.json", "report.html", "tensorboard"
+BEST, SUMMARY, REPORT, EVENTS = "best", "summary.json", "report.html", "tensorboard"
 CHECKPOINTS, MODEL, HELD_OUT = "checkpoints", "model", "held_out.json"
 TRAINING, START, HISTORY = "training.json", "start", "history.json"
 COMMITS, PROGRAMS = "commits.jsonl", "programs.jsonl"

@@ -157,7 +157,7 @@ class Mirror:
                 uploads[name] = path
                 return Copy(stamp, [name], mark)
             since, before = (old.mark, old.objects) if old and old.mark else ((0, 0), [])
-            part = f"{name}.parts/{mark[0]}-{mark[1]}"
+            part = f"{name}.parts/{'-'.join(map(str, mark))}"
             uploads[part] = scratch / f"{len(uploads)}.sqlite"
             database.write_part(uploads[part], since)
         return Copy(stamp, [*before, part], mark)

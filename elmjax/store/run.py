@@ -7,7 +7,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, overload
 
-from elmjax.core import RUNNABLE, TOKENS, Candidate, PathLike, Status, UsageError
+from elmjax.core import RUNNABLE, TOKENS, Candidate, PathLike, Status, TokenUsage, UsageError
+from elmjax.lm.calls import money_for
 from elmjax.store.database import Database
 from elmjax.store.folder import DATABASE, HELD_OUT, SUMMARY, Manifest, read_manifest
 
@@ -87,12 +88,16 @@ class Run:
             history, seconds = database.history(), database.seconds()
             uncounted = database.uncounted_tokens()
             counts, calls, state = database.child_counts(), database.call_counts(), database.state()
+            paid, made = database.paid(), database.model_counts()
         statuses: Counter[str] = Counter()
         for _, status, children, _, _ in counts:
             statuses[status] += children
         metrics = dict(history[-1])
         evaluations = int(metrics.pop("evaluations"))
         metrics |= {n: metrics.get(n, 0) + t for n, t in zip(TOKENS, uncounted, strict=True) if t}
+        # A server is also paid for the replies that no child has used yet.
+        for name, total in zip(TOKENS, map(sum, zip(*paid.values(), strict=True)), strict=False):
+            metrics[name] = max(metrics.get(name, 0), total)
         return {
             "evaluations": evaluations,
             "statuses": dict(statuses.most_common()),
@@ -105,6 +110,7 @@ class Run:
             "operators": _by_operator(counts),
             **({"bandit": _accounts(state["bandit"])} if state else {}),
             **({"calls": calls} if calls else {}),
+            **(_bills(paid, made, self.settings["remote"].get("prices")) if paid else {}),
             **self._held_out(evaluations),
             "seconds": {phase: round(spent, 3) for phase, spent in seconds.items()},
         }
@@ -136,6 +142,17 @@ def _by_operator(counts: list[tuple[str, str, int, int, int]]) -> dict[str, dict
         row["duplicates"] += duplicates
         row["statuses"][status] = children
     return table
+
+
+def _bills(
+    paid: dict[str, TokenUsage], made: dict[str, tuple[int, int]], prices: Any
+) -> dict[str, Any]:
+    models: dict[str, dict[str, float]] = {}
+    for model, usage in paid.items():
+        counts = *made.get(model, (0, 0)), *usage
+        models[model] = dict(zip(("evaluations", "admitted", *TOKENS), counts, strict=True))
+        models[model] |= {"money": money_for({model: usage}, prices)} if prices else {}
+    return {"models": models} | ({"money_spent": money_for(paid, prices)} if prices else {})
 
 
 def _accounts(arms: dict[str, Any]) -> dict[str, dict[str, float]]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from elmjax.core import UsageError
 from elmjax.sandbox.limits import MAX_PROGRAM_CHARACTERS
+from elmjax.sandbox.syntax import parse_or_empty
 
 INDENTATION = re.compile(r"^[ \t]+")
 MAX_FILE_BYTES = 4 * MAX_PROGRAM_CHARACTERS
@@ -29,7 +30,10 @@ def read_program(path: Path) -> str:
 
 
 def tidy(program: str) -> str:
-    """No byte-order mark, LF line ends, a final newline, and four spaces for an indenting tab."""
+    """No byte-order mark, LF line ends, a final newline, and four spaces for an indenting tab.
+
+    Tabs stay in a program that is not Python, since Makefiles need them and Go prefers them.
+    """
     program = re.sub(r"\r\n?", "\n", program.removeprefix("\ufeff"))
     if not program.endswith("\n"):
         program += "\n"
@@ -42,4 +46,5 @@ def tidy(program: str) -> str:
         for token in tokens:  # Tabs inside a string of several lines are data.
             inside = slice(token.start[0], token.end[0])
             lines[inside] = original[inside]
-    return "\n".join(lines)
+    spaced = "\n".join(lines)
+    return spaced if parse_or_empty(spaced).body else program

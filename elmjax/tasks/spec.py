@@ -9,12 +9,16 @@ from elmjax.config import Layer
 from elmjax.core import Candidate, Task, TaskPrompt
 from elmjax.lm.settings import MeshSettings
 from elmjax.sandbox.limits import Limits
+from elmjax.tasks.source import read_program
 
 Group = TypeVar("Group")
 
 
 class ClosableTask(Task, Protocol):
-    """It may also have a `checksum` of its data, and a line `about` them."""
+    """It may also have a `checksum` of its data, and a line `about` them.
+
+    If its `is_thread_safe` is true, several threads may call its `build` at once.
+    """
 
     def close(self) -> None:
         """End its sandbox's processes, if it has any."""
@@ -30,9 +34,10 @@ class TaskContext(Generic[Group]):
     data: str | None
     target: str | None
     split: str
-    axes: tuple[str, ...] = ()  # The descriptors that span the map.
+    axes: tuple[str, ...] = ()  # The descriptors that span the map, or that are better if lower.
     function: Callable[..., object] | None = None  # The user's, if the task is scored by one.
     program: str = ""  # The starting program that came with that function.
+    seed: int = 0  # The run's.
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,11 @@ class TaskSpec(Generic[Group]):
     breeds: bool = False  # It has a `language`, for the `gp` operator.
     traced: bool = False  # It has edits and descriptions of its own, for `ast` and `elmer`.
     has_notation: bool = False  # It is a `notation.HasNotation`, for `body` and `steer`.
+    is_python: bool = True  # If not, the operators that parse Python cannot edit its programs.
+    read: Callable[[Path], str] = read_program  # From a user's file, or a folder of several.
+    # Fills a folder with a program of several files, and with what else it needs to run.
+    copy_program: Callable[[Mapping[str, str], Path], None] | None = None
+    remarks: Callable[[], list[str]] = list  # For the user, when a run begins.
     siblings_on_a_server: int = 1  # Replies to one prompt.
     # Scores the winner, once in a run's life. It is also given the checksum of the run's data.
     final_test: Callable[[TaskContext[Group], str, str | None], dict[str, float]] | None = None

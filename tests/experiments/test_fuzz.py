@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 
 from elmjax.core import EditError, UsageError
-from elmjax.mutate import continuations, edits, functions, json_client, llm_gp, partial_programs
+from elmjax.mutate import continuations, edits, functions, json_client, llm_gp, replies
 from elmjax.tasks.heuristics.or_library import read_instances
 from elmjax.tasks.regression import data, expressions
 from elmjax.tasks.regression.settings import RegressionSettings
@@ -24,11 +24,11 @@ FORMATS += [llm_gp._choice_format("parents", 5, 2), llm_gp._choice_format("best"
 
 
 def edit(reply, parent):
-    edits.apply_edit(parent, reply)
+    replies.apply_edit(parent, reply)
 
 
 def chat(reply, parent):
-    edits.propose("improve", parent, partial_programs.parse_chat_reply(parent, reply))
+    edits.propose("improve", parent, replies.parse_reply(parent, reply))
 
 
 def continuation(reply):

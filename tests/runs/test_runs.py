@@ -53,6 +53,7 @@ def test_export(finished, cli):
     assert (rows[0]["operator"], rows[0]["parents"], rows[1]["parents"]) == ("seed", [], [0])
     assert set(rows[1]) == {
         *("id", "parents", "operator", "program", "reply", "diff"),
+        *("model", "prompt", "prompt_tokens", "completion_tokens"),
         *("status", "fitness", "descriptors", "detail"),
     }
     assert all((row["fitness"] is None) == (row["status"] != "ok") for row in rows)

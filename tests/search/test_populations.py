@@ -124,6 +124,7 @@ def test_no_failure_outranks_a_negative_score(tmp_path, population):
         mutator=lambda parent, rng: next(children),
         population=population,
         es={"mu": 1},
+        pareto={"objectives": {"length": "min"} if population == "pareto" else {}},
         batch=3,
         evaluations=3,
         sandbox={"steps": 10_000, "seconds": 2},

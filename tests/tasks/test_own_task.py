@@ -12,8 +12,8 @@ from helpers import GUESS, NEAR_40, TINY, task_folder
 
 import elmjax
 from elmjax.core import EditError
-from elmjax.mutate.markers import require_frozen_code
-from elmjax.mutate.partial_programs import parse_chat_reply
+from elmjax.mutate.markers import keep_frozen_code
+from elmjax.mutate.replies import parse_reply
 from elmjax.sandbox import landlock
 from elmjax.tasks.own.folder import EXAMPLES
 
@@ -295,8 +295,8 @@ NEW = "def guess():\n    return 2\n"
     ],
 )
 def test_a_reply_may_hold_the_program_the_block_or_the_function(code):
-    child = parse_chat_reply(FRAMED, f"```python\n{code}```")
-    require_frozen_code(FRAMED, child)
+    child = parse_reply(FRAMED, f"```python\n{code}```")
+    keep_frozen_code(FRAMED, child)
     assert NEW in child and child.count("def ") == 2
 
 
@@ -325,23 +325,19 @@ SEVERAL = f"import os, math\nN = 1\n{HELPER}{USES.replace('*', '+')}{OTHER}print
     ],
 )
 def test_definitions_replace_those_of_the_same_name_and_keep_the_rest(frame, reply, expected):
-    assert parse_chat_reply(frame.format(SEVERAL), reply) == frame.format(expected)
+    assert parse_reply(frame.format(SEVERAL), reply) == frame.format(expected)
 
 
 def test_a_marked_block_needs_no_function():
     block = "    # EVOLVE-BLOCK-START\n    x = {}\n    # EVOLVE-BLOCK-END\n"
     program = f"def f():\n{block}    return x\n"
-    assert parse_chat_reply(
-        program.format(1), f"```python\n{block.format(2)}```"
-    ) == program.format(2)
+    assert parse_reply(program.format(1), f"```python\n{block.format(2)}```") == program.format(2)
 
 
 def test_dropping_the_markers_does_not_unfreeze_the_rest():
     with pytest.raises(EditError, match="outside"):
-        child = parse_chat_reply(
-            FRAMED, f"```python\nOFFSET = 0\n{NEW}\ndef main():\n    return 9\n```"
-        )
-        require_frozen_code(FRAMED, child)
+        child = parse_reply(FRAMED, f"```python\nOFFSET = 0\n{NEW}\ndef main():\n    return 9\n```")
+        keep_frozen_code(FRAMED, child)
 
 
 def test_circle_packing_checks_overlaps_to_its_tolerance():

@@ -5,11 +5,13 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from elmjax.core import Artifact, Mutator, Outcome, Proposal, Request, Task
 from elmjax.mutate.language_model import Completion, LanguageModel, Prompt
 from elmjax.mutate.settings import SamplingSettings
-from elmjax.runtime.hosts.exchange import Item, Result, are_several, share
+from elmjax.runtime import signals
+from elmjax.runtime.hosts.exchange import Item, Result, are_several, from_writer, share
 from elmjax.trials import Race, Raced, Scores, Trials
 
 log = logging.getLogger("elmjax.hosts")
@@ -32,6 +34,7 @@ class SharedModel:
     def __init__(self, model: LanguageModel) -> None:
         self._model = model
         self.chats, self.writes_diffs, self.notes = model.chats, model.writes_diffs, model.notes
+        self.repairs, self.name_for = model.repairs, model.name_for
 
     def complete(
         self, prompts: Sequence[Prompt], seeds: Sequence[int], settings: SamplingSettings
@@ -42,6 +45,27 @@ class SharedModel:
             )
 
         return share(complete_own, range(len(prompts)))
+
+
+class WriterModel(SharedModel):
+    """Only the writing host asks it, so that every reply from a server is in the folder."""
+
+    def complete(
+        self, prompts: Sequence[Prompt], seeds: Sequence[int], settings: SamplingSettings
+    ) -> list[Completion]:
+        return on_writer(self._model.complete, prompts, seeds, settings)
+
+
+def on_writer(work: Callable[..., Result], *arguments: object) -> Result:
+    """As `from_writer`, for long work that a signal is not to wait for."""
+    if not are_several():
+        return work(*arguments)
+
+    def abandonable() -> Any:
+        with signals.abandoned_on_signal():
+            return work(*arguments)
+
+    return from_writer(abandonable)
 
 
 def shared_mutator(mutate: Mutator) -> Mutator:

@@ -27,6 +27,8 @@ class Benchmark(Protocol):
 class Heuristics(SandboxTask):
     """A `core.Task` for one benchmark. Programs that decide alike are scored once."""
 
+    is_thread_safe = True
+
     def __init__(self, context: TaskContext, name: str, function: str, problems: Benchmark) -> None:
         given = {"task": name, "function": function, "instances": problems.instances}
         super().__init__("elmjax.tasks.heuristics.harness", context, given)

@@ -1,1 +1,1 @@
-"""A user's own problem: a folder in OpenEvolve's convention, or a function."""
+"""A user's own problem: a folder as OpenEvolve or ShinkaEvolve would take it, or a function."""

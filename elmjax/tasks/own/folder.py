@@ -1,61 +1,129 @@
-"""A task as a folder in OpenEvolve's convention."""
+"""A task as a folder, in the convention of OpenEvolve or of ShinkaEvolve."""
 
-from collections.abc import Mapping
-from pathlib import Path
+import json
+import re
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from elmjax.config import Layer, read_yaml
+from elmjax.config import Layer
 from elmjax.core import UsageError
-from elmjax.sandbox.child import EVALUATOR_FILE, PROGRAM_FILE
-from elmjax.tasks.own import imports
+from elmjax.programs.languages import language_of
+from elmjax.sandbox import toolchains
+from elmjax.sandbox.child import compile_python
+from elmjax.tasks.own import imports, layout, their_config
+from elmjax.tasks.own.settings import OwnSettings
 from elmjax.tasks.source import read_program
 
-START, CONFIG = "initial_program.py", "config.yaml"
-EXAMPLES = {"circle-packing": Path(__file__).with_name("circle_packing")}
-MAX_LINKS, MAX_COPIED_BYTES = 256, 1 << 16
+EXAMPLES = {
+    name: Path(__file__).with_name(name.replace("-", "_"))
+    for name in ("circle-packing", "matrix-multiply")
+}
+BUILD_TOOLS = ("make", "cmake", "ninja")
+MAX_ENTRIES = 5000  # Each is copied or linked for every candidate.
+MAX_COPIED_BYTES, MAX_COPIED_IN_ALL = 1 << 16, 1 << 24
+SHINKA_SECONDS = 600  # It sets no limit itself.
 
 
-def describe(folder: Path) -> dict[str, Any]:
+def settings_in(folder: Path, own: OwnSettings, start: str | None) -> Layer:
+    """What the folder says of the task, as settings of ours. `own` holds the user's."""
+    own = replace(own, evaluator=layout.find_evaluator(folder, own))
+    own = replace(own, program=layout.find_program(folder, own, start))
+    found = their_config.settings_in(folder, own)
+    found["own"] |= {"evaluator": own.evaluator, "program": own.program}
+    found["own"]["files"] = layout.find_files(folder, own)
+    if own.evaluator == layout.EVALUATORS[1]:
+        found["sandbox"].setdefault("seconds", SHINKA_SECONDS)
+    return found
+
+
+def remarks(folder: Path, own: OwnSettings) -> list[str]:
+    """What a user should hear once, when a run begins."""
+    said = their_config.remarks(folder, own)
+    if own.files:
+        said.append(f"The program is made of: {', '.join(own.files)}.")
+    if others := layout.left_out(folder, own):
+        listed = ", ".join(others[: layout.MAX_LISTED])
+        said.append(f"These have evolve blocks too, and evolve if own.files names them: {listed}.")
+    return said
+
+
+def describe(folder: Path, own: OwnSettings) -> dict[str, Any]:
     """The folder's evaluator, as JSON data for the harness. Raises UsageError if it is unusable."""
-    if not (path := folder / EVALUATOR_FILE).is_file():
-        raise UsageError(f"a task's folder needs {EVALUATOR_FILE} and {START}; there is no {path}")
-    source = read_program(path)
+    layout.require_convention(folder, own)
+    source = read_program(path := folder / own.evaluator)
     try:
-        compile(source, str(path), "exec", dont_inherit=True)
+        compile_python(source, str(path))
     except (SyntaxError, ValueError) as error:
         raise UsageError(f"{path} is not valid Python: {error}") from None
-    start = read_program(folder / START) if (folder / START).is_file() else ""
-    files = sorted(entry.name for entry in folder.iterdir())
-    wanted = imports.safe(imports.imported_by(source) + imports.imported_by(start))
-    others = [name for name in files[:MAX_LINKS] if name != PROGRAM_FILE]
+    root = layout.root_of(folder, own)
+    starts = [root / name for name in own.files or [own.program] if name.endswith(".py")]
+    texts = [source, *(read_program(start) for start in starts if start.is_file())]
+    wanted = imports.safe(name for text in texts for name in imports.imported_by(text))
+    has_function = re.search(r"^\s*def evaluate(_stage1)?\(|^evaluate\b", source, re.M)
+    is_script = "results_dir" in source and not (has_function and path.name != "evaluate.py")
+    alone = ("main" if is_script else "program") + own.suffix
     return {
         "folder": str(folder),
+        "evaluator": own.evaluator,
         "source": source,
-        "files": {name: _is_copied(folder / name) for name in others},
-        "imports": [name for name in wanted if f"{name.partition('.')[0]}.py" not in files],
+        "is_script": is_script,
+        "arguments": json.loads(json.dumps(their_config.arguments_in(folder, own), default=str)),
+        "program": own.program if own.files else alone,
+        "in_place": bool(own.files),
+        "entries": _entries(
+            folder, [*evolved_paths(folder, own).values()] or [alone], bool(own.files)
+        ),
+        "imports": [n for n in wanted if not (folder / f"{n.partition('.')[0]}.py").exists()],
     }
 
 
-def _is_copied(path: Path) -> bool:
-    """Small data files are copied, since an evaluator may overwrite them. The rest are linked."""
-    return path.suffix != ".py" and path.is_file() and path.stat().st_size <= MAX_COPIED_BYTES
+def evolved_paths(folder: Path, own: OwnSettings) -> dict[str, str]:
+    """For each of `own.files`, its path from the task's folder."""
+    root = layout.root_of(folder, own).relative_to(folder)
+    return {name: (root / name).as_posix() for name in own.files}
 
 
-def settings_in(folder: Path) -> Layer:
-    """What OpenEvolve's config.yaml in the folder says of the task itself, as settings of ours."""
-    if not (path := folder / CONFIG).is_file():
-        return {}
-    config = read_yaml(path)
-    found: dict[str, dict[str, Any]] = {"own": {}, "sandbox": {}}
-    for group, key, ours, name in (
-        ("prompt", "system_message", "own", "goal"),
-        ("evaluator", "cascade_evaluation", "own", "cascade"),
-        ("evaluator", "cascade_thresholds", "own", "thresholds"),
-        ("database", "feature_dimensions", "own", "unscored"),
-        ("evaluator", "timeout", "sandbox", "seconds"),
-    ):
-        if not isinstance(config.get(group), Mapping | None):
-            raise UsageError(f"{path}: {group} must be a group of indented `name: value` lines")
-        if (config.get(group) or {}).get(key) is not None:
-            found[ours][name] = config[group][key]
+def tools_for(folder: Path, own: OwnSettings) -> list[str]:
+    """The installed compilers and interpreters of the program's languages.
+
+    Raises UsageError if the folder names some for a language, and none of those is installed.
+    """
+    scripts = [folder / name for name in (own.evaluator, *layout.BUILD_FILES)]
+    text = "\n".join(read_program(path) for path in scripts if path.is_file())
+    found: list[str] = []
+    for language in dict.fromkeys(map(language_of, own.files or [own.program])):
+        tools = language.tools.split()
+        installed = list(filter(toolchains.find, [*tools, *BUILD_TOOLS] if tools else ()))
+        named = [t for t in tools if re.search(rf"(?<![\w./+-]){re.escape(t)}(?![\w+-])", text)]
+        if named and not set(named) & set(installed):
+            raise UsageError(
+                f"{own.evaluator} needs {' or '.join(named)} to run a program in {language.name}, "
+                "and there is none on the PATH; install it"
+            )
+        found += installed
     return found
+
+
+def _entries(folder: Path, evolved: list[str], in_place: bool) -> dict[str, bool]:
+    """What appears beside a candidate, and whether as a copy or else as a link.
+
+    Small data files are copied, since an evaluator may overwrite them. Where a program evolves in
+    place, code is copied too, so that nothing finds its way back to the starting program's files.
+    """
+    places = {place for path in evolved for place in PurePosixPath(path).parents}
+    entries, left = {}, MAX_COPIED_IN_ALL
+    for path in (path for place in sorted(places) for path in sorted((folder / place).iterdir())):
+        name = path.relative_to(folder).as_posix()
+        is_stale = in_place and name not in evolved and layout.is_product(name)
+        if PurePosixPath(name) in places or is_stale:
+            continue
+        size = path.stat().st_size if path.is_file() else left + 1
+        is_copied = size <= (left if in_place else min(left, MAX_COPIED_BYTES))
+        entries[name] = is_copied and (in_place or path.suffix != ".py")
+        left -= size * entries[name]
+        if len(entries) > MAX_ENTRIES:
+            raise UsageError(
+                f"{folder} holds over {MAX_ENTRIES:,} files; move data into a subfolder"
+            )
+    return entries

@@ -13,6 +13,7 @@ from typing import Any
 import cloudpickle
 
 from elmjax.core import UsageError
+from elmjax.sandbox.child import PROGRAM_FILE
 from elmjax.sandbox.pool import python_paths
 from elmjax.tasks.own import imports
 
@@ -52,6 +53,7 @@ def describe(function: Callable[..., object], program: str) -> dict[str, Any]:
         ) from None
     return {
         "function": base64.b64encode(packed.getvalue()).decode(),
+        "program": PROGRAM_FILE,
         "imports": imports.safe([*pickler.modules, *imports.imported_by(program)]),
     }
 

@@ -1,7 +1,8 @@
 """Inside the sandbox: runs the user's evaluator on a program, and returns its metrics and notes.
 
-The evaluator is loaded afresh for each program, so nothing that one does to it reaches the next.
-Programs that share a process do share the installed packages.
+It is sent a JSON list of evaluations. Each is a seed, and the program's files by their paths.
+The evaluator is loaded afresh for each, so nothing that one does to it reaches the next.
+Evaluations that share a process do share the installed packages.
 """
 
 import base64
@@ -13,21 +14,53 @@ import os
 import pickle
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Collection, Mapping
 from numbers import Real
-from types import CodeType, ModuleType
+from types import CodeType, CoroutineType, ModuleType
 from typing import Any
 
-from elmjax.sandbox.child import EVALUATOR_FILE, FILENAME, PROGRAM_FILE, scrub
+from elmjax.sandbox.child import FILENAME, compile_python, scrub, seed_generators
 from elmjax.sandbox.rejection import Rejected
 from elmjax.tasks.own import result
 
 REACHABLE = None
-SCORE = "combined_score"
+SCORE, SEED_VARIABLE = "combined_score", "ELMJAX_SEED"
 STAGES = ("evaluate_stage1", "evaluate_stage2", "evaluate_stage3")
-SEVERAL = "# Several programs: "  # A JSON list of them follows.
 MAX_NOTE = 4000  # characters
+CLOCK_TICK = 0.01  # Of the times that files are given, in seconds.
+Files = dict[str, str]
 _config: dict[str, Any] = {}
+
+
+class Report:
+    def __init__(self) -> None:
+        self.numbers: dict[str, float] = {}
+        self.private: dict[str, float] = {}
+        self.notes: dict[str, str] = {}
+        self.failure = ""
+
+    def collect(self, returned: Any) -> None:
+        """Sort a result into numbers and notes. A Boolean is a note, unless it is the score."""
+        if isinstance(returned, CoroutineType):
+            import asyncio
+
+            returned = asyncio.run(returned)
+        metrics = getattr(returned, "metrics", returned)
+        if not isinstance(metrics, Mapping):
+            metrics = {SCORE: metrics}
+        for name, value in metrics.items():
+            if getattr(value, "shape", None) == ():
+                value = math.nan if getattr(value, "mask", False) else value.item()
+            if isinstance(value, Real) and (name == SCORE or not isinstance(value, bool)):
+                self.numbers[str(name)] = float(value)
+            elif name == SCORE:
+                raise Rejected(f"the evaluator gave {value!r:.60} as the score, which is no number")
+            else:
+                self.notes[str(name)] = str(value)
+        for name, value in (getattr(returned, "artifacts", None) or {}).items():
+            text = value.decode(errors="replace") if isinstance(value, bytes) else value
+            self.notes[str(name)] = str(text)
 
 
 def prepare(config: dict[str, Any]) -> None:
@@ -36,60 +69,29 @@ def prepare(config: dict[str, Any]) -> None:
         with contextlib.suppress(Exception):  # The child tries again, and reports why not.
             importlib.import_module(name)
     if "folder" in config:
-        path = os.path.join(config["folder"], EVALUATOR_FILE)
-        _config["code"] = compile(config["source"], path, "exec", dont_inherit=True)
-    package = sys.modules["openevolve"] = ModuleType("openevolve")
-    vars(package).update(__path__=[], evaluation_result=result)
-    sys.modules["openevolve.evaluation_result"] = result
+        path = os.path.join(config["folder"], config["evaluator"])
+        _config["code"] = compile_python(config["source"], path)
+    _stand_in("openevolve.evaluation_result", result)
+    if config.get("is_script"):
+        from elmjax.tasks.own import shinka
+
+        vars(shinka).update(__path__=[], wrap_eval=shinka)
+        _stand_in("shinka.core", shinka)
+        sys.modules["shinka.core.wrap_eval"] = shinka
     sys.dont_write_bytecode = True
 
 
-def run(code: CodeType, source: str) -> object:
-    if source.startswith(SEVERAL):
-        return [_in_turn(program) for program in json.loads(source.removeprefix(SEVERAL))]
-    return _report(code, source)
+def compile_program(request: str) -> list[tuple[int, Files]]:
+    """Raises SyntaxError for a lone evaluation whose Python does not compile."""
+    if len(evaluations := json.loads(request)) == 1:
+        _check_syntax(evaluations[0][1])
+    return evaluations
 
 
-def _in_turn(source: str) -> object:
-    """One of several programs in a process. With None, the host runs it alone to learn why."""
-    scratch, paths, modules = os.getcwd(), list(sys.path), set(sys.modules)
-    for name in {"random", "numpy.random"} & modules:
-        sys.modules[name].seed(0)
-    try:
-        # In one folder, a subprocess could take the last program's cached bytecode for this one's.
-        with tempfile.TemporaryDirectory(dir=scratch) as folder, contextlib.chdir(folder):
-            return _report(compile(source, FILENAME, "exec", dont_inherit=True), source)
-    except Exception:
-        return None
-    finally:
-        sys.path[:] = paths
-        importlib.invalidate_caches()  # A relative path now means another folder.
-        own = scratch, _config.get("folder", scratch)
-        for name in set(sys.modules) - modules:  # The next program must import these afresh.
-            if str(getattr(sys.modules[name], "__file__", "")).startswith(own):
-                del sys.modules[name]
-
-
-def _report(code: CodeType, source: str) -> dict[str, dict[str, str]]:
-    """Numbers are sent as text, since JSON has no NaN."""
-    scratch, numbers, notes = os.getcwd(), dict[str, float](), dict[str, str]()
-    path = os.path.join(scratch, PROGRAM_FILE)
-    with open(path, "w", encoding="utf-8") as file:
-        file.write(source)
-    if "function" in _config:
-        evaluate = pickle.loads(base64.b64decode(_config["function"]))
-        _collect(evaluate(_load("program", path, code)), numbers, notes)
-    else:
-        for passed, stage in enumerate(_stages(_load_evaluator())):
-            fitness = fitness_of(numbers, _config["unscored"])
-            if passed and not fitness >= _config["thresholds"][passed - 1]:
-                notes["cascade"] = f"it scored too little to go on to stage {passed + 1}"
-                break
-            _collect(stage(path), numbers, notes)
-    return {
-        "numbers": {name: repr(value) for name, value in numbers.items()},
-        "notes": {name: _truncate(scrub(text, scratch)) for name, text in notes.items()},
-    }
+def run(evaluations: list[tuple[int, Files]], request: str) -> object:
+    if evaluations[1:]:
+        return [_in_turn(*evaluation) for evaluation in evaluations]
+    return _evaluate(*evaluations[0])
 
 
 def fitness_of(numbers: Mapping[str, float], unscored: Collection[str]) -> float:
@@ -102,6 +104,89 @@ def fitness_of(numbers: Mapping[str, float], unscored: Collection[str]) -> float
     return sum(score / len(scores) for score in scores) if math.isinf(mean) else mean
 
 
+def _stand_in(name: str, module: ModuleType) -> None:
+    top, _, inner = name.partition(".")
+    package = sys.modules[top] = ModuleType(top)
+    vars(package).update({"__path__": [], inner: module})
+    sys.modules[name] = module
+
+
+def _check_syntax(files: Files) -> None:
+    for name, text in files.items():
+        try:
+            if name.endswith(".py"):
+                compile_python(text)
+        except SyntaxError as error:
+            error.msg += f" (in {name})" * _config.get("in_place", False)
+            raise
+
+
+def _in_turn(seed: int, files: Files) -> object:
+    """One of several in a process. With None, the host runs it alone to learn why it failed."""
+    scratch, paths, modules = os.getcwd(), list(sys.path), set(sys.modules)
+    try:
+        _check_syntax(files)
+        # In one folder, a subprocess could take the last program's cached bytecode for this one's.
+        with tempfile.TemporaryDirectory(dir=scratch) as folder, contextlib.chdir(folder):
+            return _evaluate(seed, files)
+    except Exception:
+        return None
+    finally:
+        sys.path[:] = paths
+        importlib.invalidate_caches()  # A relative path now means another folder.
+        own = scratch, _config.get("folder", scratch)
+        for name in set(sys.modules) - modules:  # The next program must import these afresh.
+            if str(getattr(sys.modules[name], "__file__", "")).startswith(own):
+                del sys.modules[name]
+
+
+def _evaluate(seed: int, files: Files) -> dict[str, Any]:
+    """Numbers are sent as text, since JSON has no NaN."""
+    scratch, report = os.getcwd(), Report()
+    seed_generators(seed)
+    os.environ[SEED_VARIABLE] = str(seed)
+    _fill_scratch(files)
+    path = os.path.normpath(os.path.join(scratch, _config["program"]))
+    if "function" in _config:
+        evaluate, (source,) = pickle.loads(base64.b64decode(_config["function"])), files.values()
+        report.collect(evaluate(_load("program", path, compile_python(source, FILENAME))))
+    elif _config["is_script"]:
+        _run_script(path, report)
+    else:
+        _run_stages(path, report)
+    return {
+        "numbers": {name: repr(value) for name, value in report.numbers.items()},
+        "private": {name: repr(value) for name, value in report.private.items()},
+        "notes": {name: _truncate(scrub(text, scratch)) for name, text in report.notes.items()},
+        "failure": _truncate(scrub(report.failure, scratch)),
+    }
+
+
+def _fill_scratch(files: Files) -> None:
+    """With the program, and with the task folder's files where relative paths will find them."""
+    entries = {name: c for name, c in _config.get("entries", {}).items() if name not in files}
+    for folder in set(filter(None, map(os.path.dirname, [*files, *entries]))):
+        os.makedirs(folder, exist_ok=True)
+    for name, is_copied in entries.items():
+        original = os.path.join(_config["folder"], name)
+        with contextlib.suppress(OSError):
+            if not is_copied:
+                os.symlink(original, name)
+                continue
+            mode = os.stat(original).st_mode & 0o111 | 0o644
+            with open(original, "rb") as file:
+                _write(name, file.read(), mode)
+    if _config.get("in_place") and not all(name.endswith(".py") for name in files):
+        time.sleep(CLOCK_TICK)  # So that `make` finds them newer than any old build.
+    for name, text in files.items():
+        _write(name, text.encode(), 0o755 if text.startswith("#!") else 0o644)
+
+
+def _write(path: str, content: bytes, mode: int) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
+        file.write(content)
+
+
 def _load(name: str, path: str, code: CodeType) -> ModuleType:
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = path
@@ -109,48 +194,67 @@ def _load(name: str, path: str, code: CodeType) -> ModuleType:
     return module
 
 
-def _load_evaluator() -> ModuleType:
-    """Import the evaluator, and put its folder's files where relative paths will find them."""
-    folder = _config["folder"]
-    sys.path.insert(0, folder)
-    for name, is_copied in _config["files"].items():
-        with contextlib.suppress(OSError):
-            if is_copied:
-                with open(os.path.join(folder, name), "rb") as file, open(name, "wb") as copy:
-                    copy.write(file.read())
-            else:
-                os.symlink(os.path.join(folder, name), name)
-    return _load("evaluator", os.path.join(folder, EVALUATOR_FILE), _config["code"])
+def _load_evaluator(name: str) -> ModuleType:
+    """A program that evolves in place is in a copy of the folder, and so is its evaluator."""
+    folder = os.getcwd() if _config["in_place"] else _config["folder"]
+    path = os.path.join(folder, _config["evaluator"])
+    sys.path[:0] = dict.fromkeys([os.path.dirname(path), folder])
+    return _load(name, path, _config["code"])
 
 
-def _stages(evaluator: ModuleType) -> list[Callable[[str], object]]:
-    """The functions to call in turn: the stages of a cascade, or `evaluate` alone."""
-    stages = []
-    for name in STAGES[: len(_config["thresholds"]) + 1] if _config["cascade"] else ():
+def _run_stages(path: str, report: Report) -> None:
+    """OpenEvolve's convention: the stages of a cascade, or `evaluate` alone."""
+    evaluator, thresholds = _load_evaluator("evaluator"), _config["thresholds"]
+    stages: list[Callable[[str], object]] = []
+    for name in STAGES[: len(thresholds) + 1] if _config["cascade"] else ():
         if not hasattr(evaluator, name):
             break
         stages.append(getattr(evaluator, name))
     if not (stages or hasattr(evaluator, "evaluate")):
-        raise Rejected(f"{EVALUATOR_FILE} defines no function evaluate(program_path)")
-    return stages or [evaluator.evaluate]
+        raise Rejected(
+            f"{_config['evaluator']} defines no function evaluate(program_path), "
+            "and takes no --program_path and --results_dir"
+        )
+    if not stages:
+        report.collect(evaluator.evaluate(path, **_config["arguments"]))
+    for passed, stage in enumerate(stages):
+        if passed and not fitness_of(report.numbers, _config["unscored"]) >= thresholds[passed - 1]:
+            report.notes["cascade"] = f"it scored too little to go on to stage {passed + 1}"
+            break
+        report.collect(stage(path))
 
 
-def _collect(returned: Any, numbers: dict[str, float], notes: dict[str, str]) -> None:
-    """Sort a result into numbers and notes. A Boolean is a note, unless it is the score."""
-    metrics = getattr(returned, "metrics", returned)
-    if not isinstance(metrics, Mapping):
-        metrics = {SCORE: metrics}
-    for name, value in metrics.items():
-        value = value.item() if getattr(value, "shape", None) == () else value
-        if isinstance(value, Real) and (name == SCORE or not isinstance(value, bool)):
-            numbers[str(name)] = float(value)
-        elif name == SCORE:
-            raise Rejected(f"the evaluator gave {value!r:.60} as the score, which is no number")
-        else:
-            notes[str(name)] = str(value)
-    for name, value in (getattr(returned, "artifacts", None) or {}).items():
-        text = value.decode(errors="replace") if isinstance(value, bytes) else value
-        notes[str(name)] = str(text)
+def _run_script(path: str, report: Report) -> None:
+    """ShinkaEvolve's convention: a script that writes two files. Its exit code says nothing."""
+    from elmjax.tasks.own.shinka import METRICS, VERDICT
+
+    os.mkdir(results := os.path.abspath(".results"))
+    flags = {"program_path": path, "results_dir": results, **_config["arguments"]}
+    sys.argv = [_config["evaluator"], *(f for k, v in flags.items() for f in (f"--{k}", str(v)))]
+    ending = ""
+    try:
+        _load_evaluator("__main__")
+    except SystemExit as stop:
+        ending = f", and exited with {stop.code}"
+
+    def read(name: str) -> dict[str, Any]:
+        try:
+            with open(os.path.join(results, name), "rb") as file:
+                return dict(json.load(file))
+        except (OSError, ValueError, TypeError):
+            raise Rejected(f"{sys.argv[0]} left no sound {name} in results_dir{ending}") from None
+
+    verdict, metrics, hidden = read(VERDICT), read(METRICS), Report()
+    if not verdict.get("correct"):
+        report.failure = str(verdict.get("error") or "the evaluator says that it is not correct")
+    elif SCORE not in metrics:
+        raise Rejected(f"{METRICS} has no {SCORE}")
+    else:
+        report.collect({**(metrics.get("public") or {}), SCORE: metrics[SCORE]})
+        hidden.collect({k: v for k, v in (metrics.get("private") or {}).items() if k != SCORE})
+        report.private = hidden.numbers
+    if feedback := metrics.get("text_feedback"):
+        report.notes["feedback"] = str(feedback)
 
 
 def _truncate(text: str) -> str:

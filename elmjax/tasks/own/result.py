@@ -21,3 +21,10 @@ class EvaluationResult:
 
     def get_artifact_keys(self) -> list[str]:
         return list(self.artifacts)
+
+    def get_artifact_size(self, key: str) -> int:
+        value = self.artifacts.get(key, b"")
+        return len(value if isinstance(value, bytes) else str(value).encode())
+
+    def get_total_artifact_size(self) -> int:
+        return sum(map(self.get_artifact_size, self.artifacts))

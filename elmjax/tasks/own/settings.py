@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from types import ModuleType
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -26,6 +27,33 @@ class OwnSettings:
     """Metrics to leave out of the mean, as those of the map are."""
     per_process: Annotated[int, Meta(ge=1, le=1024)] = 1
     """Programs that differ only in numbers may share a process, so many in turn, to save time."""
+    program: str = "initial_program.py"
+    """The starting program in the task's folder, if it has an unusual name. It may be a folder."""
+    files: tuple[str, ...] = ()
+    """The files that evolve together. If unset, those of the program that have evolve blocks."""
+    evaluator: str = "evaluator.py"
+    """The evaluator in the task's folder. If there is no evaluator.py, evaluate.py."""
+    config: str | None = None
+    """OpenEvolve's or ShinkaEvolve's YAML file in the task's folder; config.yaml if unset."""
+    seed: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
+    """Give the evaluator this seed every time. If unset, each evaluation has its own."""
+    repeats: Annotated[int, Meta(ge=1, le=10_000)] = 1
+    """A program's fitness is the mean of so many evaluations."""
+    rescores: Annotated[int, Meta(ge=0, le=1000)] = 4
+    """A program that would be a new best is scored so many times more, and gets their mean."""
+    final_seeds: Annotated[int, Meta(ge=0, le=100_000)] = 32
+    """At the end, score the champion of a noisy task on so many fresh seeds."""
+    near_duplicates: Literal["evaluate", "reject"] = "evaluate"
+    """For a child that is an earlier one but for comments and spacing. With a server, reject."""
+
+    @property
+    def suffix(self) -> str:
+        """That of the program, or of its first file."""
+        return PurePath(self.files[0] if self.files else self.program).suffix
+
+    @property
+    def is_python(self) -> bool:
+        return all(name.endswith(".py") for name in self.files or [self.program])
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,13 @@
 """A user's own task, as a run sees it."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from elmjax.core import TaskPrompt
+from elmjax.config import Layer
+from elmjax.core import CONSTANTS, TaskPrompt
 from elmjax.tasks.own import folder as folders
+from elmjax.tasks.own import layout
 from elmjax.tasks.own.settings import OwnSettings
 from elmjax.tasks.spec import ClosableTask, TaskContext, TaskSpec
 
@@ -34,6 +37,11 @@ CIRCLES = {
     "bandit": {"exploration": 1.0},
     "own": {"per_process": 16},
 }
+# A packing counts only if it can be made again, so its seed is fixed.
+EXAMPLE_DEFAULTS: dict[Path | None, Layer] = {
+    folders.EXAMPLES["circle-packing"]: {"own": {"seed": 0, "rescores": 0, "final_seeds": 0}},
+    folders.EXAMPLES["matrix-multiply"]: {"workers": 1, "evaluations": 64},  # Others would slow it.
+}
 
 
 def own_spec(folder: Path | None, settings: OwnSettings, has_map: bool) -> TaskSpec[OwnSettings]:
@@ -46,17 +54,31 @@ def own_spec(folder: Path | None, settings: OwnSettings, has_map: bool) -> TaskS
         if not folder:
             assert context.function
             return OwnTask(context, function.describe(context.function, context.program))
-        limits = replace(context.limits, read=(*context.limits.read, str(folder)))
-        return OwnTask(replace(context, limits=limits), folders.describe(folder))
+        evaluator, limits = folders.describe(folder, settings), context.limits
+        programs = (*limits.programs, *folders.tools_for(folder, settings))
+        limits = replace(limits, read=(*limits.read, str(folder)), programs=programs)
+        paths = folders.evolved_paths(folder, settings)
+        return OwnTask(replace(context, limits=limits), evaluator, paths)
 
-    messages = {"Improved the score.": 1.0}
-    return TaskSpec(
-        TaskPrompt("program.py", settings.function or "", settings.goal.strip(), messages),
-        {"initial": folder / folders.START} if folder else {},
+    name, goal, suffix = f"program{settings.suffix}", settings.goal.strip(), settings.suffix
+    hybrid = HYBRID if settings.is_python else HYBRID | {"mutator": CONSTANTS}
+    spec = TaskSpec(
+        TaskPrompt(name, settings.function or "", goal, {"Improved the score.": 1.0}, suffix),
+        {},
         {},
         make,
         "own",
         method="elm" if has_map else "funsearch",
-        defaults={"sandbox": LIMITS},
-        hybrid=CIRCLES if folder == folders.EXAMPLES["circle-packing"] else HYBRID,
+        defaults={"sandbox": LIMITS, **EXAMPLE_DEFAULTS.get(folder, {})},
+        hybrid=CIRCLES if folder == folders.EXAMPLES["circle-packing"] else hybrid,
+        is_python=settings.is_python,
+    )
+    if not folder:
+        return spec
+    return replace(
+        spec,
+        seeds={"initial": folder / settings.program},
+        read=partial(layout.read_start, folder, settings),
+        copy_program=partial(layout.copy_program, folder, settings),
+        remarks=partial(folders.remarks, folder, settings),
     )

@@ -6,26 +6,29 @@ import logging
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 
-from elmjax.core import Artifact, Outcome, Status, printable
-from elmjax.sandbox.pool import Returned
-from elmjax.tasks.own.harness import SCORE, SEVERAL, fitness_of
+from elmjax.core import PRIVATE, Artifact, Outcome, Status, printable
+from elmjax.programs.files import files_of
+from elmjax.sandbox.limits import MAX_PROGRAM_CHARACTERS
+from elmjax.sandbox.pool import Returned, Sandbox
+from elmjax.tasks.own import noise
+from elmjax.tasks.own.harness import SCORE, fitness_of
 from elmjax.tasks.own.settings import OwnSettings
-from elmjax.tasks.sandbox_task import SandboxTask
-from elmjax.tasks.spec import TaskContext
+from elmjax.tasks.spec import ClosableTask, TaskContext
 
 log = logging.getLogger("elmjax")
 
-MAX_DETAIL, MAX_METRICS = 8000, 1000
+MAX_DETAIL, MAX_METRICS, MAX_REQUEST = 8000, 1000, 1 << 24
+TRIAL_SEEDS = 4  # A champion that scores the same on so many is taken to be free of noise.
 NUMBER = re.compile(r"-?\b\d[\d.]*(?:e[-+]?\d+)?")
 DENIED = re.compile(r"Permission denied|Operation not permitted|\[Errno 38]|disk I/O error")
 DENIED_ADVICE = (
     "The sandbox barred something that the evaluator or a program tried. See the settings "
-    "sandbox.read, write and network; multiprocessing needs sandbox.write /dev/shm."
+    "sandbox.read, write, programs and network; multiprocessing needs sandbox.write /dev/shm."
 )
 MISSING = re.compile("No such file or directory|No module named")
 MISSING_ADVICE = (
@@ -34,64 +37,133 @@ MISSING_ADVICE = (
 )
 
 
+Evaluation = tuple[str, int]  # A program, and the evaluator's seed.
+
+
 class Report(msgspec.Struct):
     numbers: dict[str, float]
+    private: dict[str, float]
     notes: dict[str, str]
+    failure: str
 
 
-class OwnTask(SandboxTask):
-    """A `core.Task` that runs the user's evaluator.
+class OwnTask(ClosableTask):
+    """A `core.Task` that runs the user's evaluator, and a `search.noise.Noisy` one.
 
     An outcome's descriptors are the finite metrics and the program's `length`. Its detail holds the
-    evaluator's notes. `evaluator` is what `folder.describe` or `function.describe` returns.
+    evaluator's notes. `evaluator` is what `folder.describe` or `function.describe` returns, and
+    `paths` says where each of several files is to be written.
     """
 
-    def __init__(self, context: TaskContext[OwnSettings], evaluator: dict[str, Any]) -> None:
-        settings = context.settings
+    is_thread_safe = True
+
+    def __init__(
+        self,
+        context: TaskContext[OwnSettings],
+        evaluator: dict[str, Any],
+        paths: Mapping[str, str] | None = None,
+    ) -> None:
+        self._settings = settings = context.settings
         self._unscored, self._warned = [*context.axes, *settings.unscored], set[str]()
         self._per_process = settings.per_process if context.limits.reuse else 1
+        self._run_seed, self._paths = (
+            context.seed,
+            paths or {settings.program: evaluator["program"]},
+        )
         stages = {"cascade": settings.cascade, "thresholds": settings.thresholds}
         given = evaluator | stages | {"unscored": self._unscored}
-        super().__init__("elmjax.tasks.own.harness", context, given)
+        harness = "elmjax.tasks.own.harness"
+        self._sandbox = Sandbox(harness, context.limits, context.workers, given, MAX_REQUEST)
         source = evaluator.get("source")  # The bytes of a function differ from process to process.
         self.checksum = source and hashlib.blake2b(source.encode(), digest_size=8).hexdigest()
 
     def build(self, programs: Sequence[str]) -> list[Artifact | Outcome]:
-        shared = self._in_groups(programs) if self._per_process > 1 else {}
-        alone = iter(super().build([program for program in programs if program not in shared]))
-        outcomes = [shared.get(program) or next(alone) for program in programs]
-        for outcome in outcomes:  # Many evaluators catch every error, and give a score of 0.
-            assert isinstance(outcome, Outcome)
-            if DENIED.search(outcome.detail):
-                self._warn_once(DENIED_ADVICE)
-            if not self.checksum and MISSING.search(outcome.detail):
-                self._warn_once(MISSING_ADVICE)
-        return outcomes
+        repeats = self._settings.repeats
+        found = self._run(
+            [(p, seed) for p in programs for seed in self._seeds(p, "first", repeats)]
+        )
+        return [noise.average(found[at : at + repeats]) for at in range(0, len(found), repeats)]
 
     def score(self, artifacts: Sequence[Artifact]) -> list[Outcome]:
         assert not artifacts, "the evaluator has scored every program already"
         return []
 
-    def _in_groups(self, programs: Sequence[str]) -> dict[str, Outcome]:
+    def rescore(self, program: str, outcome: Outcome) -> Outcome:
+        """The score that drew attention to it is left out of the mean, since it was likely luck."""
+        repeats = self._settings.repeats
+        seeds = self._seeds(program, "again", repeats * self._settings.rescores)
+        found = self._run([(program, seed) for seed in seeds[:repeats]])
+        if not found or (first := noise.average(found)).fitness == outcome.fitness:
+            return outcome
+        rest = [] if first.fitness is None else seeds[repeats:]
+        return noise.average(found + self._run([(program, seed) for seed in rest]))
+
+    def estimate(self, program: str) -> dict[str, float | None]:
+        seeds = noise.draw_seeds(self._run_seed, program, "final", self._settings.final_seeds)
+        found = self._run([(program, seed) for seed in seeds[:TRIAL_SEEDS]])
+        if len({outcome.fitness for outcome in found}) < 2:
+            return {}
+        return noise.estimate(found + self._run([(program, s) for s in seeds[TRIAL_SEEDS:]]))
+
+    def close(self) -> None:
+        self._sandbox.close()
+
+    def _seeds(self, program: str, purpose: str, count: int) -> list[int]:
+        if (fixed := self._settings.seed) is None:
+            return noise.draw_seeds(self._run_seed, program, purpose, count)
+        return [fixed + number % self._settings.repeats for number in range(count)]
+
+    def _run(self, evaluations: Sequence[Evaluation]) -> list[Outcome]:
+        outcomes = {each: why for each in evaluations if (why := self._refusal(each[0]))}
+        if self._per_process > 1:
+            outcomes |= self._in_groups([each for each in evaluations if each not in outcomes])
+        alone = [each for each in evaluations if each not in outcomes]
+        results = self._sandbox.run([self._request([each]) for each in alone])
+        checked = (
+            self._check(result.value, program) if isinstance(result, Returned) else result
+            for (program, _), result in zip(alone, results, strict=True)
+        )
+        found = [outcomes.get(each) or next(checked) for each in evaluations]
+        for outcome in found:  # Many evaluators catch every error, and give a score of 0.
+            if DENIED.search(outcome.detail):
+                self._warn_once(DENIED_ADVICE)
+            if not self.checksum and MISSING.search(outcome.detail):
+                self._warn_once(MISSING_ADVICE)
+        return found
+
+    def _refusal(self, program: str) -> Outcome | None:
+        if len(program) > MAX_PROGRAM_CHARACTERS:
+            limit = f"past the limit of {MAX_PROGRAM_CHARACTERS:,} characters"
+            return Outcome(Status.INVALID, detail=limit)
+        if not files_of(program, self._settings.program).keys() <= self._paths.keys():
+            return Outcome(Status.INVALID, detail=f"its files must be: {', '.join(self._paths)}")
+        return None
+
+    def _request(self, evaluations: Sequence[Evaluation]) -> str:
+        def files(program: str) -> dict[str, str]:
+            given = files_of(program, self._settings.program)
+            return {self._paths[name]: text for name, text in given.items()}
+
+        return json.dumps([(seed, files(program)) for program, seed in evaluations])
+
+    def _in_groups(self, evaluations: Sequence[Evaluation]) -> dict[Evaluation, Outcome]:
         """The outcomes of those that ran in a process shared with programs of the same structure.
 
         A group has the limits of one program. If it passes them, its programs are left out.
         """
         alike, size = defaultdict(list), self._per_process
-        for program in programs:
-            alike[NUMBER.sub("0", program)].append(program)
+        for evaluation in evaluations:
+            alike[NUMBER.sub("0", evaluation[0])].append(evaluation)
         parts = [
             same[at : at + size] for same in alike.values() for at in range(0, len(same), size)
         ]
         groups, outcomes = [part for part in parts if len(part) > 1], {}
-        results = self._sandbox.run([SEVERAL + json.dumps(group) for group in groups])
+        results = self._sandbox.run(list(map(self._request, groups)))
         for group, result in zip(groups, results, strict=True):
             reports = result.value if isinstance(result, Returned) else None
-            for program, report in zip(
-                group, reports if type(reports) is list else (), strict=False
-            ):
+            for each, report in zip(group, reports if type(reports) is list else (), strict=False):
                 if report is not None:
-                    outcomes[program] = self.check(report, program)
+                    outcomes[each] = self._check(report, each[0])
         return outcomes
 
     def _warn_once(self, message: str, *details: str) -> None:
@@ -99,17 +171,20 @@ class OwnTask(SandboxTask):
             self._warned.add(message)
             log.warning(message, *details)
 
-    def check(self, returned: object, program: str) -> Outcome:
+    def _check(self, returned: object, program: str) -> Outcome:
+        """A program can bypass its harness, so nothing that it returns may be taken on trust."""
         try:
             report = msgspec.convert(returned, Report, strict=False)
         except (msgspec.ValidationError, UnicodeError):
             return Outcome(Status.ERROR, detail="it sent back a garbled result")
-        if len(numbers := report.numbers) > MAX_METRICS:
+        if len(numbers := report.numbers) + len(report.private) > MAX_METRICS:
             return Outcome(Status.INVALID, detail=f"it has more than {MAX_METRICS:,} metrics")
         finite = {printable(name[:80]): x for name, x in numbers.items() if math.isfinite(x)}
         notes = report.notes | {n: str(x) for n, x in numbers.items() if not math.isfinite(x)}
-        detail = "\n".join(f"{name}: {text}" for name, text in notes.items())
-        detail = printable(detail[:MAX_DETAIL].expandtabs(4).replace("\r\n", "\n"))
+        lines = filter(None, [report.failure, *(f"{name}: {text}" for name, text in notes.items())])
+        detail = printable("\n".join(lines)[:MAX_DETAIL].expandtabs(4).replace("\r\n", "\n"))
+        if report.failure:
+            return Outcome(Status.INVALID, detail=detail)
         if not math.isfinite(fitness := fitness_of(numbers, self._unscored)):
             reason = "its fitness is not finite" if numbers else "the evaluator gave no number"
             return Outcome(Status.INVALID, detail=f"{reason}\n{detail}".strip())
@@ -117,4 +192,6 @@ class OwnTask(SandboxTask):
         if SCORE not in numbers and len(scored) > 1:
             self._warn_once(f"With no {SCORE}, fitness is the mean of: %s.", ", ".join(scored[:20]))
         finite.pop(SCORE, None)
+        hidden = report.private.items()
+        finite |= {PRIVATE + printable(name[:80]): x for name, x in hidden if math.isfinite(x)}
         return Outcome(Status.OK, fitness, {"length": float(len(program))} | finite, detail)

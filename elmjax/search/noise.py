@@ -1,0 +1,24 @@
+"""The role of a task whose scores may be noisy, and which children it is asked about again."""
+
+from typing import Protocol, runtime_checkable
+
+from elmjax.core import Outcome
+from elmjax.search.pareto import Pareto
+from elmjax.search.population import BasePopulation
+from elmjax.search.screening import gain_of
+
+
+@runtime_checkable
+class Noisy(Protocol):
+    def rescore(self, program: str, outcome: Outcome, /) -> Outcome:
+        """A more trustworthy outcome than this first one. It depends on nothing else."""
+
+    def estimate(self, program: str, /) -> dict[str, float | None]:
+        """Its `fitness` on seeds that chose nothing, with an interval. Empty if it has no noise."""
+
+
+def would_lead(population: BasePopulation, outcome: Outcome, best: float) -> bool:
+    """Whether it would be the run's best, the champion of a niche, or on the Pareto front."""
+    if isinstance(population, Pareto) and population.screen(outcome).fitness is not None:
+        return not population.covers(outcome)
+    return gain_of(population, outcome, best) > 0

@@ -1,0 +1,54 @@
+"""The seeds of an evaluator, and what several of its scores add up to."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from random import Random
+from statistics import mean, stdev
+
+from elmjax.core import Outcome
+
+CONFIDENCE = 0.95
+STANDARD_ERROR = "standard_error"  # The descriptor of a fitness that is a mean of unequal scores.
+
+
+def draw_seeds(run_seed: int, program: str, purpose: str, count: int) -> list[int]:
+    """They follow from the program's text, so a score does not depend on when it is asked for."""
+    return Random(f"{purpose} {run_seed} {program}").sample(range(2**31), count)
+
+
+def average(outcomes: Sequence[Outcome]) -> Outcome:
+    """The means of the fitness and of the descriptors; or the first failure, if there is one."""
+    if failure := next((outcome for outcome in outcomes if outcome.fitness is None), None):
+        return failure
+    if len(scores := _scores(outcomes)) == 1:
+        return outcomes[0]
+    descriptors = {
+        name: mean(o.descriptors[name] for o in outcomes if name in o.descriptors)
+        for name in outcomes[0].descriptors
+    }
+    spread = {STANDARD_ERROR: _standard_error(scores)} if len(set(scores)) > 1 else {}
+    return replace(outcomes[0], fitness=mean(scores), descriptors=descriptors | spread)
+
+
+def estimate(outcomes: Sequence[Outcome]) -> dict[str, float | None]:
+    """The mean fitness of those that have one, with Student's confidence interval."""
+    from scipy.special import stdtrit
+
+    scores = _scores(outcomes)
+    counts = {"seeds": len(outcomes), "failures": len(outcomes) - len(scores)}
+    if len(scores) < 2:
+        return {"fitness": None, "low": None, "high": None, **counts}
+    half = float(stdtrit(len(scores) - 1, (1 + CONFIDENCE) / 2)) * _standard_error(scores)
+    centre = mean(scores)
+    return {"fitness": centre, "low": centre - half, "high": centre + half, **counts}
+
+
+def _scores(outcomes: Sequence[Outcome]) -> list[float]:
+    return [outcome.fitness for outcome in outcomes if outcome.fitness is not None]
+
+
+def _standard_error(scores: Sequence[float]) -> float:
+    return 2 * (
+        stdev(score / 2 for score in scores) / math.sqrt(len(scores))
+    )  # Halves never overflow.
