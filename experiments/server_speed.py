@@ -1,12 +1,14 @@
 """How many candidates a second does the machinery allow, beside OpenEvolve's?
 
-    pip install openevolve
+    pip install openevolve   # here, or for the Python that --rival names
     python -m experiments.server_speed rival   # about 3 minutes, on an idle machine
     python -m experiments.server_speed long    # 100,000 candidates, about 9 minutes
+    python -m experiments.server_speed slots   # about 25 minutes, nearly all of it waiting
 
-The server is a mock that answers at once, in a process of its own, with one edit for each request.
-The evaluator loads the program and calls it. Each system is timed as a whole command, and by the
-requests that reach the server, which leaves its start and its end out.
+The server is a mock in a process of its own, with one edit for each request. It answers at once,
+but for `slots`, where a reply takes 1 s and one in twenty 10 s. The evaluator loads the program and
+calls it. Each system is timed as a whole command, and by the requests that reach the server, which
+leaves its start and its end out.
 """
 
 import asyncio
@@ -19,7 +21,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from importlib import metadata
 from pathlib import Path
 from typing import Literal
 
@@ -36,11 +37,11 @@ import runpy
 def evaluate(program_path):
     return {"combined_score": float(runpy.run_path(program_path)["guess"]())}
 """
-MOST = 200_000
+MOST, SLOTS = 200_000, 16
 
 
-def serve(port, times, count):
-    """Notes when each request came."""
+def serve(port, times, waits, count):
+    """Notes when each request came. Its reply takes as long as `waits` says."""
 
     async def answer(reader, writer):
         while not reader.at_eof():
@@ -50,6 +51,7 @@ def serve(port, times, count):
             except (asyncio.IncompleteReadError, ConnectionError):
                 break
             times[count.value], count.value = time.time(), count.value + 1
+            await asyncio.sleep(waits[count.value - 1])
             message = {
                 "role": "assistant",
                 "content": f"```python\n{PROGRAM.format(random.random())}```",
@@ -73,7 +75,7 @@ def serve(port, times, count):
 
 
 class Bench:
-    def __init__(self, folder):
+    def __init__(self, folder, rival):
         self.task, self.out, context = (
             folder / "task",
             folder / "out",
@@ -83,8 +85,9 @@ class Bench:
         (self.task / "initial_program.py").write_text(PROGRAM.format(0))
         (self.task / "evaluator.py").write_text(EVALUATOR)
         self._times, self._count = context.RawArray("d", MOST), context.RawValue("i")
-        port = context.Queue()
-        context.Process(target=serve, args=(port, self._times, self._count), daemon=True).start()
+        self.waits, port, self.rival = context.RawArray("d", MOST), context.Queue(), rival
+        shared = port, self._times, self.waits, self._count
+        context.Process(target=serve, args=shared, daemon=True).start()
         self.url = f"http://127.0.0.1:{port.get()}/v1"
 
     def rates(self, run, candidates):
@@ -96,8 +99,17 @@ class Bench:
         steady = (candidates - 1) / np.ptp(times)
         return {"whole": candidates / seconds, "steady": steady, "tenths": tenths, **more}
 
-    def ours(self, candidates):
-        flags = [f"--task={self.task}", f"--server={self.url}", "--model=mock"]
+    def slots(self, run, candidates, seed):
+        """The share of the slots' time that is spent on requests, from the first to the last."""
+        self.waits[:candidates] = np.where(
+            np.random.default_rng(seed).random(candidates) < 0.05, 10, 1
+        )
+        rates, waits = self.rates(run, candidates), np.array(self.waits[:candidates])
+        span = np.max(self._times[:candidates] + waits) - self._times[0]
+        return {"busy": waits.sum() / span / SLOTS, "seconds": candidates / rates["whole"]}
+
+    def ours(self, candidates, *more):
+        flags = [f"--task={self.task}", f"--server={self.url}", "--model=mock", *more]
         cost = timed_command(self.out, "evolve", *flags, f"--evaluations={candidates}")
         assert elmjax.open_run(self.out).summary["statuses"] == {"ok": candidates}
         return cost
@@ -114,17 +126,47 @@ class Bench:
             (path := Path(out, "config.yaml")).write_text(json.dumps(settings))
             files = [self.task / "initial_program.py", self.task / "evaluator.py"]
             flags = ["--config", path, "--output", out, "--iterations", str(candidates)]
-            command = [sys.executable, "-m", "openevolve.cli", *files, *flags]
+            command = [self.rival, "-m", "openevolve.cli", *files, *flags]
             subprocess.run(command, check=True, capture_output=True, cwd=out)
             best = json.loads(Path(out, "best", "best_program_info.json").read_text())
         assert best["metrics"]["combined_score"] > 0.9
         return {}
 
 
-def main(part: Literal["rival", "long"], /, candidates: int = 1000, rounds: int = 3):
+def slots(bench, candidates, rounds):
+    """In a round, the systems take turns and get the same waits. Other lags get one round."""
+    wide = f"--remote.concurrency={SLOTS}"
+    systems = {
+        "elmjax": lambda count: bench.ours(count, wide),
+        "openevolve": lambda count: bench.theirs(count, SLOTS),
+    }
+    rows = [
+        {name: bench.slots(run, candidates, seed) for name, run in systems.items()}
+        for seed in range(rounds)
+    ]
+    lags = {
+        lag: bench.slots(
+            lambda n, lag=lag: bench.ours(n, wide, f"--remote.lag={lag}"), candidates, 0
+        )
+        for lag in (0, 32, 64)
+    }
+    return {"candidates": candidates, "rounds": rows, "lags": lags}
+
+
+def main(
+    part: Literal["rival", "long", "slots"],
+    /,
+    candidates: int = 1000,
+    rounds: int = 3,
+    rival: str = sys.executable,
+):
     os.environ.pop("OPENAI_API_KEY", None)
+    asks = "from importlib.metadata import version; print(version('openevolve'), end='')"
+    version = part != "long" and subprocess.check_output([rival, "-c", asks], text=True)
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(Path(folder))
+        bench = Bench(Path(folder), rival)
+        if part == "slots":
+            return save("server_slots", {"openevolve": version, **slots(bench, candidates, rounds)})
         if part == "long":
             return save("server_long", bench.rates(bench.ours, 100_000))
         systems = {"elmjax": bench.ours} | {
@@ -139,7 +181,6 @@ def main(part: Literal["rival", "long"], /, candidates: int = 1000, rounds: int 
         | {"tenths": rows[0][name]["tenths"]}
         for name in systems
     }
-    version = metadata.version("openevolve")
     return save(
         f"server_rival_{candidates}", {"candidates": candidates, "openevolve": version, **results}
     )

@@ -8,6 +8,7 @@ even inside a batch, and go on as if it had not.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 from random import Random
 from typing import Any
@@ -33,7 +34,7 @@ from elmjax.search.aims import Aimer
 from elmjax.search.ensemble import EnsembleBandit
 from elmjax.search.evaluator import Evaluation, Fingerprint, evaluate_cached
 from elmjax.search.failures import failures_before, recent_failure
-from elmjax.search.noise import would_lead
+from elmjax.search.noise import Leads, would_lead
 from elmjax.search.outcomes import finite
 from elmjax.search.population import BasePopulation
 from elmjax.search.schedule import Schedule
@@ -91,7 +92,7 @@ class Loop:
         aimer: Aimer | None = None,
         ensemble: EnsembleBandit | None = None,
         fingerprint: Fingerprint | None = None,
-        rescore: Callable[[str, Outcome], Outcome] | None = None,
+        rescore: Callable[[str, Outcome, Leads], Outcome] | None = None,
     ) -> None:
         """With `whole_batches`, all of a batch is proposed even where only a part is due, since a
         local model's rounding depends on what shares its batch."""
@@ -260,9 +261,10 @@ class Loop:
             return outcome
         if evaluation.duplicate:
             outcome = self._rescored.get(child.program, outcome)
-        elif would_lead(self._population, outcome, best):
+        elif (leads := partial(would_lead, self._population, best))(outcome):
             with self.stopwatch("rescore"):
-                outcome = self._rescored[child.program] = self._rescore(child.program, outcome)
+                outcome = self._rescore(child.program, outcome, leads)
+            self._rescored[child.program] = outcome
         self._evaluated[child.id, child.program] = evaluation._replace(outcome=outcome)
         return outcome
 

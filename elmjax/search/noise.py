@@ -1,5 +1,6 @@
 """The role of a task whose scores may be noisy, and which children it is asked about again."""
 
+from collections.abc import Callable
 from typing import Protocol, runtime_checkable
 
 from elmjax.core import Outcome
@@ -7,17 +8,19 @@ from elmjax.search.pareto import Pareto
 from elmjax.search.population import BasePopulation
 from elmjax.search.screening import gain_of
 
+Leads = Callable[[Outcome], bool]
+
 
 @runtime_checkable
 class Noisy(Protocol):
-    def rescore(self, program: str, outcome: Outcome, /) -> Outcome:
-        """A more trustworthy outcome than this first one. It depends on nothing else."""
+    def rescore(self, program: str, outcome: Outcome, leads: Leads, /) -> Outcome:
+        """A more trustworthy outcome than this first one, with which it would take the lead."""
 
     def estimate(self, program: str, /) -> dict[str, float | None]:
         """Its `fitness` on seeds that chose nothing, with an interval. Empty if it has no noise."""
 
 
-def would_lead(population: BasePopulation, outcome: Outcome, best: float) -> bool:
+def would_lead(population: BasePopulation, best: float, outcome: Outcome) -> bool:
     """Whether it would be the run's best, the champion of a niche, or on the Pareto front."""
     if isinstance(population, Pareto) and population.screen(outcome).fitness is not None:
         return not population.covers(outcome)

@@ -373,9 +373,8 @@ class Database:
         id, parents, operator, program, reply, diff, model, prompt, read, written, *outcome = row
         if isinstance(program, bytes):
             program, diff = self._compressor.unpack(program)
-        asked = model or "", self._text(prompt), read or 0, written or 0
-        origin, result = (id, tuple(json.loads(parents)), operator), _outcome(*outcome)
-        return Candidate(*origin, program, result, reply, diff, *asked)
+        made = id, tuple(json.loads(parents)), operator, program, _outcome(*outcome), reply, diff
+        return Candidate(*made, model or "", self._text(prompt), read or 0, written or 0)
 
     def _text(self, stored: str | bytes | None) -> str:
         return self._compressor.unpack(stored)[0] if isinstance(stored, bytes) else stored or ""

@@ -41,7 +41,7 @@ NEW = CPP.replace("return 1", "return 2")
 @pytest.mark.parametrize(
     "reply",
     [
-        f"```cpp\n{NEW}```\nRun it:\n```bash\ng++ -O2 program.cpp -o program && ./program --now\n```",
+        f"```cpp\n{NEW}```\nRun it:\n```bash\ng++ program.cpp\n```",
         f"```C++\n{marked(F.replace('1', '2'))}```",
         f"Before:\n```cpp\n{F}\n```\nAfter:\n```cpp\n{F.replace('1', '2')}\n```",
         f"```cplusplus\n{NEW}```",
@@ -70,7 +70,7 @@ BOTH = {"main.c": A, "lib/util.h": B}
         (f"**main.c**\n```c\n{A}```\nAnd in `util.h`:\n```c\n{B}```", BOTH),
         (f"```c\n{join_files(BOTH)}```", BOTH),
         (f"```c main.c\n{A}```\n```c\n// File: lib/util.h\n{B}```", BOTH),
-        (f"main.c stays.\n\nlib/util.h\n```c\nb = 2;\n```", {"lib/util.h": B}),
+        ("main.c stays.\n\nlib/util.h\n```c\nb = 2;\n```", {"lib/util.h": B}),
         (f"main.c\n{block('= 1', '= 2')}lib/util.h\n{block('= 1', '= 2')}", BOTH),
         (f"```\nmain.c\n{block('= 1', '= 2')}\nlib/util.h\n{block('= 1', '= 2')}```", BOTH),
         (block("b = 1;", "b = 2;"), {"lib/util.h": B}),

@@ -68,22 +68,20 @@ def test_a_slow_reply_holds_up_no_other_within_the_lag(mock, usual):
     assert any(max(child.parents) == child.id - 9 for child in run[10:])
 
 
-@pytest.mark.parametrize("settings", [{}, {"siblings": 3, "mutator": "improve:3,constants:0,ast"}])
+@pytest.mark.parametrize("settings", [{}, {"siblings": 3, "mutator": "improve:3,ast"}])
 def test_the_run_does_not_depend_on_timing_or_on_where_it_stopped(mock, usual, settings):
     settings = {**settings, "remote": {"ensemble": {"a": 1, "b": 1}, "shares": "bandit"}}
     whole = elmjax.evolve(**usual(**settings))
     mock.answer = lambda body: (time.sleep(Random().random() / 200), climb(body))[1]
-    assert recorded(elmjax.evolve(**usual(**settings))) == recorded(whole)
-    if "siblings" not in settings:  # Siblings that a stop divides need another request.
-        part = elmjax.evolve(**usual(**settings, evaluations=5))
-        for total, slots in ((22, 1), (40, 7)):
-            elmjax.resume(part.folder, total, task=Numbers(), remote={"concurrency": slots})
-        assert recorded(part) == recorded(whole)
+    part = elmjax.evolve(**usual(**settings, evaluations=5))
+    for total, slots in ((22, 1), (40, 7)):
+        elmjax.resume(part.folder, total, task=Numbers(), remote={"concurrency": slots})
+    assert recorded(part) == recorded(whole)
     with elmjax.Search(**usual(**settings)) as search:
         while not search.done:
             children = search.ask()[:2]
             search.tell(children, search.evaluate(children))
-    assert [c.parents for c in search.run] == [c.parents for c in whole] or "siblings" in settings
+    assert recorded(search.run) == recorded(whole)
 
 
 def test_chosen_parents_resume_as_they_ran(usual):

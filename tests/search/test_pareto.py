@@ -33,9 +33,9 @@ def test_a_full_archive_drops_its_most_crowded_member():
     distances = crowding_distances([(0, 10), (1, 9), (2, 8), (10, 0)])
     assert list(distances.values()) == pytest.approx([math.inf, 0.4, 1.8, math.inf])
     front = archive(3, cost="min")
-    admitted = [front.add(candidate(x, x, cost=x)) for x in (0, 10, 1, 2, 9)]
-    assert admitted == [True, True, True, True, False] or admitted == [True] * 3 + [False] * 2
-    assert {0, 10} < {member.id for member in front.members}
+    admitted = [front.add(candidate(x, x, cost=x)) for x in (0, 10, 1, 4, 3)]
+    assert admitted == [True, True, True, True, False]
+    assert [member.id for member in front.members] == [10, 4, 0]
 
 
 def test_a_run_finds_the_front_shows_it_and_resumes(tmp_path):

@@ -144,10 +144,10 @@ def test_an_evaluator_may_copy_files_overwrite_its_results_and_use_pipes(tmp_pat
 @needs_landlock
 def test_an_error_that_the_evaluator_swallows_is_shown_with_advice(cli, tmp_path):
     evaluator = """
-        import multiprocessing
+        import os
         def evaluate(path):
             try:
-                multiprocessing.Queue()
+                open(os.path.join(os.path.dirname(__file__), "log.txt"), "w")
             except Exception as error:
                 return {"a": 0, "b": 2, "size": 50, "error": str(error)}
     """
@@ -155,7 +155,7 @@ def test_an_error_that_the_evaluator_swallows_is_shown_with_advice(cli, tmp_path
     task = task_folder(tmp_path / "t", evaluator, **config)
     _, printed, said = cli("evaluate", task / "initial_program.py", "--task", task)
     assert "fitness 1," in printed and "Permission denied" in printed
-    assert "/dev/shm" in said and "mean of: a, b." in said
+    assert "sandbox.read, write" in said and "mean of: a, b." in said
 
 
 def test_errors_name_their_place_and_nothing_leaks_to_the_next_program(tmp_path):
@@ -197,14 +197,14 @@ def test_wider_access_is_a_matter_of_settings(tmp_path, monkeypatch):
             assert [i for i, outcome in enumerate(outcomes) if outcome.fitness] == allowed
 
 
-def test_multiprocessing_works_once_shared_memory_is_allowed(tmp_path):
+def test_multiprocessing_works(tmp_path):
     evaluator = """
         import multiprocessing
         def evaluate(path):
             with multiprocessing.get_context("fork").Pool(2) as pool:
                 return sum(pool.map(abs, [-1, -2]))
     """
-    assert score(tmp_path, evaluator, sandbox={"write": ["/dev/shm"]}).fitness == 3
+    assert score(tmp_path, evaluator).fitness == 3
 
 
 @pytest.mark.parametrize("operator", [{"mutator": "ast"}, {"mutator": "lm", "model": TINY}])

@@ -165,8 +165,11 @@ def _evaluate(seed: int, files: Files) -> dict[str, Any]:
 def _fill_scratch(files: Files) -> None:
     """With the program, and with the task folder's files where relative paths will find them."""
     entries = {name: c for name, c in _config.get("entries", {}).items() if name not in files}
-    for folder in set(filter(None, map(os.path.dirname, [*files, *entries]))):
+    links = _config.get("links", {})
+    for folder in set(filter(None, map(os.path.dirname, [*files, *entries, *links]))):
         os.makedirs(folder, exist_ok=True)
+    for name, target in links.items():
+        os.symlink(target, name)
     for name, is_copied in entries.items():
         original = os.path.join(_config["folder"], name)
         with contextlib.suppress(OSError):

@@ -1,7 +1,7 @@
 """The seeds of an evaluator, and what several of its scores add up to."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from random import Random
 from statistics import mean, stdev
@@ -9,6 +9,7 @@ from statistics import mean, stdev
 from elmjax.core import Outcome
 
 CONFIDENCE = 0.95
+WIN, FEWEST_TO_WIN = 4.0, 4  # A clear win is by so many standard errors, of so many scores.
 STANDARD_ERROR = "standard_error"  # The descriptor of a fitness that is a mean of unequal scores.
 
 
@@ -29,6 +30,18 @@ def average(outcomes: Sequence[Outcome]) -> Outcome:
     }
     spread = {STANDARD_ERROR: _standard_error(scores)} if len(set(scores)) > 1 else {}
     return replace(outcomes[0], fitness=mean(scores), descriptors=descriptors | spread)
+
+
+def is_clear(mean: Outcome, count: int, leads: Callable[[Outcome], bool]) -> bool:
+    """Whether a mean of so many scores falls short of the lead, or takes it by a wide margin.
+
+    A wrong leader misleads the search for long, so only a win must be sure.
+    """
+    assert mean.fitness is not None
+    error = mean.descriptors.get(STANDARD_ERROR, 0.0)
+    if count >= FEWEST_TO_WIN and leads(replace(mean, fitness=mean.fitness - WIN * error)):
+        return True
+    return not leads(mean)
 
 
 def estimate(outcomes: Sequence[Outcome]) -> dict[str, float | None]:

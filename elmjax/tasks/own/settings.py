@@ -39,8 +39,8 @@ class OwnSettings:
     """Give the evaluator this seed every time. If unset, each evaluation has its own."""
     repeats: Annotated[int, Meta(ge=1, le=10_000)] = 1
     """A program's fitness is the mean of so many evaluations."""
-    rescores: Annotated[int, Meta(ge=0, le=1000)] = 4
-    """A program that would be a new best is scored so many times more, and gets their mean."""
+    rescores: Annotated[int, Meta(ge=0, le=1000)] = 16
+    """A program that would take the lead is scored up to so many times more, and gets the mean."""
     final_seeds: Annotated[int, Meta(ge=0, le=100_000)] = 32
     """At the end, score the champion of a noisy task on so many fresh seeds."""
     near_duplicates: Literal["evaluate", "reject"] = "evaluate"

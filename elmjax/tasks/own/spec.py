@@ -7,7 +7,7 @@ from pathlib import Path
 from elmjax.config import Layer
 from elmjax.core import CONSTANTS, TaskPrompt
 from elmjax.tasks.own import folder as folders
-from elmjax.tasks.own import layout
+from elmjax.tasks.own import go_cache, layout
 from elmjax.tasks.own.settings import OwnSettings
 from elmjax.tasks.spec import ClosableTask, TaskContext, TaskSpec
 
@@ -15,7 +15,7 @@ LIMITS = {
     "seconds": 60,
     "steps": 0,
     "memory_mb": 4096,
-    "output_mb": 64,
+    "output_mb": 256,
     "processes": 64,
     "tools": True,
 }
@@ -56,7 +56,8 @@ def own_spec(folder: Path | None, settings: OwnSettings, has_map: bool) -> TaskS
             return OwnTask(context, function.describe(context.function, context.program))
         evaluator, limits = folders.describe(folder, settings), context.limits
         programs = (*limits.programs, *folders.tools_for(folder, settings))
-        limits = replace(limits, read=(*limits.read, str(folder)), programs=programs)
+        caches, evaluator["links"] = go_cache.prepare() if "go" in programs else ([], {})
+        limits = replace(limits, read=(*limits.read, str(folder), *caches), programs=programs)
         paths = folders.evolved_paths(folder, settings)
         return OwnTask(replace(context, limits=limits), evaluator, paths)
 

@@ -6,7 +6,7 @@ import logging
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -28,7 +28,7 @@ NUMBER = re.compile(r"-?\b\d[\d.]*(?:e[-+]?\d+)?")
 DENIED = re.compile(r"Permission denied|Operation not permitted|\[Errno 38]|disk I/O error")
 DENIED_ADVICE = (
     "The sandbox barred something that the evaluator or a program tried. See the settings "
-    "sandbox.read, write, programs and network; multiprocessing needs sandbox.write /dev/shm."
+    "sandbox.read, write, programs and network."
 )
 MISSING = re.compile("No such file or directory|No module named")
 MISSING_ADVICE = (
@@ -88,15 +88,21 @@ class OwnTask(ClosableTask):
         assert not artifacts, "the evaluator has scored every program already"
         return []
 
-    def rescore(self, program: str, outcome: Outcome) -> Outcome:
-        """The score that drew attention to it is left out of the mean, since it was likely luck."""
-        repeats = self._settings.repeats
+    def rescore(self, program: str, outcome: Outcome, leads: Callable[[Outcome], bool]) -> Outcome:
+        """The number of scores doubles until it is clear whether it leads, or reaches the limit.
+
+        The score that drew attention to it is left out of the mean, since it was likely luck.
+        """
+        repeats, found = self._settings.repeats, list[Outcome]()
         seeds = self._seeds(program, "again", repeats * self._settings.rescores)
-        found = self._run([(program, seed) for seed in seeds[:repeats]])
-        if not found or (first := noise.average(found)).fitness == outcome.fitness:
-            return outcome
-        rest = [] if first.fitness is None else seeds[repeats:]
-        return noise.average(found + self._run([(program, seed) for seed in rest]))
+        while more := seeds[len(found) : max(2 * len(found), repeats)]:
+            found += self._run([(program, seed) for seed in more])
+            first, mean = len(found) == repeats, noise.average(found)
+            if first and mean.fitness == outcome.fitness:  # It has no noise.
+                return outcome
+            if mean.fitness is None or noise.is_clear(mean, len(found), leads):
+                break
+        return noise.average(found) if found else outcome
 
     def estimate(self, program: str) -> dict[str, float | None]:
         seeds = noise.draw_seeds(self._run_seed, program, "final", self._settings.final_seeds)
