@@ -61,6 +61,7 @@ nav:
       - how-to/steering.md
       - how-to/own-parts.md
       - how-to/own-task.md
+      - how-to/task-folders.md
       - how-to/models.md
       - how-to/servers.md
       - how-to/sweeps.md
@@ -105,5 +106,6 @@ nav:
       - results/llm-gp.md
       - results/elmer.md
       - results/physics.md
+      - results/own-tasks.md
       - results/speed.md
       - results/reliability.md

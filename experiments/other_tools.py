@@ -44,7 +44,7 @@ def theirs(python, folder, program, config):
 
 def ours(folder, config):
     try:
-        with elmjax.make_task(folder, mutator="constants", own={"config": config}) as task:
+        with elmjax.make_task(folder, own={"config": config}) as task:
             (outcome,) = task([task.program])
     except elmjax.UsageError as error:
         return {"ours": None, "detail": str(error)[:200]}

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from elmjax.tasks.trading.task import Trading
 
 AST, MAP_ELITES = Default("ast"), Default("map-elites")
+ANY_LANGUAGE = Default("constants")  # A task alone needs no operator, but its settings name one.
 
 
 class _Closing:
@@ -175,7 +176,7 @@ def make_task(
         UsageError: If a setting is wrong.
     """
     named = {} if task is SODARACE else {"task": task}
-    return BuiltInTask(*_read(config, {"mutator": AST, **settings, **named}))
+    return BuiltInTask(*_read(config, {"mutator": ANY_LANGUAGE, **settings, **named}))
 
 
 def make_mutator(

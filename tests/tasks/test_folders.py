@@ -238,7 +238,7 @@ def test_constants_are_tuned_in_c(cli, tmp_path):
 
 @pytest.mark.slow
 def test_the_matrix_product_must_be_right_to_be_timed():
-    with elmjax.make_task("matrix-multiply", mutator="constants") as task:
+    with elmjax.make_task("matrix-multiply") as task:
         edits = [("", ""), ("+= a[", "= a["), ("int n) {\n", "int n) {{\n")]
         right, wrong, broken = task([task.program.replace(*edit) for edit in edits])
     assert right.fitness > 0 and "is off by" in wrong.detail and "error" in broken.detail

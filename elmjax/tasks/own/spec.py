@@ -15,7 +15,7 @@ LIMITS = {
     "seconds": 60,
     "steps": 0,
     "memory_mb": 4096,
-    "output_mb": 256,
+    "output_mb": 64,
     "processes": 64,
     "tools": True,
 }
@@ -63,6 +63,7 @@ def own_spec(folder: Path | None, settings: OwnSettings, has_map: bool) -> TaskS
 
     name, goal, suffix = f"program{settings.suffix}", settings.goal.strip(), settings.suffix
     hybrid = HYBRID if settings.is_python else HYBRID | {"mutator": CONSTANTS}
+    limits = LIMITS if settings.is_python else LIMITS | {"output_mb": 256}  # Builds take room.
     spec = TaskSpec(
         TaskPrompt(name, settings.function or "", goal, {"Improved the score.": 1.0}, suffix),
         {},
@@ -70,7 +71,7 @@ def own_spec(folder: Path | None, settings: OwnSettings, has_map: bool) -> TaskS
         make,
         "own",
         method="elm" if has_map else "funsearch",
-        defaults={"sandbox": LIMITS, **EXAMPLE_DEFAULTS.get(folder, {})},
+        defaults={"sandbox": limits, **EXAMPLE_DEFAULTS.get(folder, {})},
         hybrid=CIRCLES if folder == folders.EXAMPLES["circle-packing"] else hybrid,
         is_python=settings.is_python,
     )
