@@ -37,6 +37,12 @@ CIRCLES = {
     "bandit": {"exploration": 1.0},
     "own": {"per_process": 16},
 }
+# Each of its evaluations takes a second, so each should build on the last few.
+TILES = {"mutator": CONSTANTS, "population": "ga", "ga": {"size": 4}, "batch": 4}
+EXAMPLE_HYBRIDS: dict[Path | None, Layer] = {
+    folders.EXAMPLES["circle-packing"]: CIRCLES,
+    folders.EXAMPLES["matrix-multiply"]: TILES | {"constants": {"trials": 2}},
+}
 # A packing counts only if it can be made again, so its seed is fixed.
 EXAMPLE_DEFAULTS: dict[Path | None, Layer] = {
     folders.EXAMPLES["circle-packing"]: {"own": {"seed": 0, "rescores": 0, "final_seeds": 0}},
@@ -72,7 +78,7 @@ def own_spec(folder: Path | None, settings: OwnSettings, has_map: bool) -> TaskS
         "own",
         method="elm" if has_map else "funsearch",
         defaults={"sandbox": limits, **EXAMPLE_DEFAULTS.get(folder, {})},
-        hybrid=CIRCLES if folder == folders.EXAMPLES["circle-packing"] else hybrid,
+        hybrid=EXAMPLE_HYBRIDS.get(folder, hybrid),
         is_python=settings.is_python,
     )
     if not folder:
