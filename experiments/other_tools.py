@@ -51,21 +51,21 @@ def ours(folder, config):
     return {"ours": outcome.fitness, "detail": "" if outcome.fitness else outcome.detail[:200]}
 
 
-def main(python: Path, examples: list[Path], /, only: str = "", check: bool = True):
-    """With --no-check, their tools are not run."""
+def main(python: Path, examples: list[Path], /, skip: tuple[str, ...] = ()):
+    """`skip` names folders to leave out."""
     rows = {}
     for root in examples:
         for folder in sorted({path.parent for path in root.absolute().rglob("evaluat*.py")}):
             name = f"{root.name}/{folder.relative_to(root.absolute())}"
-            if only not in name or not (programs := sorted(folder.glob("init*"))):
+            if folder.name in skip or not (programs := sorted(folder.glob("init*"))):
                 continue
             config = min((path.name for path in folder.glob("config*.y*ml")), default=None)
             rows[name] = ours(folder, config)
             given = python.absolute(), folder, programs[0], config
-            rows[name]["theirs"] = [theirs(*given) for _ in range(REPEATS * check)]
+            rows[name]["theirs"] = [theirs(*given) for _ in range(REPEATS)]
             print(name, rows[name], file=sys.stderr)
-    if check and not only:
-        (RESULTS / "other_tools.json").write_text(json.dumps(rows, indent=1) + "\n")
+    text = json.dumps({"skipped": skip, "examples": rows}, indent=1)
+    (RESULTS / "other_tools.json").write_text(text + "\n")
 
 
 if __name__ == "__main__":

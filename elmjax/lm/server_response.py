@@ -26,7 +26,7 @@ class _Message(msgspec.Struct):
 class Choice(msgspec.Struct):
     message: _Message | None = None
     text: str | None = None
-    finish_reason: str | None = None
+    finish_reason: str | None = "stop"  # A simple server has no such field, and never cuts a reply.
     error: Any = None
 
     @property

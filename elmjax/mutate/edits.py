@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from elmjax.core import EditError, Outcome, Proposal, Status, printable
-from elmjax.mutate.fences import after_reasoning, fenced_blocks
+from elmjax.mutate.fences import FencedBlock, after_reasoning, fenced_blocks
 from elmjax.mutate.hunks import HEADER, apply_hunks, unified_diff
 from elmjax.mutate.line_match import numbered
 from elmjax.mutate.markers import keep_frozen_code, without_spacing
 from elmjax.mutate.search_replace import SEARCH, apply_blocks
-from elmjax.programs.languages import PYTHON, Language
+from elmjax.programs.languages import LANGUAGES, PYTHON, Language
+from elmjax.programs.tokens import is_only_remarks
 from elmjax.sandbox.syntax import parse_or_empty
 
 MAX_REPLY = 1_000_000  # Characters in a reply, with its reasoning.
@@ -18,6 +19,9 @@ MAX_CHARACTERS = 200_000  # Characters in a parent, or in a reply without its re
 UNCHANGED = Outcome(Status.UNCHANGED, detail="the edit changes nothing")
 DEFINITION = re.compile(r"^(?:def|async def|class) (\w+)", re.M)
 NO_PROGRAMS = ("bash", "sh", "shell", "console", "text", "output")  # Fence tags.
+TOOLS = "|".join(re.escape(tool) for language in LANGUAGES for tool in language.tools.split())
+COMMAND = re.compile(rf"\s*+(\$ |\./|(make|cmake|python3?|pip|{TOOLS})( [^=(]|$))")
+MOST_REMARKS = 3  # So few lines of comments alone say that a file is unchanged.
 
 
 class NoEdit(EditError):
@@ -68,14 +72,28 @@ def parse_edit(
         return apply_hunks(parent, hunks)
     if first:
         return apply_hunks(parent, lines)
-    own = [block for block in blocks if block.tag in ("", *language.tags.split())]
-    if not own and language is not PYTHON:  # A model may know it by a name that we do not.
-        own = [block for block in blocks if block.tag not in NO_PROGRAMS]
-    codes = ["\n".join(block.lines).strip("\n") + "\n" for block in own]
+    codes = ["\n".join(block.lines).strip("\n") + "\n" for block in _programs(blocks, language)]
     if not blocks and _defined_names(parent) & _defined_names(text) and parse_or_empty(text).body:
         codes = [text.strip("\n") + "\n"]  # An unfenced reply counts only if it parses.
     child = (assemble or choose_program)(parent, codes)
     return parent if child.strip("\n") == parent.strip("\n") else child
+
+
+def _programs(blocks: list[FencedBlock], language: Language) -> list[FencedBlock]:
+    """Those that may hold code in this language."""
+    tags, suffix = language.tags.split(), language.suffixes.split(" ")[0]
+    found = [block for block in blocks if block.tag in ("", *tags)]
+    if language is not PYTHON:  # A model may also know it by a name that we do not.
+        tagged = [block for block in found if block.tag and language in LANGUAGES]
+        found = tagged or found or [block for block in blocks if block.tag not in NO_PROGRAMS]
+
+    def is_program(block: FencedBlock) -> bool:
+        text = "\n".join([*block.lines, ""])
+        is_command = block.tag not in tags and language.name != "shell" and COMMAND.match(text)
+        is_remark = len(block.lines) <= MOST_REMARKS and is_only_remarks(text, suffix)
+        return not (is_command or is_remark)
+
+    return list(filter(is_program, found))
 
 
 def _with_header(diff: list[str]) -> list[str]:

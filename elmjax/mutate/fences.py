@@ -9,6 +9,8 @@ from elmjax.core import EditError
 OPENING_FENCE = re.compile(r"([ \t]*+)(?:[^`~]*[:.] *+)?(`{3,}+|~{3,}+)[ \t]*+([\w+-]*+)[^`]*+$")
 # A tag between quotes is a string in the program, and does not end the reasoning.
 END_OF_REASONING = re.compile(r"""</think(?:ing)?>(?!\S{0,200}["']\S{0,3}$|["'])""", re.MULTILINE)
+DOCUMENTS = ("markdown", "md")
+COMMENT_SIGNS = ("///", "//!", "//", "*", "#", "--")  # An example in a doc comment has fences too.
 
 
 class FencedBlock(NamedTuple):
@@ -31,6 +33,7 @@ def fenced_blocks(lines: Sequence[str]) -> list[FencedBlock]:
     """Each Markdown code block, with its language tag. One that is not closed runs to the end."""
     blocks: list[FencedBlock] = []
     margin = fence = ""
+    depth = False
     last = max((n for n, line in enumerate(lines) if "```" in line or "~~~" in line), default=0)
     for number, line in enumerate(lines):
         # A fence that is indented as code is part of a docstring, unless there is no other.
@@ -39,9 +42,16 @@ def fenced_blocks(lines: Sequence[str]) -> list[FencedBlock]:
             if opening := OPENING_FENCE.match(line):
                 margin, fence = opening[1], opening[2]
                 blocks.append(FencedBlock(opening[3].lower(), []))
+        elif blocks[-1].tag in DOCUMENTS and (depth or re.match(rf" *{fence}\w", line)):
+            depth = not (depth and line.strip() == fence)  # A block of code in the document.
+            blocks[-1].lines.append(line.removeprefix(margin))
         elif re.match(rf"{indent}{fence[0]}{{{len(fence)},}}+(\s|$)", line.removeprefix(margin)):
             fence = ""
-        elif line.endswith(fence) and line.count(fence[0]) == len(fence) < len(line.strip()):
+        elif (
+            line.endswith(fence)
+            and line.count(fence[0]) == len(fence) < len(line.strip())
+            and line.removesuffix(fence).strip() not in COMMENT_SIGNS
+        ):
             blocks[-1].lines.append(line.removeprefix(margin).removesuffix(fence))
             fence = ""
         else:

@@ -1,6 +1,7 @@
 """Merges a chat model's reply into the parent, when the reply holds only a part of the program."""
 
 import ast
+import re
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -26,7 +27,9 @@ def assemble(parent: str, codes: list[str]) -> str:
     if not (codes := [code for code in codes if code.strip()]):
         raise NoEdit
     new = [code for code in codes if code not in parent] or codes  # The others quote the parent.
-    code = ([code for code in new if markers.blocks(code)] or [max(new, key=len)])[-1]
+    if not (marked := [code for code in new if markers.blocks(code)]) and new[1:]:
+        raise EditError("the reply has several fenced blocks of code, and must have just one")
+    code = (marked or new)[-1]
     if not (spans := markers.blocks(parent)) or markers.MARKER.search(code):
         return code
     part = _editable_part(parent, code)
@@ -36,31 +39,34 @@ def assemble(parent: str, codes: list[str]) -> str:
 
 
 def _repeats_frozen_code(parent: str, code: str) -> bool:
-    """Whether it has most of the lines that stand only outside the blocks."""
+    """Whether it has nearly all of the words that stand only outside the blocks."""
 
-    def lines(text: str) -> set[str]:
-        return {line.strip() for line in markers.MARKER.sub("", text).split("\n")} - {""}
+    def words(text: str) -> set[str]:
+        return set(re.findall(r"\w+", markers.MARKER.sub("", text)))
 
-    inside = lines("".join(parent[start:end] for start, end in markers.blocks(parent)))
-    frozen = lines("".join(markers.frozen_parts(parent))) - inside
-    return 2 * len(frozen & lines(code)) > len(frozen) > 1
+    inside = words("".join(parent[start:end] for start, end in markers.blocks(parent)))
+    frozen = words("".join(markers.frozen_parts(parent))) - inside
+    return len(frozen) > 2 and len(frozen & words(code)) >= 0.7 * len(frozen)
 
 
-def assemble_python(parent: str, codes: list[str]) -> str:
-    """The fenced code is the whole program, one block, or some definitions."""
+def assemble_python(parent: str, codes: list[str], is_alone: bool = True) -> str:
+    """The fenced code is the whole program, one block, or some definitions.
+
+    Unless the parent `is_alone`, other files may use a definition that it does not.
+    """
     new = [code for code in codes if code not in parent]  # The others quote the parent.
     if codes and not any(DEFINITION.search(code) for code in new):
         if marked := [code for code in new if markers.blocks(code)]:
-            return _complete(parent, marked[-1])
+            return _complete(parent, marked[-1], is_alone)
         new = codes
-    return _complete(parent, choose_program(parent, new))
+    return _complete(parent, choose_program(parent, new), is_alone)
 
 
-def _complete(parent: str, code: str) -> str:
+def _complete(parent: str, code: str, is_alone: bool) -> str:
     spans = markers.blocks(parent)
     if (part := _editable_part(parent, code) if spans else code) is None:
         return code  # It is a whole program, whose frozen code is checked later.
-    if (merged := _merge(parent, part)) is not None:
+    if (merged := _merge(parent, part, is_alone)) is not None:
         return merged
     return splice(parent, [Splice(*spans[0], part)]) if len(spans) == 1 else code
 
@@ -84,7 +90,7 @@ def _editable_part(parent: str, code: str) -> str | None:
     return None if shadows else code
 
 
-def _merge(parent: str, code: str) -> str | None:
+def _merge(parent: str, code: str, is_alone: bool) -> str | None:
     """The parent, with the code's statements replacing those that define the same names.
 
     Returns None if no name is shared, or if the code seems to be a whole program by itself.
@@ -109,6 +115,7 @@ def _merge(parent: str, code: str) -> str | None:
     read_now = {name for statement in untouched + new for name in statement.reads}
     # A helper that nothing calls any longer was left out on purpose.
     unused = [p for p in old if p in untouched and p.binds & read_before and not p.binds & read_now]
+    unused = unused if is_alone else []
     kept = [statement for statement in old if statement in untouched and statement not in unused]
     is_whole = all(statement.is_demo for statement in kept) and ends_in_demo == bool(kept)
     if is_whole and len(markers.blocks(parent)) < 2:

@@ -1,5 +1,7 @@
 """From a model's reply to the child program, in any language and over any number of files."""
 
+from functools import partial
+
 from elmjax.core import EditError, UsageError
 from elmjax.mutate import markers, partial_programs
 from elmjax.mutate.edits import UNCHANGED, NoEdit, answer_in, parse_edit
@@ -43,18 +45,18 @@ def parse_reply(parent: str, reply: str, file: str = "program.py", *, whole: boo
     Unless it must be `whole`, fenced Python may be a few definitions, which replace the parent's.
     """
     if not (files := split_files(parent)):
-        return _parse_file(parent, reply, file, whole)
+        return _parse_file(parent, reply, file, whole, is_alone=True)
     parts = sections(answer_in(reply, parent).split("\n"), list(files))
     unnamed, edited = "\n".join(parts.pop("", ())), {}
     for name, lines in parts.items():
         try:
-            edited[name] = _parse_file(files[name], "\n".join(lines), name, whole)
+            edited[name] = _edit_of(files, name, "\n".join(lines), whole)
         except NoEdit:  # The reply only speaks of this file.
             continue
         except EditError as error:
             raise EditError(f"in {name}, {error}") from None
-    if not edited or "<<<<<" in unnamed or "\n@@" in f"\n{unnamed}":
-        edited |= _where_it_fits(files | edited, unnamed, whole)
+    if not (edited := edited | _where_it_fits(files | edited, unnamed, whole)):
+        raise NoEdit
     return join_files(files | edited)
 
 
@@ -65,18 +67,30 @@ def _where_it_fits(files: dict[str, str], edit: str, whole: bool) -> dict[str, s
     for name, text in files.items():
         try:
             if markers.blocks(text) or not has_blocks:
-                fitting[name] = markers.keep_frozen_code(text, _parse_file(text, edit, name, whole))
+                fitting[name] = markers.keep_frozen_code(text, _edit_of(files, name, edit, whole))
                 is_edit = True
         except EditError as error:
             is_edit |= not isinstance(error, NoEdit)
-    if not is_edit:
-        raise NoEdit
-    if len(fitting) != 1:
+    if is_edit and len(fitting) != 1:
         raise EditError(f"an edit must follow the name of its file, one of: {', '.join(files)}")
     return fitting
 
 
-def _parse_file(text: str, reply: str, name: str, whole: bool) -> str:
-    if (language := language_of(name)) is PYTHON:
-        return parse_edit(text, reply, None if whole else partial_programs.assemble_python)
-    return parse_edit(text, reply, partial_programs.assemble, language)
+def _edit_of(files: dict[str, str], name: str, reply: str, whole: bool) -> str:
+    """Raises EditError if what lies around its blocks is more like another file's."""
+
+    def frozen(text: str) -> set[str]:
+        return set(markers.without_spacing("".join(markers.frozen_parts(text))))
+
+    lines = frozen(child := _parse_file(files[name], reply, name, whole, is_alone=False))
+    likeness = {other: len(lines & frozen(text)) for other, text in files.items()}
+    if likeness[likest := max(likeness, key=likeness.__getitem__)] > likeness[name]:
+        raise EditError(f"the code seems to be that of {likest}; put each file's name before it")
+    return child
+
+
+def _parse_file(text: str, reply: str, name: str, whole: bool, is_alone: bool) -> str:
+    if (language := language_of(name)) is not PYTHON:
+        return parse_edit(text, reply, partial_programs.assemble, language)
+    merge = partial(partial_programs.assemble_python, is_alone=is_alone)
+    return parse_edit(text, reply, None if whole else merge)

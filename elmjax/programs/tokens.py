@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,9 @@ from elmjax.programs.languages import PYTHON, is_code, language_of
 from elmjax.sandbox.syntax import parse_or_empty
 
 DIRECTIVES = ("!$", "//go:", "#!", "{-#")  # Comments that a compiler reads.
+# In these, white space only keeps two words or two operators apart.
+FREE_FORM = ("C", "C++", "CUDA", "Java", "Rust")
+TOUCHING = re.compile(r"""[\w"'.]{2}|[^\w(){}[\];,]{2}""")
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -24,6 +28,11 @@ def tokens(text: str, file: str) -> Iterator[tuple[int, Any, str]]:
 def is_remark(kind: Any, text: str) -> bool:
     is_directive = kind in Comment.Preproc or kind in Comment.PreprocFile
     return kind in Comment and not is_directive and not text.lstrip().startswith(DIRECTIVES)
+
+
+def is_only_remarks(text: str, file: str) -> bool:
+    """As a model's `// The rest is unchanged.` is."""
+    return is_code(file) and all(is_remark(k, t) or not t.strip() for _, k, t in tokens(text, file))
 
 
 def fingerprint(program: str, name: str) -> bytes:
@@ -43,16 +52,24 @@ def _normal_form(text: str, file: str) -> object:
             return text
     if not is_code(file):
         return text
-    lines: list[list[str]] = [[]]  # Line ends and indentation mean something in some languages.
+    is_free, kept, gap = language_of(file).name in FREE_FORM, list[str](), ""
     for _, kind, token in tokens(text, file):
-        token = "\n" * token.count("\n") if is_remark(kind, token) else token
-        if kind in String or token.strip():
-            lines[-1].append(token)
-        elif "\n" in token:
-            lines.append([token.rpartition("\n")[2]])
-        elif not "".join(lines[-1]).strip():
-            lines[-1] = ["".join(lines[-1]) + token]
-    return [[token for token in line if token] for line in lines if "".join(line).strip()]
+        if is_remark(kind, token):
+            gap += "\n" if "\n" in token else " "
+        elif token.isspace() and kind not in String and kind not in Comment.Preproc:
+            gap += token
+        elif token:
+            kept += [_gap(kept[-1], gap, token, is_free) if kept else "", token]
+            gap = ""
+    return "".join(kept)
+
+
+def _gap(before: str, gap: str, after: str, is_free: bool) -> str:
+    """As much of the white space between two tokens as may matter."""
+    if is_free:
+        joins = TOUCHING.fullmatch(before[-1] + after[0])
+        return " " if gap and joins else ""
+    return "\n" + gap.rpartition("\n")[2] if "\n" in gap else " " * bool(gap)
 
 
 def _python_form(tree: ast.Module) -> str:

@@ -12,16 +12,20 @@ from elmjax.search.noise import Noisy
 from elmjax.store import folder as files
 from elmjax.store.database import Database
 from elmjax.store.run import Run, read_database
+from elmjax.tasks.own.noise import STANDARD_ERROR
 
 Scores = dict[str, float | None]
 
 
 def fresh_scores(task: Task, database: Database) -> Scores:
     """Those of a noisy task, on seeds that played no part in the search."""
-    best, seed = database.best(), database.best(database.seeds)
-    if not (isinstance(task, Noisy) and (of_best := on_writer(task.estimate, best.program))):
+    if not isinstance(task, Noisy):
         return {}
-    of_seed = of_best if best.id == seed.id else on_writer(task.estimate, seed.program)
+    best, seed = database.best(), database.best(database.seeds)
+    is_noisy = database.has_descriptor(STANDARD_ERROR)
+    if not (of_best := on_writer(task.estimate, best.program, is_noisy)):
+        return {}
+    of_seed = of_best if best.id == seed.id else on_writer(task.estimate, seed.program, is_noisy)
     found = {"fresh_": of_best, "seed_fresh_": of_seed}
     return {whose + name: x for whose, scores in found.items() for name, x in scores.items()}
 

@@ -50,6 +50,8 @@ def locate(settings: Settings) -> Settings:
     """Check the task's name and what it is given, and make every path absolute."""
     task, names = settings.task, [*TASKS, *own_folder.EXAMPLES]
     if task not in (*names, FUNCTION_TASK):
+        if Path(task).is_absolute() and not Path(task).exists():
+            raise UsageError(f"the task's folder {task} does not exist; if it moved, give --task")
         if not (task and Path(task).expanduser().is_dir()):
             raise UsageError(
                 f"unknown task {task!r}; choose from: {', '.join(names)}; or name a folder "
@@ -108,6 +110,7 @@ def context_of(settings: Settings, given: TaskObject | None = None) -> TaskConte
         settings.split,
         (*settings.map.bounds, *(n for n, to in settings.pareto.objectives.items() if to == "min")),
         seed=settings.seed,
+        objectives=tuple(settings.pareto.objectives),
     )
     if isinstance(given, Problem):
         return replace(context, function=given.evaluate, program=given.program)

@@ -62,6 +62,7 @@ class FlowLoop(Loop):
         self._asking = Scheduler(flow.requests, flow.may_spend)
         self._jobs: dict[range, Future[Sequence[Proposal]]] = {}  # In the order of their ids.
         self._drawn = self._sent = 0  # The first ids that have no request, and no job.
+        self._has_raised = False
         self._ahead = _Prefetched(self._task, flow.builds) if flow.builds else None
         if ahead := self._ahead:
             self._task, rescore, run = ahead, self._rescore, ahead.scheduler
@@ -149,15 +150,17 @@ class FlowLoop(Loop):
                 self._proposals |= zip(ids, mutate([self._requests[i] for i in ids]), strict=True)
                 self._sent = stop
             while self._jobs and (ids := next(iter(self._jobs))).start < due.stop:
-                try:
-                    self._proposals |= zip(ids, self._asking.result(self._jobs[ids]), strict=True)
-                except Exception:  # If the caller asks again, so do we.
-                    self._jobs[ids] = self._submit(mutate, ids, builds)
-                    raise
+                self._has_raised = True
+                self._proposals |= zip(ids, self._asking.result(self._jobs[ids]), strict=True)
+                self._has_raised = False
                 del self._jobs[ids]
         return [make_child(id, self._requests[id], self._proposals[id]) for id in due]
 
     def _send(self, mutate: Mutator, stop: int, builds: bool) -> None:
+        if self._has_raised:  # The caller has caught that, and asks again.
+            failed = [ids for ids, job in self._jobs.items() if job.done() and job.exception()]
+            self._jobs |= {ids: self._submit(mutate, ids, builds) for ids in failed}
+            self._asking.recover()
         while (start := max(self._sent, self.next_id)) < stop:
             ids = range(start, min(self.schedule.batch_of(start).stop, stop))
             self._jobs[ids], self._sent = self._submit(mutate, ids, builds), ids.stop

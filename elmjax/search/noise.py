@@ -16,8 +16,11 @@ class Noisy(Protocol):
     def rescore(self, program: str, outcome: Outcome, leads: Leads, /) -> Outcome:
         """A more trustworthy outcome than this first one, with which it would take the lead."""
 
-    def estimate(self, program: str, /) -> dict[str, float | None]:
-        """Its `fitness` on seeds that chose nothing, with an interval. Empty if it has no noise."""
+    def estimate(self, program: str, is_noisy: bool, /) -> dict[str, float | None]:
+        """Its `fitness` on seeds that chose nothing, with an interval.
+
+        It is empty if the program shows no noise, unless the run already knows that it `is_noisy`.
+        """
 
 
 def would_lead(population: BasePopulation, best: float, outcome: Outcome) -> bool:

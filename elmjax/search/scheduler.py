@@ -32,6 +32,12 @@ class Scheduler:
             self._start_more()
         return future.result()
 
+    def recover(self) -> None:
+        """Let jobs start again after a failure."""
+        with self._lock:
+            self._has_failed = False
+            self._start_more()
+
     def drop(self, future: Future[Any]) -> None:
         """If it has not started, it never will."""
         with self._lock:

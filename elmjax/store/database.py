@@ -306,6 +306,10 @@ class Database:
         rows = (row for page in pages for row in self._query(f"{CANDIDATE} WHERE id IN ({page})"))
         return min(map(self._candidate, rows), key=lambda tie: (len(tie.program), tie.id))
 
+    def has_descriptor(self, name: str) -> bool:
+        sql = "SELECT 1 FROM candidates WHERE instr(descriptors, ?) LIMIT 1"
+        return bool(self._query(sql, f"{json.dumps(name)}:"))
+
     def first_best(self) -> int:
         return self._query("SELECT id FROM candidates ORDER BY fitness DESC, id LIMIT 1")[0][0]
 

@@ -8,6 +8,7 @@ from importlib.util import decode_source
 from pathlib import Path
 
 from elmjax.core import UsageError
+from elmjax.programs.languages import PYTHON, language_of
 from elmjax.sandbox.limits import MAX_PROGRAM_CHARACTERS
 from elmjax.sandbox.syntax import parse_or_empty
 
@@ -16,13 +17,14 @@ MAX_FILE_BYTES = 4 * MAX_PROGRAM_CHARACTERS
 
 
 def read_program(path: Path) -> str:
-    """The text of a program file, decoded as Python itself would."""
+    """The text of a program file, decoded as Python itself would. Other code is in UTF-8."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise UsageError(f"{path} is past the limit of {MAX_PROGRAM_CHARACTERS:,} characters")
-        return decode_source(data)
+        is_python = language_of(path.name) is PYTHON or path.suffix in ("", ".txt")
+        return decode_source(data) if is_python else data.decode("utf-8-sig")
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except (SyntaxError, UnicodeError, LookupError) as error:

@@ -38,6 +38,7 @@ class TaskContext(Generic[Group]):
     function: Callable[..., object] | None = None  # The user's, if the task is scored by one.
     program: str = ""  # The starting program that came with that function.
     seed: int = 0  # The run's.
+    objectives: tuple[str, ...] = ()  # Those of a Pareto front.
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,7 @@ NEW = CPP.replace("return 1", "return 2")
         f"```cplusplus\n{NEW}```",
         "```cpp\n" + "".join(line for line in NEW.splitlines(True) if "EVOLVE" not in line) + "```",
         block("return 1", "return 2"),
+        f"```cpp\n{F.replace('1', '2')}\n```\nIt prints:\n```\nthe number two, and no more\n```",
     ],
 )
 def test_a_reply_in_another_language_may_hold_the_program_or_its_block(reply):
@@ -56,7 +57,27 @@ def test_a_reply_in_another_language_may_hold_the_program_or_its_block(reply):
 def test_a_whole_program_without_its_markers_is_not_put_into_the_block():
     bare = "".join(line for line in NEW.splitlines(True) if "EVOLVE" not in line)
     with pytest.raises(EditError, match="leaves out the EVOLVE-BLOCK markers"):
-        child_of(CPP, f"```cpp\n// Better.\n{bare}```")
+        child_of(CPP, f"```cpp\n{' '.join(bare.split())}\n```")
+    with pytest.raises(EditError, match="several fenced blocks"):
+        child_of(CPP, "```cpp\nint g() { return 2; }\n```\n```cpp\nint f() { return g(); }\n```")
+
+
+@pytest.mark.parametrize(
+    ("file", "tag", "text"),
+    [
+        ("a.md", "markdown", "Answer so:\n```json\n{}\n```\nBe brief.\n"),
+        ("a.rs", "rust", "/// ```\n/// f()\n/// ```\nfn f() {}\n"),
+    ],
+)
+def test_a_fence_inside_the_program_does_not_end_it(file, tag, text):
+    assert child_of("old\n", f"```{tag}\n{text}```\nDone.", file) == text
+
+
+def test_a_helper_stays_if_another_file_may_use_it():
+    helper, body = "def clip(x):\n    return x\n", "def f(x):\n    return {}\n".format
+    files = {"main.py": "from util import clip\n", "my util.py": helper + body("clip(x)")}
+    child = child_of(join_files(files | {"util.py": "A = 1\n"}), f"my util.py\n```\n{body(0)}```")
+    assert split_files(child)["my util.py"] == helper + body(0)
 
 
 FILES = {"main.c": "// See util.h\n" + marked("a = 1;"), "lib/util.h": marked("b = 1;")}
@@ -74,6 +95,10 @@ BOTH = {"main.c": A, "lib/util.h": B}
         (f"main.c\n{block('= 1', '= 2')}lib/util.h\n{block('= 1', '= 2')}", BOTH),
         (f"```\nmain.c\n{block('= 1', '= 2')}\nlib/util.h\n{block('= 1', '= 2')}```", BOTH),
         (block("b = 1;", "b = 2;"), {"lib/util.h": B}),
+        (f"### 1. `main.c` (new)\nIt uses `util.h`:\n```c\n{A}```", {"main.c": A}),
+        (f"util.h\n```c\n{B}```\nAnd main.c, which calls util.h:\n```c\n{A}```", BOTH),
+        (f"main.c\n```c\n// (unchanged)\n```\nutil.h\n```c\n{B}```", {"lib/util.h": B}),
+        (f"util.h\n```c\n{B}```\nTo build main.c:\n```\ngcc -O2 main.c\n```", {"lib/util.h": B}),
         (
             "```diff\n--- a/main.c\n+++ b/main.c\n@@ -3 +3 @@\n-a = 1;\n+a = 2;\n"
             "--- a/lib/util.h\n+++ b/lib/util.h\n@@ -2 +2 @@\n-b = 1;\n+b = 2;\n```",
@@ -92,6 +117,8 @@ def test_each_edit_goes_to_the_file_that_it_names(reply, changed):
         (f"main.c\n{block('b = 1;', 'b = 2;')}", "in main.c, block 1's text is not in"),
         (f"```c\n# EVOLVE-FILE ../evaluator.py\n{B}```", "there is no file '../evaluator.py'"),
         ("main.c\n" + block("a = 1;", "# EVOLVE-FILE x.c"), "adds, removes or renames a file"),
+        (f"util.h\n```c\n{B}```\n\nfast.h\n```c\n{B}```", "there is no file 'fast.h'"),
+        (f"This calls util.h:\n```c\n{A}```", "seems to be that of main.c"),
         ("Both main.c and util.h look fine.", "holds no diff"),
     ],
 )
@@ -140,6 +167,11 @@ C = "int f(int x) {\n  return x + 1;\n}\n"
         (".py", "def f(:\n", "def g(:\n", False),
         (".c", C, "/* One\n   more. */\nint f(int x){ // Why.\n\n  return x+1;\n}\n", True),
         (".c", C, C.replace("1", "2"), False),
+        (".c", C, C.replace(" {\n", "\n{\n  "), True),
+        (".c", "y = a++ +b;\n", "y = a+ ++b;\n", False),
+        (".c", "#define A 1\nint b;\n", "#define A 1 int b;\n", False),
+        (".jl", "[a -b]\n", "[a - b]\n", False),
+        (".jl", "[a - b]\n", "# Less.\n[a  -  b]  # So.\n", True),
         (".c", C, f"#pragma GCC optimize(3)\n{C}", False),
         (".c", 'char *s = "a b";\n', 'char *s = "a  b";\n', False),
         (".f90", "do i = 1, n\n", "!$omp simd\ndo i = 1, n\n", False),

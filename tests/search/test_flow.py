@@ -10,7 +10,7 @@ from itertools import count
 from random import Random
 
 import pytest
-from helpers import Numbers, task_folder
+from helpers import Numbers, task_folder, wait_for
 from mock_server import MockServer, completion, failure
 
 import elmjax
@@ -112,6 +112,16 @@ def test_no_reply_is_paid_for_twice(mock, usual, tmp_path, remote):
     shutil.rmtree(settings["out"])
     run = elmjax.resume(settings["out"], task=Numbers(), mirror=settings["mirror"])
     assert recorded(run) == recorded(whole) and len(mock.seen) == 40 + 1
+
+
+def test_the_requests_overlap_again_after_a_failure_that_the_caller_catches(mock, usual):
+    mock.answer, together = lambda _: failure(500, "down"), threading.Barrier(4, timeout=20)
+    with elmjax.Search(**usual()) as search:
+        with pytest.raises(elmjax.Unavailable):
+            search.ask()
+        wait_for(lambda: not any(job.running() for job in search._loop._jobs.values()))
+        mock.answer = lambda body: (together.wait(), climb(body))[1]
+        assert not search.ask()[0].failure
 
 
 def test_money_stops_the_requests_and_what_was_paid_for_is_used(mock, usual):

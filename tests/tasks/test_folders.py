@@ -1,6 +1,7 @@
 """Task folders in other languages, in ShinkaEvolve's convention, and of several files."""
 
 import logging
+import re
 import shutil
 import subprocess
 import sys
@@ -154,10 +155,51 @@ def test_several_files_evolve_together_and_the_best_is_a_folder_that_runs(tmp_pa
     assert any("unused.py" in line for line in said) == (not root)
     best = run.folder / "best"
     assert subprocess.check_output([sys.executable, name], cwd=best) == b"3.0 5.0 cm\n"
-    assert not (best / "runs").exists() and "1.0" in (task / root / "parts/b.py").read_text()
+    assert not (best / "runs/r").exists() and "1.0" in (task / root / "parts/b.py").read_text()
     assert [o.fitness for o in elmjax.evaluate([best, task / root], task=task)] == [0, -6]
     again = elmjax.evolve(task=task, start=best, mutator="ast", evaluations=0, out=tmp_path / "r")
     assert again[0].program == run.best.program
+
+
+MAKES = """
+    import subprocess
+    def evaluate(path):
+        subprocess.run(["make", "-s"], cwd=path, check=True)
+        return float(subprocess.check_output([f"{path}/prog"]))
+"""
+PROJECT = {
+    "include/k.h": "// EVOLVE-BLOCK-START\n#define K 10\n// EVOLVE-BLOCK-END\n",
+    "src/main.c": '#include <stdio.h>\n#include "../include/k.h"\nint main() { printf("%d", K); }',
+    "Makefile": "include build/rules.mk\n",
+    "build/rules.mk": "prog: src/main.o\n\tgcc -o prog src/main.o\n",
+    ".cargo/config.toml": "",
+    ".env": "KEY=secret",
+}
+
+
+@pytest.mark.slow
+def test_a_project_is_built_from_the_candidate_and_not_from_what_lies_there(tmp_path, said):
+    files = {f"initial/{name}": text for name, text in PROJECT.items()}
+    task = task_folder(tmp_path / "t", MAKES, None, **files)
+    subprocess.run(["make", "-s"], cwd=task / "initial", check=True)
+    (header := tmp_path / "k.h").write_text(PROJECT["include/k.h"].replace("10", "99"))
+    run = elmjax.evolve(task=task, start=header, method="hybrid", evaluations=0, out=tmp_path / "r")
+    best = run.folder / "best"
+    kept = {path.relative_to(best).as_posix() for path in best.rglob("*") if path.is_file()}
+    assert run.best.outcome.fitness == 99 and kept == PROJECT.keys() - {".env"}
+
+
+def test_only_what_the_program_uses_evolves_with_it(tmp_path):
+    files = dict.fromkeys(["baseline.py", "best_fit.py"], GUESS)
+    evaluator, start = f"import baseline\n{NEAR_40}", f"import best_fit\n{GUESS}"
+    with elmjax.make_task(task_folder(tmp_path / "t", evaluator, start, **files)) as task:
+        assert re.findall("FILE (.*)", task.program) == ["initial_program.py", "best_fit.py"]
+
+
+def test_only_python_declares_its_encoding(tmp_path):
+    files = {"initial.R": (start := "# Huffman coding: greedy\n")}
+    with elmjax.make_task(task_folder(tmp_path / "t", start=None, **files)) as task:
+        assert task.program == start
 
 
 def test_a_file_that_is_no_part_of_the_program_cannot_be_written(tmp_path):
@@ -169,7 +211,7 @@ def test_a_file_that_is_no_part_of_the_program_cannot_be_written(tmp_path):
 
 def test_an_evaluator_may_be_a_coroutine_and_sees_all_of_its_files(tmp_path):
     evaluator = """
-        import glob
+        import glob  # It has no results_dir.
         async def evaluate(path, bonus): return len(glob.glob("case*")) + bonus
     """
     files = {f"case{n}": "" for n in range(300)}

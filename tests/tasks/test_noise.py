@@ -72,3 +72,29 @@ def test_a_task_without_noise_keeps_its_scores_and_gets_no_interval(tmp_path):
     run = elmjax.evolve(task=task, mutator=any_of_forty, evaluations=4, out=tmp_path)
     assert run.best.outcome == Outcome(Status.OK, int(run.best.program[4:]) / 3, {"length": 7})
     assert "fresh_fitness" not in run.summary
+
+
+@pytest.mark.parametrize(
+    ("evaluate", "own", "expected"),
+    [
+        (lambda _: float(random.random() < 0.999), {}, {"fresh_fitness": 1, "fresh_seeds": 8}),
+        (lambda _: 1 / (os.environ["ELMJAX_SEED"] == "0"), {"seed": 0}, {"fresh_failures": 8}),
+        (lambda _: (random.seed(3), random.random())[1], {}, {"fresh_seeds": None}),
+    ],
+)
+def test_equal_scores_are_not_taken_for_a_lack_of_noise(tmp_path, evaluate, own, expected):
+    settings = {"mutator": "ast", "evaluations": 0, "own": {"final_seeds": 8, **own}}
+    summary = elmjax.evolve(
+        task=elmjax.Problem("x = 0", evaluate), out=tmp_path, **settings
+    ).summary
+    assert {name: summary.get(name) for name in expected} == expected
+
+
+def test_a_noisy_objective_is_averaged_though_the_fitness_is_exact(tmp_path):
+    def evaluate(program):
+        return {"combined_score": 1, "time": int(os.environ["ELMJAX_SEED"])}
+
+    settings = {"mutator": "ast", "evaluations": 0, "pareto": {"objectives": {"time": "min"}}}
+    run = elmjax.evolve(task=elmjax.Problem("x = 0", evaluate), out=tmp_path, **settings)
+    seeds = noise.draw_seeds(0, "x = 0\n", "again", 16)
+    assert run[0].outcome.descriptors["time"] == statistics.mean(seeds[:4])

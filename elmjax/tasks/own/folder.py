@@ -3,7 +3,7 @@
 import json
 import re
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from elmjax.config import Layer
@@ -11,7 +11,7 @@ from elmjax.core import UsageError
 from elmjax.programs.languages import language_of
 from elmjax.sandbox import toolchains
 from elmjax.sandbox.child import compile_python
-from elmjax.tasks.own import imports, layout, their_config
+from elmjax.tasks.own import copies, imports, layout, their_config
 from elmjax.tasks.own.settings import OwnSettings
 from elmjax.tasks.source import read_program
 
@@ -20,8 +20,6 @@ EXAMPLES = {
     for name in ("circle-packing", "matrix-multiply")
 }
 BUILD_TOOLS = ("make", "cmake", "ninja")
-MAX_ENTRIES = 5000  # Each is copied or linked for every candidate.
-MAX_COPIED_BYTES, MAX_COPIED_IN_ALL = 1 << 16, 1 << 24
 SHINKA_SECONDS = 600  # It sets no limit itself.
 
 
@@ -60,7 +58,7 @@ def describe(folder: Path, own: OwnSettings) -> dict[str, Any]:
     starts = [root / name for name in own.files or [own.program] if name.endswith(".py")]
     texts = [source, *(read_program(start) for start in starts if start.is_file())]
     wanted = imports.safe(name for text in texts for name in imports.imported_by(text))
-    has_function = re.search(r"^\s*def evaluate(_stage1)?\(|^evaluate\b", source, re.M)
+    has_function = re.search(r"^\s*(async )?def evaluate(_stage1)?\(|^evaluate\b", source, re.M)
     is_script = "results_dir" in source and not (has_function and path.name != "evaluate.py")
     alone = ("main" if is_script else "program") + own.suffix
     return {
@@ -71,9 +69,7 @@ def describe(folder: Path, own: OwnSettings) -> dict[str, Any]:
         "arguments": json.loads(json.dumps(their_config.arguments_in(folder, own), default=str)),
         "program": own.program if own.files else alone,
         "in_place": bool(own.files),
-        "entries": _entries(
-            folder, [*evolved_paths(folder, own).values()] or [alone], bool(own.files)
-        ),
+        "entries": (copies.whole_tree if own.files else copies.beside_one_file)(folder),
         "imports": [n for n in wanted if not (folder / f"{n.partition('.')[0]}.py").exists()],
     }
 
@@ -103,27 +99,3 @@ def tools_for(folder: Path, own: OwnSettings) -> list[str]:
             )
         found += installed
     return found
-
-
-def _entries(folder: Path, evolved: list[str], in_place: bool) -> dict[str, bool]:
-    """What appears beside a candidate, and whether as a copy or else as a link.
-
-    Small data files are copied, since an evaluator may overwrite them. Where a program evolves in
-    place, code is copied too, so that nothing finds its way back to the starting program's files.
-    """
-    places = {place for path in evolved for place in PurePosixPath(path).parents}
-    entries, left = {}, MAX_COPIED_IN_ALL
-    for path in (path for place in sorted(places) for path in sorted((folder / place).iterdir())):
-        name = path.relative_to(folder).as_posix()
-        is_stale = in_place and name not in evolved and layout.is_product(name)
-        if PurePosixPath(name) in places or is_stale:
-            continue
-        size = path.stat().st_size if path.is_file() else left + 1
-        is_copied = size <= (left if in_place else min(left, MAX_COPIED_BYTES))
-        entries[name] = is_copied and (in_place or path.suffix != ".py")
-        left -= size * entries[name]
-        if len(entries) > MAX_ENTRIES:
-            raise UsageError(
-                f"{folder} holds over {MAX_ENTRIES:,} files; move data into a subfolder"
-            )
-    return entries

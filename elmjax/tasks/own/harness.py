@@ -14,7 +14,6 @@ import os
 import pickle
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Collection, Mapping
 from numbers import Real
 from types import CodeType, CoroutineType, ModuleType
@@ -28,7 +27,6 @@ REACHABLE = None
 SCORE, SEED_VARIABLE = "combined_score", "ELMJAX_SEED"
 STAGES = ("evaluate_stage1", "evaluate_stage2", "evaluate_stage3")
 MAX_NOTE = 4000  # characters
-CLOCK_TICK = 0.01  # Of the times that files are given, in seconds.
 Files = dict[str, str]
 _config: dict[str, Any] = {}
 
@@ -144,7 +142,7 @@ def _evaluate(seed: int, files: Files) -> dict[str, Any]:
     """Numbers are sent as text, since JSON has no NaN."""
     scratch, report = os.getcwd(), Report()
     seed_generators(seed)
-    os.environ[SEED_VARIABLE] = str(seed)
+    os.environ[SEED_VARIABLE], unused = str(seed), _next_draws()
     _fill_scratch(files)
     path = os.path.normpath(os.path.join(scratch, _config["program"]))
     if "function" in _config:
@@ -159,7 +157,19 @@ def _evaluate(seed: int, files: Files) -> dict[str, Any]:
         "private": {name: repr(value) for name, value in report.private.items()},
         "notes": {name: _truncate(scrub(text, scratch)) for name, text in report.notes.items()},
         "failure": _truncate(scrub(report.failure, scratch)),
+        "draws": [x for name, x in _next_draws().items() if x != unused.get(name, x)],
     }
+
+
+def _next_draws() -> dict[str, int]:
+    """A digest of the state of each global generator that is loaded."""
+    states = {}
+    if random := sys.modules.get("random"):
+        states["random"] = hash(random.getstate()[1])
+    if numpy := sys.modules.get("numpy.random"):
+        _, keys, position, *_ = numpy.get_state()
+        states["numpy"] = hash((int(keys[0]), position))
+    return states
 
 
 def _fill_scratch(files: Files) -> None:
@@ -175,12 +185,9 @@ def _fill_scratch(files: Files) -> None:
         with contextlib.suppress(OSError):
             if not is_copied:
                 os.symlink(original, name)
-                continue
-            mode = os.stat(original).st_mode & 0o111 | 0o644
-            with open(original, "rb") as file:
-                _write(name, file.read(), mode)
-    if _config.get("in_place") and not all(name.endswith(".py") for name in files):
-        time.sleep(CLOCK_TICK)  # So that `make` finds them newer than any old build.
+            elif not name.endswith("/"):
+                with open(original, "rb") as file:
+                    _write(name, file.read(), os.stat(original).st_mode & 0o111 | 0o644)
     for name, text in files.items():
         _write(name, text.encode(), 0o755 if text.startswith("#!") else 0o644)
 

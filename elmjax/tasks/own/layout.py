@@ -1,26 +1,27 @@
 """Which files of a task's folder are its evaluator and its starting program."""
 
+import logging
 import os
 import re
-import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
 
 from elmjax.core import UsageError
 from elmjax.programs.files import HEADER, WORD, join_files
 from elmjax.programs.languages import MARKER, is_code
+from elmjax.tasks.own import copies
 from elmjax.tasks.own.settings import OwnSettings
 from elmjax.tasks.source import MAX_FILE_BYTES, read_program, tidy
+
+log = logging.getLogger("elmjax")
 
 EVALUATORS = ("evaluator.py", "evaluate.py")
 PROGRAMS = ("initial_program", "initial", "init*")  # In the order in which they are looked for.
 BUILD_FILES = ("Makefile", "makefile", "CMakeLists.txt")
-# What a build leaves behind would pass for the candidate's own.
-PRODUCTS = ("__pycache__", "build", "target", "*.o", "*.pyc")
-RESULTS = re.compile(r"best|init|openevolve_output|results|checkpoint")  # Other versions of it.
+# Other versions of the program, which the two tools or their users leave in the task's folder.
+VERSIONS = re.compile(r"(best|initial)(_program\w*)?\.\w+$|(openevolve_output|results[^/]*|best)/")
 MAX_VISITED, MAX_FILES, MAX_LISTED = 5000, 200, 12
-MAX_COPIED_BYTES = 1 << 24  # A larger file of `best/` is a link.
 
 
 def find_evaluator(folder: Path, own: OwnSettings) -> str:
@@ -60,11 +61,12 @@ def find_files(folder: Path, own: OwnSettings) -> list[str]:
     texts = _sources(folder, own)
     if not any(_is_marked_code(n, text) for n, text in texts.items() if n != own.program):
         return []
-    used = [own.program, own.evaluator, *(name for name in BUILD_FILES if name in texts)]
+    # Not from the evaluator, which may compare the program with a copy of it.
+    used = [own.program, *(name for name in BUILD_FILES if name in texts)]
     for user in used:  # The list grows as it is read.
         text = texts.get(user) or _text(folder / user)
         used += [name for name in texts if name not in used and _refers_to(text, name)]
-    marked = sorted(n for n in used[2:] if MARKER.search(texts[n]))
+    marked = sorted(n for n in used[1:] if MARKER.search(texts[n]))
     return [own.program, *marked] if marked else []
 
 
@@ -84,17 +86,33 @@ def read_start(folder: Path, own: OwnSettings, path: Path) -> str:
     if path == folder / own.program:
         require_convention(folder, own, needs_program=True)
         path = root_of(folder, own) if own.files else path
-    if not (own.files and path.is_dir()):
+    if not own.files or (not path.is_dir() and HEADER.match(read_program(path))):
         return read_program(path)
     if len(own.files) > MAX_FILES:
         raise UsageError(f"{path} has more than {MAX_FILES} files to evolve; name some: own.files")
-    files = {name: tidy(read_program(root_of(path, own) / name)) for name in own.files}
+    paths = {name: root_of(path if path.is_dir() else folder, own) / name for name in own.files}
+    if not path.is_dir():
+        paths[_replaced_by(path, own)] = path
+    if any(place.is_file() and place.stat().st_size > MAX_FILE_BYTES for place in paths.values()):
+        largest = max(paths.values(), key=lambda place: place.is_file() and place.stat().st_size)
+        raise UsageError(f"{largest} is too long to evolve; name the files that should: own.files")
+    files = {name: tidy(read_program(place)) for name, place in paths.items()}
     for name, text in files.items():
         if HEADER.search(text):
             raise UsageError(
                 f"{path / name} has a line `# {WORD} ...`, which only elmjax may write"
             )
     return join_files(files)
+
+
+def _replaced_by(path: Path, own: OwnSettings) -> str:
+    """Of a program's several files, the one for which a lone file stands."""
+    alike = [name for name in own.files if Path(name).name == path.name]
+    if (name := alike[0] if len(alike) == 1 else own.program) not in own.files:
+        raise UsageError(f"this task's program has several files, so give a folder, not {path}")
+    if own.files[1:]:
+        log.warning("%s is taken as %s, beside the starting program's other files.", path, name)
+    return name
 
 
 def require_convention(folder: Path, own: OwnSettings, needs_program: bool = False) -> None:
@@ -121,46 +139,19 @@ def require_convention(folder: Path, own: OwnSettings, needs_program: bool = Fal
 
 def copy_program(folder: Path, own: OwnSettings, files: Mapping[str, str], copy: Path) -> None:
     """Fill a folder with the program's own, in which these files take the place of theirs."""
-    root = root_of(folder, own)
-    for name in islice(_walk(root), MAX_VISITED):
-        (copy / name).parent.mkdir(parents=True, exist_ok=True)
-        if name in files:
-            continue
-        if (root / name).stat().st_size > MAX_COPIED_BYTES:
-            (copy / name).symlink_to(root / name)
-        else:
-            shutil.copy(root / name, copy / name)
-    for name in files.keys() & set(own.files):
-        (copy / name).parent.mkdir(parents=True, exist_ok=True)
-        (copy / name).write_text(files[name], "utf-8")
-        shutil.copymode(root / name, copy / name)
-
-
-def is_product(name: str) -> bool:
-    return any(Path(name).match(pattern) for pattern in PRODUCTS)
-
-
-def _walk(root: Path) -> Iterator[str]:
-    """Its files, but for those of builds, of runs, of virtual environments, and hidden ones."""
-    for place, folders, files in os.walk(root):
-        here = Path(place)
-        if here != root and {"run.json", "pyvenv.cfg"} & set(files):
-            folders.clear()
-            continue
-        folders[:] = sorted(name for name in folders if name[0] != "." and not is_product(name))
-        for name in sorted(files):
-            if name[0] != "." and not is_product(name) and (here / name).is_file():
-                yield (here / name).relative_to(root).as_posix()
+    copies.copy_tree(root_of(folder, own), files, copy)
 
 
 def _sources(root: Path, own: OwnSettings) -> dict[str, str]:
     """The texts of the files that may belong to the program."""
     is_task = (root / own.evaluator).is_file()
+    names = (path.as_posix() for path in islice(copies.walk(root), MAX_VISITED))
     return {
         name: _text(root / name)
-        for name in islice(_walk(root), MAX_VISITED)
-        if name in BUILD_FILES or is_code(name) or Path(name).suffix == Path(own.program).suffix
-        if not (is_task and (name in (own.evaluator, "run_evo.py") or RESULTS.match(name)))
+        for name in names
+        if name in BUILD_FILES or is_code(name) or name.endswith(Path(own.program).suffix or "/")
+        if not (is_task and (name in (own.evaluator, "run_evo.py") or VERSIONS.match(name)))
+        if not name.startswith(".")
     }
 
 

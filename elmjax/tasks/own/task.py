@@ -7,7 +7,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -45,6 +45,12 @@ class Report(msgspec.Struct):
     private: dict[str, float]
     notes: dict[str, str]
     failure: str
+    draws: tuple[int, ...]
+
+
+class Scored(NamedTuple):
+    outcome: Outcome
+    draws: tuple[int, ...] = ()  # The last state of each global generator that was used.
 
 
 class OwnTask(ClosableTask):
@@ -65,6 +71,7 @@ class OwnTask(ClosableTask):
     ) -> None:
         self._settings = settings = context.settings
         self._unscored, self._warned = [*context.axes, *settings.unscored], set[str]()
+        self._criteria = *context.axes, *context.objectives
         self._per_process = settings.per_process if context.limits.reuse else 1
         self._run_seed, self._paths = (
             context.seed,
@@ -82,7 +89,8 @@ class OwnTask(ClosableTask):
         found = self._run(
             [(p, seed) for p in programs for seed in self._seeds(p, "first", repeats)]
         )
-        return [noise.average(found[at : at + repeats]) for at in range(0, len(found), repeats)]
+        each = [scored.outcome for scored in found]
+        return [noise.average(each[at : at + repeats]) for at in range(0, len(each), repeats)]
 
     def score(self, artifacts: Sequence[Artifact]) -> list[Outcome]:
         assert not artifacts, "the evaluator has scored every program already"
@@ -93,23 +101,35 @@ class OwnTask(ClosableTask):
 
         The score that drew attention to it is left out of the mean, since it was likely luck.
         """
-        repeats, found = self._settings.repeats, list[Outcome]()
+        repeats, found = self._settings.repeats, list[Scored]()
         seeds = self._seeds(program, "again", repeats * self._settings.rescores)
         while more := seeds[len(found) : max(2 * len(found), repeats)]:
             found += self._run([(program, seed) for seed in more])
-            first, mean = len(found) == repeats, noise.average(found)
-            if first and mean.fitness == outcome.fitness:  # It has no noise.
+            mean = noise.average([each.outcome for each in found])
+            # A generator that was used may have been seeded by the evaluator. Two runs show that.
+            is_settled = len(found) > 1 or not found[0].draws
+            is_same = self._judged(mean) == self._judged(outcome)
+            if is_same and is_settled and (repeats > 1 or not self._vary(found)):
                 return outcome
             if mean.fitness is None or noise.is_clear(mean, len(found), leads):
                 break
-        return noise.average(found) if found else outcome
+        return mean if found else outcome
 
-    def estimate(self, program: str) -> dict[str, float | None]:
+    def estimate(self, program: str, is_noisy: bool) -> dict[str, float | None]:
         seeds = noise.draw_seeds(self._run_seed, program, "final", self._settings.final_seeds)
         found = self._run([(program, seed) for seed in seeds[:TRIAL_SEEDS]])
-        if len({outcome.fitness for outcome in found}) < 2:
+        if not found or not (is_noisy or self._vary(found) or found[0].outcome.fitness is None):
             return {}
-        return noise.estimate(found + self._run([(program, s) for s in seeds[TRIAL_SEEDS:]]))
+        found += self._run([(program, seed) for seed in seeds[TRIAL_SEEDS:]])
+        return noise.estimate([each.outcome for each in found])
+
+    def _judged(self, outcome: Outcome) -> tuple[float | None, ...]:
+        """The numbers by which a population ranks it."""
+        return outcome.fitness, *map(outcome.descriptors.get, self._criteria)
+
+    def _vary(self, found: Sequence[Scored]) -> bool:
+        """Coarse scores, such as a share of five cases, may be equal by chance."""
+        return len({(self._judged(each.outcome), each.draws) for each in found}) > 1
 
     def close(self) -> None:
         self._sandbox.close()
@@ -119,18 +139,18 @@ class OwnTask(ClosableTask):
             return noise.draw_seeds(self._run_seed, program, purpose, count)
         return [fixed + number % self._settings.repeats for number in range(count)]
 
-    def _run(self, evaluations: Sequence[Evaluation]) -> list[Outcome]:
-        outcomes = {each: why for each in evaluations if (why := self._refusal(each[0]))}
+    def _run(self, evaluations: Sequence[Evaluation]) -> list[Scored]:
+        outcomes = {each: Scored(why) for each in evaluations if (why := self._refusal(each[0]))}
         if self._per_process > 1:
             outcomes |= self._in_groups([each for each in evaluations if each not in outcomes])
         alone = [each for each in evaluations if each not in outcomes]
         results = self._sandbox.run([self._request([each]) for each in alone])
         checked = (
-            self._check(result.value, program) if isinstance(result, Returned) else result
+            self._check(result.value, program) if isinstance(result, Returned) else Scored(result)
             for (program, _), result in zip(alone, results, strict=True)
         )
         found = [outcomes.get(each) or next(checked) for each in evaluations]
-        for outcome in found:  # Many evaluators catch every error, and give a score of 0.
+        for outcome, _ in found:  # Many evaluators catch every error, and give a score of 0.
             if DENIED.search(outcome.detail):
                 self._warn_once(DENIED_ADVICE)
             if not self.checksum and MISSING.search(outcome.detail):
@@ -152,7 +172,7 @@ class OwnTask(ClosableTask):
 
         return json.dumps([(seed, files(program)) for program, seed in evaluations])
 
-    def _in_groups(self, evaluations: Sequence[Evaluation]) -> dict[Evaluation, Outcome]:
+    def _in_groups(self, evaluations: Sequence[Evaluation]) -> dict[Evaluation, Scored]:
         """The outcomes of those that ran in a process shared with programs of the same structure.
 
         A group has the limits of one program. If it passes them, its programs are left out.
@@ -177,12 +197,15 @@ class OwnTask(ClosableTask):
             self._warned.add(message)
             log.warning(message, *details)
 
-    def _check(self, returned: object, program: str) -> Outcome:
+    def _check(self, returned: object, program: str) -> Scored:
         """A program can bypass its harness, so nothing that it returns may be taken on trust."""
         try:
             report = msgspec.convert(returned, Report, strict=False)
         except (msgspec.ValidationError, UnicodeError):
-            return Outcome(Status.ERROR, detail="it sent back a garbled result")
+            return Scored(Outcome(Status.ERROR, detail="it sent back a garbled result"))
+        return Scored(self._outcome(report, program), report.draws)
+
+    def _outcome(self, report: Report, program: str) -> Outcome:
         if len(numbers := report.numbers) + len(report.private) > MAX_METRICS:
             return Outcome(Status.INVALID, detail=f"it has more than {MAX_METRICS:,} metrics")
         finite = {printable(name[:80]): x for name, x in numbers.items() if math.isfinite(x)}
