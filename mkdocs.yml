@@ -59,6 +59,7 @@ nav:
       - how-to/search.md
       - how-to/hybrid.md
       - how-to/steering.md
+      - how-to/poet.md
       - how-to/own-parts.md
       - how-to/own-task.md
       - how-to/task-folders.md
@@ -100,6 +101,7 @@ nav:
       - results/index.md
       - results/hybrid.md
       - results/steering.md
+      - results/poet.md
       - results/evolution.md
       - results/training.md
       - results/evotune.md

@@ -2,7 +2,7 @@
 
     pip install openevolve   # here, or for the Python that --rival names
     python -m experiments.server_speed rival   # about 3 minutes, on an idle machine
-    python -m experiments.server_speed long    # 100,000 candidates, about 9 minutes
+    python -m experiments.server_speed long    # 30,000 candidates, about 4 minutes
     python -m experiments.server_speed slots   # about 25 minutes, nearly all of it waiting
 
 The server is a mock in a process of its own, with one edit for each request. It answers at once,
@@ -168,7 +168,7 @@ def main(
         if part == "slots":
             return save("server_slots", {"openevolve": version, **slots(bench, candidates, rounds)})
         if part == "long":
-            return save("server_long", bench.rates(bench.ours, 100_000))
+            return save("server_long", bench.rates(bench.ours, 30_000))
         systems = {"elmjax": bench.ours} | {
             f"openevolve, {n} workers": lambda count, n=n: bench.theirs(count, n)
             for n in (cores(), 4 * cores())

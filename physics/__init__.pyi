@@ -8,6 +8,7 @@ from .packing import unpack as unpack
 from .race import simulate as simulate
 from .results import Race as Race
 from .terrains import Terrain as Terrain
+from .terrains import random_terrain as random_terrain
 from .terrains import stack_terrains as stack_terrains
 from .terrains import terrain as terrain
 from .walkers import Walker as Walker

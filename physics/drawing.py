@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image, ImageDraw
 
 from physics.packing import pack
@@ -18,11 +19,12 @@ from physics.walkers import WalkerArrays, read_walker
 SKY, ROCK, INK, MUSCLE, LINK = "#ffffff", "#ddd7c6", "#1d232b", "#d1453b", "#8a94a0"
 FRAMES_PER_SECOND, MAX_FRAMES = 20, 600
 SUPERSAMPLING = 2  # Drawn this many times too large, then scaled down.
+CLIMB = 2.5  # A view keeps its height unless the walker rises by so many times its size.
 
 
 class Camera(NamedTuple):
     centres: np.ndarray  # [frames], the x in the middle of the view
-    bottom: float
+    bottoms: np.ndarray  # [frames], the y on which the walker stands
     span: float  # The height that shows the walker whole, in a view twice as wide.
 
 
@@ -121,8 +123,8 @@ def animate(
     count = min(round(seconds * FRAMES_PER_SECOND), MAX_FRAMES) + 1
     path = path[np.linspace(0, len(path) - 1, count).round().astype(int)]
     camera, frames = follow(path, body.ends), []
-    for joints, centre in zip(path, camera.centres, strict=True):
-        canvas = _Canvas(size, 0.8 * min(size[1], size[0] / 2) / camera.span, centre, camera.bottom)
+    for joints, centre, bottom in zip(path, camera.centres, camera.bottoms, strict=True):
+        canvas = _Canvas(size, 0.8 * min(size[1], size[0] / 2) / camera.span, centre, bottom)
         canvas.terrain(terrain)
         canvas.walker(joints, body.ends, body.amplitude != 0)
         frames.append(canvas.finish().quantize(16))
@@ -140,9 +142,14 @@ def follow(path: np.ndarray, ends: np.ndarray) -> Camera:
         piece[piece == piece[second]] = piece[first]
     travel = np.bincount(piece, weights=path[-1, :, 0] - path[0, :, 0])
     x, y = path[:, piece == piece[np.abs(travel[piece]).argmax()]].astype(float).transpose(2, 0, 1)
-    centres = x.mean(axis=1)
-    span = max(np.ptp(y), np.abs(x - centres[:, None]).max(), 8)
-    return Camera(centres, float(y.min()), float(span))
+    centres, lowest = x.mean(axis=1), y.min(axis=1)
+    size = max(np.ptp(y, axis=1).max(), np.abs(x - centres[:, None]).max(), 8)
+    bottoms = np.full(len(y), y.min())
+    if np.ptp(y) > CLIMB * size:  # The view climbs with it, smoothly.
+        half = len(y) // 40
+        bottoms = sliding_window_view(np.pad(lowest, half, "edge"), 2 * half + 1).min(axis=1)
+        bottoms = sliding_window_view(np.pad(bottoms, half, "edge"), 2 * half + 1).mean(axis=1)
+    return Camera(centres, bottoms, float(max((y - bottoms[:, None]).max(), size)))
 
 
 def profiles(

@@ -3,11 +3,14 @@
 import inspect
 import math
 from collections.abc import Callable, Iterable, Sequence
+from numbers import Real
+from random import Random
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from physics import courses
 from physics.tracing import array_module, is_traced
 
 FAR = 1e9  # Stands for infinity: the ends of the world, and the height of open sky.
@@ -66,6 +69,8 @@ def terrain(name: str | Terrain = "flat", **dimensions: Any) -> Terrain:
     Args:
         name: One of `flat`, `left-wall`, `right-wall`, `bumpy`, `tunnel` and `custom`. Dimensions
             may follow it, as in `"tunnel:headroom=8,opening=30"`. A `Terrain` is returned as it is.
+            `"random:seed=7"` is `random_terrain(7)`, and a name that begins with `course:` lists
+            the features of such a terrain.
         **dimensions: Lengths in the walker's units. A wall has `distance` (20) and `height` (14),
             `bumpy` has `wavelength` (21) and `height` (4), and `tunnel` has `opening` (40) and
             `headroom` (6). These may be traced by `jax.jit`, `vmap` or `grad`; their ranges are
@@ -89,6 +94,8 @@ def terrain(name: str | Terrain = "flat", **dimensions: Any) -> Terrain:
             "expected a terrain's name, a physics.terrain(...) or a physics.stack_terrains([...]), "
             f"not a {type(name).__name__}"
         )
+    if name.startswith(courses.PREFIX) and not dimensions:
+        return _from_table(courses.table_of(courses.read_course(name)))
     name, written = _parse(name)
     dimensions = written | dimensions
     if name not in BUILDERS:
@@ -99,9 +106,23 @@ def terrain(name: str | Terrain = "flat", **dimensions: Any) -> Terrain:
             raise ValueError(
                 f"the terrain {name} has no {key!r}; it has: {', '.join(known) or 'nothing'}"
             )
-        if name != "custom":
+        if name not in ("custom", "random"):
             dimensions[key] = _read_dimension(name, key, value)
     return BUILDERS[name](**dimensions)
+
+
+def random_terrain(seed: int = 0) -> Terrain:
+    """Draws a terrain with slopes, bumps, steps, pits, walls or a ceiling to each side.
+
+    Args:
+        seed: A whole number. The same one gives the same terrain in every release.
+
+    Raises:
+        ValueError: If the seed is not a whole number.
+    """
+    if not (isinstance(seed, Real) and seed % 1 == 0):
+        raise ValueError(f"the seed of a terrain must be a whole number: {seed!r:.40}")
+    return _from_table(courses.table_of(courses.random_course(Random(f"terrain {int(seed)}"))))
 
 
 def stack_terrains(terrains: Iterable[Terrain | str]) -> Terrain:
@@ -316,4 +337,5 @@ BUILDERS: dict[str, Callable[..., Terrain]] = {
     "bumpy": _bumpy,
     "tunnel": _tunnel,
     "custom": _custom,
+    "random": random_terrain,
 }

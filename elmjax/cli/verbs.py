@@ -48,7 +48,7 @@ def evaluate(
         data: As for evolve.
         target: As for evolve.
         split: search, or one of the task's others: perturbed, test or held-out.
-        terrain: flat, left-wall, right-wall, bumpy or tunnel; flat if unset.
+        terrain: flat, left-wall, right-wall, bumpy, tunnel or a CSV file; flat if unset.
         config: A YAML file of settings, such as a run's settings.yaml. Flags beat it.
         json: Print one JSON object for each file.
     """
@@ -104,7 +104,7 @@ def invent(
 
     Args:
         folder: The folder of a pipeline, or of Stage 3.
-        terrain: Such as tunnel; or for a model with a ResNet, any, such as tunnel:headroom=8.
+        terrain: Such as tunnel; or for a model with a ResNet, any name or CSV file.
         samples: Walkers to choose from.
         temperature: Higher gives more varied walkers; 0 gives the likeliest.
         seed: All randomness derives from it.

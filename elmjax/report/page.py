@@ -12,6 +12,7 @@ from elmjax.report.frame import fill
 from elmjax.search.islands import Islands
 from elmjax.search.map_elites import MapElites
 from elmjax.search.pareto import Pareto, values_of
+from elmjax.search.terrain_maps import TerrainMaps
 from elmjax.store.run import Run
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ def render(
         niches=math.prod(grid.shape) if grid else len(getattr(population, "centroids", ())),
         islands=population.islands if isinstance(population, Islands) else [],
         front=_front(population) if isinstance(population, Pareto) else None,
+        terrains=_terrains(run, population, race),
         members=ranked[: -ROWS_SHOWN - 1 : -1],
         champions=[_details(champion, run, race, suffix) for champion in champions],
         heat_maps=plots.heat_maps(grid) if grid and drawn else [],
@@ -66,6 +68,14 @@ def _choose(archive: MapElites) -> list[Candidate]:
         if len(chosen) < CHAMPIONS_SHOWN and all(math.dist(place, other) >= 1 for other in chosen):
             chosen[place] = champion
     return list(chosen.values())
+
+
+def _terrains(run: Run, population: Population, race: "SodaraceTask | None") -> list[Any]:
+    if not (race and isinstance(population, TerrainMaps)):
+        return []
+    from elmjax.report import terrain_tree  # It loads jax.
+
+    return terrain_tree.rows(run, population, race)
 
 
 def _front(archive: Pareto) -> dict[str, Any]:

@@ -20,7 +20,7 @@ for (const player of document.querySelectorAll(".player")) {
     pen.scale(devicePixelRatio, devicePixelRatio);
     const { x: track, bottom, span } = race.camera;
     const scale = (0.8 * height) / span;
-    const at = ([x, y]) => [width / 2 + (x - track[frame]) * scale, 0.86 * height - (y - bottom) * scale];
+    const at = ([x, y]) => [width / 2 + (x - track[frame]) * scale, 0.86 * height - (y - bottom[frame]) * scale];
 
     pen.fillStyle = "#ddd7c6";
     race.terrain.forEach((line, isCeiling) => {
@@ -69,7 +69,8 @@ for (const player of document.querySelectorAll(".player")) {
   }
   function tick(now) {
     const frame = Math.floor(Math.max(0, now - zero) / 1000 / race.frameSeconds) % frames.length;
-    if (playing && frame !== slider.valueAsNumber) draw(frame);
+    // A page may have dozens of players, most of them inside a closed <details>.
+    if (playing && frame !== slider.valueAsNumber && canvas.checkVisibility?.() !== false) draw(frame);
     requestAnimationFrame(tick);
   }
 

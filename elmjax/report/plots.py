@@ -23,6 +23,8 @@ CURVES = {  # A run's metrics and their titles, with a place for what its fitnes
     "niches": "Niches",
     "qd_score": "QD score",
     "clusters": "Clusters",
+    "annecs": "New, hard terrains that were solved (ANNECS)",
+    "terrains": "Terrains",
     "front": "Programs on the front",
     "mean_fitness": "Mean {}",
     "median_fitness": "Median {} of a generation",

@@ -21,6 +21,7 @@ def record(
     (made,) = task.build([program])
     if not isinstance(made, Artifact):
         return None
+    terrain = terrain or task.terrain_of(program)
     walker, rate = made.data, task.settings.steps_per_second
     race = task.race(pack([walker]), terrain, record=True)
     path = np.asarray(race.trajectory)[0, :, : len(walker.joints)]
@@ -29,13 +30,13 @@ def record(
     camera = follow(path, walker.ends)
     left, right = camera.centres.min() - 4 * camera.span, camera.centres.max() + 4 * camera.span
     stride = max(round(rate / FRAMES_PER_SECOND), math.ceil(len(path) / MAX_FRAMES))
-    outlines = profiles(terrain or task.terrain, left, right, camera.bottom + 4 * camera.span)
+    outlines = profiles(terrain, left, right, camera.bottoms.max() + 4 * camera.span)
     frames = np.rint(path[::stride] / UNIT).astype(int)
     return {
         "distance": float(race.distance[0]),
         "camera": {
             "x": camera.centres[::stride].round(2).tolist(),
-            "bottom": camera.bottom,
+            "bottom": camera.bottoms[::stride].round(2).tolist(),
             "span": camera.span,
         },
         "terrain": [line.round(2).tolist() for line in outlines],

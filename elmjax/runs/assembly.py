@@ -15,7 +15,7 @@ from elmjax.runs.budget import Budget
 from elmjax.runs.held_out import fresh_scores, write_held_out
 from elmjax.runs.learning import Learning, LearningContext
 from elmjax.runs.loops import make_loop
-from elmjax.runs.method import learn_of
+from elmjax.runs.method import Scheduling, learn_of, method_of
 from elmjax.runs.objects import Objects
 from elmjax.runs.plan import Plan
 from elmjax.runs.reports import write_report
@@ -144,6 +144,8 @@ def _assemble(
     mutator = operators.mix(settings, mutators)
     if isinstance(loop, SlotLoop):
         loop.operators = operators.fill_slots(settings, mutators, task, objects.mutator)
+        if schedules := method_of(settings).schedules:
+            loop.scheduled = schedules(Scheduling(settings, population, task, schedule))
     learning = None
     if model and settings.retrain_every:
         given = settings.retrain_every, settings.train, tasks.task_prompt(settings), schedule

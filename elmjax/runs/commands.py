@@ -30,7 +30,7 @@ RUNNING: tuple[str, ...] = (
     "mean_fitness",
     "median_fitness",
 )
-RUNNING += ("front",)
+RUNNING += ("front", "terrains", "annecs")
 FINAL = (
     *("valid_share", "runnable_share", "duplicates", "prompt_tokens", "completion_tokens"),
     *("evaluations", "test_fitness", "perturbed_fitness", "held_out_fitness", "walking_niches"),
@@ -100,6 +100,9 @@ def _announce(folder: Path) -> list[str]:
             f"The scores are noisy. On {summary['fresh_seeds']} fresh seeds the champion gets "
             f"{_estimate(summary, 'fresh_')}, and the seed {_estimate(summary, 'seed_fresh_')}."
         )
+    if "annecs" in summary:
+        solved = f"{summary['annecs']:,} were new, hard and later solved"
+        lines.append(f"Of {summary['terrains']:,} terrains, {solved}.")
     if "front" in summary:
         lines.append(f"The Pareto front holds {summary['front']:,} programs.")
     for split in ("test", "held-out"):

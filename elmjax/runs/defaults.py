@@ -9,6 +9,7 @@ from pathlib import Path
 from elmjax.config import Layer, require_one_of
 from elmjax.core import CONSTANTS, PRIVATE, UsageError
 from elmjax.mutate.own import is_own
+from elmjax.programs.terrain_line import IN_PROGRAM
 from elmjax.runs import gp, servers, tasks
 from elmjax.runs.method import find_method, learn_of, method_of
 from elmjax.runs.operators import specs_of, uses_model
@@ -77,6 +78,10 @@ def resolve(settings: Settings) -> Settings:
             "--population pareto and its objectives go together, as in "
             "--pareto.objectives accuracy max seconds min"
         )
+    if settings.population == "terrains" and settings.sodarace.terrain != IN_PROGRAM:
+        raise UsageError("poet makes its own terrains, for walkers; leave out sodarace.terrain")
+    if not settings.poet.too_hard < settings.poet.solved:
+        raise UsageError("poet.too_hard must be less than poet.solved")
     if hidden := [n for n in settings.map.bounds if n.startswith(PRIVATE)]:
         raise UsageError(f"{hidden[0]} cannot be an axis of the map, which a model hears of")
     for name, spec in specs_of(settings).items():

@@ -3,22 +3,35 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
+from typing import NamedTuple
 
 from elmjax.config import Layer, require_one_of
+from elmjax.core import Population, Task
 from elmjax.runs.grpo import GRPO
 from elmjax.runs.learning import Learn
 from elmjax.runs.retraining import SFT_ON_DIFFS
 from elmjax.runs.settings import Settings
+from elmjax.search.schedule import Schedule, Scheduled
 
 # By import path, since the methods are built on this layer. Each loads when it is first named.
 METHODS = {
     "elm": "elmjax.methods.elm:ELM",
     "hybrid": "elmjax.methods.hybrid:HYBRID",
+    "poet": "elmjax.methods.poet:POET",
     "funsearch": "elmjax.methods.funsearch:FUNSEARCH",
     "evotune": "elmjax.methods.evotune:EVOTUNE",
     "llm-gp": "elmjax.methods.llm_gp:LLM_GP",
     "elmer": "elmjax.methods.elmer:ELMER",
 }
+
+
+class Scheduling(NamedTuple):
+    """What a method's own children are made from."""
+
+    settings: Settings
+    population: Population
+    task: Task
+    schedule: Schedule
 
 
 @dataclass(frozen=True)
@@ -33,6 +46,8 @@ class Method:
     settings: Layer = field(default_factory=dict)
     # Further defaults, from what the user gave and from whether that names a model or a server.
     adapt: Callable[[Settings, bool], Layer] = lambda given, has_model: {}
+    # Makes the children with which a batch begins, before the operators share out the rest.
+    schedules: Callable[[Scheduling], Scheduled] | None = None
     batch: int = 64  # Where no model is asked.
     without_model: str = "--mutator ast"  # The flags with which it needs none.
 

@@ -13,6 +13,7 @@ from elmjax.search.map_elites import MapElites
 from elmjax.search.pareto import Pareto
 from elmjax.search.population import BasePopulation
 from elmjax.search.schedule import Schedule
+from elmjax.search.terrain_maps import TerrainMaps
 from elmjax.store.run import Run, read_database
 
 
@@ -58,6 +59,7 @@ POPULATIONS: dict[str, Callable[[PopulationContext], BasePopulation]] = {
     "generations": _generations,
     "es-comma": partial(_strategy, plus=False),
     "es-plus": partial(_strategy, plus=True),
+    "terrains": lambda c: TerrainMaps(c.settings.map, c.settings.poet, c.parents, c.schedule),
 }
 # The names of the user's own objects, and what stands in for each when a run is read.
 OWN, OWN_MAP = "python", "python-map"

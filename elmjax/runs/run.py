@@ -114,7 +114,8 @@ class Run(stored.Run):
         walker, race = self.walker(id), read_settings(self.settings).sodarace
         with closing(tasks.make_race(read_settings(self.settings))) as task:
             rules: Any = {"constants": race.constants, "steps_per_second": race.steps_per_second}
-            return physics.animate(walker, task.terrain, race.seconds, **rules)
+            ground = task.terrain_of((self.best if id is None else self[id]).program)
+            return physics.animate(walker, ground, race.seconds, **rules)
 
     def to_dataframe(self, programs: bool = True) -> "pandas.DataFrame":
         """Return a row for each candidate, with a column for each descriptor.

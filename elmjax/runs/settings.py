@@ -30,6 +30,7 @@ from elmjax.search.settings import (
     IslandSettings,
     MapSettings,
     ParetoSettings,
+    PoetSettings,
 )
 from elmjax.tasks.heuristics.settings import (
     BinPackingSettings,
@@ -72,10 +73,10 @@ class Evolution:
     """The search. A pipeline offers these too."""
 
     method: str | None = None
-    """elm, hybrid, funsearch, evotune, llm-gp or elmer. If unset, the task's usual one."""
+    """elm, hybrid, poet, funsearch, evotune, llm-gp or elmer. If unset, the task's usual one."""
     population: str | None = None
-    """map-elites, cvt, islands, ga, pareto, generations, es-comma or es-plus. If unset, the
-    method's."""
+    """map-elites, cvt, islands, ga, pareto, generations, es-comma, es-plus or terrains. If unset,
+    the method's."""
     mutator: str | None = None
     """lm, ast, body, grow, fold, constants, diff, steer, improve, rewrite, crossover,
     search-replace, gp, elmer; or a mixture with weights, such as lm:1,ast:3."""
@@ -129,6 +130,7 @@ class Settings(Evolution, Subject):
     elmer: ElmerSettings = field(default_factory=ElmerSettings)
     gp: GpSettings = field(default_factory=GpSettings)
     pareto: ParetoSettings = field(default_factory=ParetoSettings)
+    poet: PoetSettings = field(default_factory=PoetSettings)
     own: OwnSettings = field(default_factory=OwnSettings)
     bin_packing: BinPackingSettings = field(default_factory=BinPackingSettings)
     tsp: TspSettings = field(default_factory=TspSettings)

@@ -16,6 +16,7 @@ from elmjax.tasks.own.spec import own_spec
 from elmjax.tasks.registry import TASKS
 from elmjax.tasks.sodarace import spec as sodarace
 from elmjax.tasks.sodarace.score import Sodarace
+from elmjax.tasks.sodarace.terrains import lasting_terrain
 from elmjax.tasks.spec import ClosableTask, TaskContext, TaskSpec
 
 if TYPE_CHECKING:
@@ -75,7 +76,9 @@ def locate(settings: Settings) -> Settings:
     limits = settings.sandbox
     read, write = (tuple(map(_absolute, paths)) for paths in (limits.read, limits.write))
     data = settings.data and _absolute(settings.data)
-    return replace(settings, task=task, sandbox=replace(limits, read=read, write=write), data=data)
+    race = replace(settings.sodarace, terrain=lasting_terrain(settings.sodarace.terrain))
+    limits = replace(limits, read=read, write=write)
+    return replace(settings, task=task, sandbox=limits, data=data, sodarace=race)
 
 
 def defaults(settings: Settings) -> list[Layer]:

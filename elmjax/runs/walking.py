@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, cast
 
 from elmjax.core import Population, Task
+from elmjax.programs.terrain_line import IN_PROGRAM
 from elmjax.runs import tasks
 from elmjax.runs.settings import Settings
 from elmjax.search.map_elites import MapElites
@@ -16,7 +17,8 @@ def walking_niches(
     run: Run, settings: Settings, population: Population, task: Task | None
 ) -> dict[str, int]:
     """The entry for the summary. It is empty unless the run keeps a map of walkers."""
-    if not (tasks.spec_of(settings).races and isinstance(population, MapElites)):
+    is_map = isinstance(population, MapElites) and settings.sodarace.terrain != IN_PROGRAM
+    if not (tasks.spec_of(settings).races and is_map):
         return {}
     from elmjax.tasks.sodarace.walking import count_walking
 

@@ -287,6 +287,7 @@ class Loop:
         children: Sequence[Child],
         rejections: Rejections | None = None,
         state: dict[str, Any] | None = None,
+        further_races: int = 0,
     ) -> Step:
         best = self.metrics.get("best_fitness", -math.inf)
         for candidate, *_ in entries:
@@ -295,7 +296,8 @@ class Loop:
         metrics = {"best_fitness": best, **self._population.metrics()} | {"best_fitness": best}
         usages = [self._journal.uncounted_tokens(), *(uncounted(c.usage) for c in children)]
         counts = dict(zip(TOKENS, map(sum, zip(*usages, strict=True)), strict=True))
-        for name, count in (counts | {CHOSEN: sum(c.chosen for c in children)}).items():
+        counts |= {CHOSEN: sum(child.chosen for child in children), "further_races": further_races}
+        for name, count in counts.items():
             if total := self.metrics.get(name, 0) + count:
                 metrics[name] = total
         end = self.next_id + len(entries) + (len(rejections.ids) if rejections else 0)

@@ -82,12 +82,16 @@ class MapElites(BasePopulation):
         if self.screen(candidate.outcome).status != Status.OK:
             return False
         niche = self.niche(candidate.outcome.descriptors)
-        if niche not in self.champions:
+        if is_new := niche not in self.champions:
             self._niches.append(niche)
         elif candidate.sort_key <= self.champions[niche].sort_key:
             return False
         self.champions[niche] = candidate
+        self._admitted(candidate, niche, is_new)
         return True
+
+    def _admitted(self, candidate: Candidate, niche: Niche, is_new: bool) -> None:
+        """For a subclass that keeps more, and admits by the same rule."""
 
     def niche(self, descriptors: Mapping[str, float]) -> Niche:
         """Return the bin of each axis in which these descriptors lie."""

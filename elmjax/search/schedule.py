@@ -1,6 +1,12 @@
 """Which batch and which family each child belongs to. Both follow from its id alone."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
+
+from elmjax.core import Proposal, Request
+
+# From a batch's ids to a method's own first children, and the races that it took to choose them.
+Scheduled = Callable[[range], tuple[Sequence[tuple[Request, Proposal]], int]]
 
 
 class Schedule(NamedTuple):

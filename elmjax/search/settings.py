@@ -85,6 +85,26 @@ class ParetoSettings:
 
 
 @dataclass(frozen=True)
+class PoetSettings:
+    """How terrains evolve beside their walkers."""
+
+    every: Annotated[int, Meta(ge=1)] = 4
+    """Batches from one round of transfers and new terrains to the next."""
+    offspring: Annotated[int, Meta(ge=0, le=1024)] = 16
+    """Mutated terrains that are tried in a round."""
+    admitted: Annotated[int, Meta(ge=0, le=1024)] = 2
+    """The most of those that are kept: the most novel that are neither too easy nor too hard."""
+    too_hard: float = 40.0
+    """A new terrain is too hard if no champion reaches this fitness on it."""
+    solved: float = 200.0
+    """A terrain is solved once a walker reaches this fitness. A new one must not be yet."""
+    active: Annotated[int, Meta(ge=1, le=1024)] = 8
+    """Terrains whose walkers are improved at one time."""
+    archive: Annotated[int, Meta(ge=1, le=1024)] = 128
+    """So many of the newest terrains, and their champions, take part in a round."""
+
+
+@dataclass(frozen=True)
 class BanditSettings:
     """How `shares: bandit` divides the effort among the operators. Costs are in races."""
 

@@ -23,6 +23,7 @@ from elmjax.core import (
 )
 from elmjax.search.evaluator import Evaluation, evaluate_trials
 from elmjax.search.loop import Child, Loop, make_child
+from elmjax.search.schedule import Scheduled
 from elmjax.search.screening import find_contenders, gain_of, niches_of
 from elmjax.search.slots import Operators, Slot, plan_slots
 from elmjax.trials import Feedback, Raced, Rejections, Scores
@@ -32,6 +33,9 @@ class SlotLoop(Loop):
     """Give it its `operators` after `add_seeds`, and before `restore`."""
 
     operators: Operators
+    scheduled: Scheduled | None = None
+    _fixed: dict[int, Child]  # The children that the method has scheduled, before the slots.
+    _further_races = 0  # Those by which it chose them. They count once the batch is whole.
     _slots: list[Slot]
     _told: list[tuple[Scores, np.ndarray]]  # Of the batch so far, with which were admitted.
 
@@ -96,7 +100,11 @@ class SlotLoop(Loop):
             first = max(whole.start - self.schedule.batch, self.schedule.seeds)
             edits += self._journal.new_edits(first, whole.start)
         batch, failures = range(start, whole.stop), self._failures()
-        self._slots = plan_slots(batch, self.operators, self._population, edits, self._rng)
+        made, self._further_races = self.scheduled(batch) if self.scheduled else ((), 0)
+        self._fixed = {id: make_child(id, *each) for id, each in enumerate(made, start)}
+        self._slots = plan_slots(
+            batch[len(made) :], self.operators, self._population, edits, self._rng
+        )
         self._requests, self._told = {}, []
         for slot in self._slots:
             if slot.operator != CONSTANTS:
@@ -108,10 +116,11 @@ class SlotLoop(Loop):
         return child.id in self._batch and not child.chosen
 
     def _is_trial(self, child: Child) -> bool:
-        return self._is_planned(child) and self._slot_of(child.id).operator == CONSTANTS
+        in_a_slot = self._is_planned(child) and child.id not in self._fixed
+        return in_a_slot and self._slot_of(child.id).operator == CONSTANTS
 
     def _slot_of(self, id: int) -> Slot:
-        return self._slots[(id - self._batch.start) // self.operators.size]
+        return self._slots[(id - self._slots[0].ids.start) // self.operators.size]
 
     def _children(self, due: range, ids: Sequence[int]) -> list[Child]:
         with self.stopwatch("mutate"):
@@ -125,6 +134,8 @@ class SlotLoop(Loop):
             return list(map(self._child, ids))
 
     def _child(self, id: int) -> Child:
+        if id in self._fixed:
+            return self._fixed[id]
         slot, tuner = self._slot_of(id), self.operators.tuner
         if slot.operator != CONSTANTS:
             return make_child(id, self._requests[id], self._proposals[id])
@@ -155,7 +166,8 @@ class SlotLoop(Loop):
             keeps_text = entry.admitted or fitness > best or not self._is_trial(child)
             (kept if keeps_text else lost).append(entry)
             best = max(best, fitness)
-            self._charge(child, entry, gain)
+            if child.id not in self._fixed:
+                self._charge(child, entry, gain)
         if len(unwritten.ids):
             self.operators.bandit.record(CONSTANTS, len(unwritten.ids), 0, TokenUsage())
         rejections = _in_order(unwritten, _as_rows(lost))
@@ -163,10 +175,11 @@ class SlotLoop(Loop):
             told = _in_order(rejections, _as_rows(kept))
             admitted = [entry.candidate.id for entry in kept if entry.admitted]
             self._told.append((told.scores, np.isin(told.ids, admitted)))
-        if self.next_id + len(kept) + len(rejections.ids) == self._batch.stop:
+        if is_whole := self.next_id + len(kept) + len(rejections.ids) == self._batch.stop:
             self._learn()
             self._end_batch()
-        return self._commit(kept, children, rejections, self._state())
+        further = self._further_races * is_whole
+        return self._commit(kept, children, rejections, self._state(), further)
 
     def _charge(self, child: Child, entry: Entry, gain: float) -> None:
         """A batched trial is charged for a build only if it was admitted, however it was run."""

@@ -1,15 +1,11 @@
 """A run's candidates, in one SQLite file. It is a `core.Journal` and an `lm.calls.CallLog`.
 
-It uses a rollback journal, not WAL: the run stays one file, and works on network file systems.
 Readers would hold a writer up, so they read a page of rows at a time.
 """
 
 import heapq
 import json
-import sqlite3
-import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from operator import attrgetter, itemgetter
 from pathlib import Path
@@ -24,46 +20,11 @@ from elmjax.core import (
     Status,
     Step,
     TokenUsage,
-    Unavailable,
-    UsageError,
 )
-from elmjax.lm.calls import Call, SavedReply
+from elmjax.store.calls import CallTables
+from elmjax.store.tables import LATER_TABLES
 from elmjax.store.texts import Compressor
 
-SCHEMA = """
-BEGIN;
-CREATE TABLE candidates (
-    id INTEGER PRIMARY KEY, parents TEXT NOT NULL, operator TEXT NOT NULL, status TEXT NOT NULL,
-    fitness REAL, descriptors TEXT NOT NULL, detail TEXT NOT NULL,
-    admitted INTEGER NOT NULL, duplicate INTEGER NOT NULL
-);
-CREATE TABLE texts (
-    id INTEGER PRIMARY KEY, program TEXT NOT NULL, reply TEXT NOT NULL, diff TEXT NOT NULL
-);
-CREATE TABLE seen (key BLOB PRIMARY KEY, id INTEGER NOT NULL) WITHOUT ROWID;
-CREATE TABLE steps (evaluations INTEGER PRIMARY KEY, metrics TEXT NOT NULL, seconds TEXT NOT NULL);
-CREATE TABLE calls (
-    candidates INTEGER NOT NULL, operator TEXT NOT NULL, key TEXT NOT NULL, prompt TEXT NOT NULL,
-    reply TEXT NOT NULL, error TEXT NOT NULL, prompt_tokens INTEGER NOT NULL,
-    completion_tokens INTEGER NOT NULL, seconds REAL NOT NULL, UNIQUE (operator, key)
-);
-CREATE INDEX calls_by_time ON calls (candidates);
-CREATE TABLE rejections (id INTEGER PRIMARY KEY, statuses TEXT NOT NULL, arrays BLOB NOT NULL);
-CREATE TABLE state (id INTEGER PRIMARY KEY, value TEXT NOT NULL);
-COMMIT;
-"""
-# A database gets each of these with its first row.
-LATER_TABLES = {
-    "provenance": """(
-        id INTEGER PRIMARY KEY, model TEXT NOT NULL, prompt BLOB NOT NULL,
-        prompt_tokens INTEGER NOT NULL, completion_tokens INTEGER NOT NULL
-    )""",
-    "replies": """(
-        key BLOB NOT NULL UNIQUE, model TEXT NOT NULL, reply TEXT NOT NULL,
-        finished INTEGER NOT NULL, prompt_tokens INTEGER NOT NULL,
-        completion_tokens INTEGER NOT NULL
-    )""",
-}
 OUTCOME = "status, fitness, descriptors, detail"
 PROVENANCE = ("model", "prompt", *TOKENS)
 JOINED = "candidates JOIN texts USING (id) LEFT JOIN provenance USING (id)"
@@ -75,32 +36,7 @@ PAGE = 500
 Mark = tuple[int, ...]  # How many candidates there are, how many calls, and if any, replies.
 
 
-class Database:
-    """Several threads may use it at once."""
-
-    def __init__(self, path: Path) -> None:
-        """Opens the file, and makes its tables if it has none."""
-        self._path, self._lock = path, threading.RLock()
-        with self._translate_errors():
-            self._connection = sqlite3.connect(path, timeout=60, check_same_thread=False)
-            if not self._query("SELECT 1 FROM sqlite_master LIMIT 1"):
-                self._connection.executescript(SCHEMA)
-        self._has_trials = "rejections" in self._tables("main")  # Older folders lack it.
-        self._stand_ins = LATER_TABLES.keys() - self._tables("main")
-        for name in self._stand_ins:  # So that reading needs no right to write.
-            self._query(f"CREATE TEMP TABLE {name} {LATER_TABLES[name]}")
-        # SQLite would read the missing end of its last page as zeros.
-        if path.exists() and path.stat().st_size % self._query("PRAGMA page_size")[0][0]:
-            self.close()
-            raise UsageError(f"cannot use {path}: it is damaged, for its end has been cut off")
-
-    def close(self) -> None:
-        with self._lock:
-            self._connection.close()
-
-    def __len__(self) -> int:
-        return self._query("SELECT coalesce(max(evaluations) + 1, 0) FROM steps")[0][0]
-
+class Database(CallTables):
     @property
     def seeds(self) -> int:
         """The number of starting programs. The first step holds them, and nothing else."""
@@ -163,38 +99,6 @@ class Database:
                 outcomes[key] = _outcome(*outcome)
         return outcomes
 
-    def record(self, calls: Sequence[Call]) -> None:
-        now = len(self)
-        rows = [(now, *call[:5], *call.usage, call.seconds) for call in calls]
-        with self._translate_errors(), self._connection as connection:
-            connection.executemany("INSERT INTO calls VALUES (?,?,?,?,?,?,?,?,?)", rows)
-
-    def calls(self, operator: str, keys: Sequence[str]) -> dict[str, Call]:
-        sql = "SELECT * FROM calls WHERE operator = ? AND key = ?"
-        rows = (row for key in keys for row in self._query(sql, operator, key))
-        return {
-            key: Call(operator, key, prompt, reply, error, TokenUsage(read, written), seconds)
-            for _, _, key, prompt, reply, error, read, written, seconds in rows
-        }
-
-    def save_replies(self, replies: Mapping[bytes, SavedReply]) -> None:
-        rows = [(key, *reply[:3], *reply.usage) for key, reply in replies.items()]
-        self._require_table("replies")
-        with self._translate_errors(), self._connection as connection:
-            connection.executemany("INSERT OR IGNORE INTO replies VALUES (?,?,?,?,?,?)", rows)
-
-    def reply(self, key: bytes) -> SavedReply | None:
-        for _, model, text, ended, *usage in self._query(
-            "SELECT * FROM replies WHERE key = ?", key
-        ):
-            return SavedReply(model, text, bool(ended), TokenUsage(*usage))
-        return None
-
-    def paid(self) -> dict[str, TokenUsage]:
-        """By model, the tokens of all that servers have answered, whether or not it was used."""
-        sql = "SELECT model, sum(prompt_tokens), sum(completion_tokens) FROM replies GROUP BY model"
-        return {model: TokenUsage(*usage) for model, *usage in self._query(sql)}
-
     def model_counts(self) -> dict[str, tuple[int, int]]:
         """By model, its children, and how many of them were admitted."""
         sql = "SELECT model, count(*), sum(admitted) FROM provenance JOIN candidates USING (id)"
@@ -213,20 +117,6 @@ class Database:
             (model, 0 if duplicate else max(gain or 0, 0), TokenUsage(*usage))
             for model, gain, duplicate, *usage in rows
         ]
-
-    def uncounted_tokens(self) -> TokenUsage:
-        sql = "SELECT total(prompt_tokens), total(completion_tokens) FROM calls"
-        return TokenUsage(*map(int, self._query(f"{sql} WHERE candidates = ?", len(self))[0]))
-
-    def call_counts(self) -> dict[str, dict[str, float]]:
-        """By operator."""
-        rows = self._query(
-            "SELECT operator, count(*), sum(error != ''), sum(prompt_tokens), "
-            "sum(completion_tokens), round(sum(seconds), 3) FROM calls "
-            "GROUP BY operator ORDER BY min(rowid)"
-        )
-        names = ("calls", "errors", *TOKENS, "seconds")
-        return {operator: dict(zip(names, sums, strict=True)) for operator, *sums in rows}
 
     def candidates(self, start: int, stop: int) -> Iterator[Candidate]:
         with_text = self.with_text(start, stop)
@@ -382,33 +272,6 @@ class Database:
 
     def _text(self, stored: str | bytes | None) -> str:
         return self._compressor.unpack(stored)[0] if isinstance(stored, bytes) else stored or ""
-
-    def _require_table(self, name: str, schema: str = "main") -> None:
-        with self._lock:
-            if schema != "main" or name in self._stand_ins:
-                self._query(f"CREATE TABLE IF NOT EXISTS {schema}.{name} {LATER_TABLES[name]}")
-            if schema == "main" and name in self._stand_ins:
-                self._query(f"DROP TABLE temp.{name}")
-                self._stand_ins.remove(name)
-
-    def _tables(self, schema: str) -> set[str]:
-        return {name for (name,) in self._query(f"SELECT name FROM {schema}.sqlite_master")}
-
-    def _query(self, sql: str, *parameters: Any) -> list[Any]:
-        with self._translate_errors():
-            return self._connection.execute(sql, parameters).fetchall()
-
-    @contextmanager
-    def _translate_errors(self) -> Iterator[None]:
-        """A full disk or a damaged file is for the user to mend, and needs no traceback."""
-        try:
-            with self._lock:
-                yield
-        except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
-            raise
-        except sqlite3.DatabaseError as error:
-            kind = Unavailable if error.sqlite_errorcode == sqlite3.SQLITE_FULL else UsageError
-            raise kind(f"cannot use {self._path}: {error}") from None
 
 
 def _outcome(status: str, fitness: float | None, descriptors: str, detail: str) -> Outcome:

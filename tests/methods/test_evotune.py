@@ -121,7 +121,9 @@ def test_evotune_trains_on_the_prompts_that_it_asked_and_resumes_exactly(tmp_pat
     with closing(Database(whole.folder / "run.sqlite")) as database:
 
         def contests(percentile):
-            given = read_settings(whole.settings, {"dpo": {"percentile": percentile}})
+            # With no feedback, a prompt that was made again would not be the recorded one.
+            changed = {"dpo": {"percentile": percentile}, "prompt": {"feedback": 0}}
+            given = read_settings(whole.settings, changed)
             run = given.retrain_every, given.train, tasks.task_prompt(given), schedule_of(given)
             context = LearningContext(model, *run, database, tmp_path, None)
             return list(EvoTune(context, given.dpo, given.prompt).preference_groups(48))

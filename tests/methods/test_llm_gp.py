@@ -75,6 +75,11 @@ def test_the_models_replies_decide_everything(evolve):
     )
     assert summary["prompt_tokens"] == 10 * len(evolve.seen)
     assert sum(row["calls"] for row in summary["calls"].values()) == len(evolve.seen)
+    varying = [summary["calls"][name] for name in ("initialisation", "crossover", "mutation")]
+    assert sum(c.prompt_tokens for c in run) == sum(row["prompt_tokens"] for row in varying)
+    assert run[1].model == "mock" and run[1].prompt in [
+        s["messages"][0]["content"] for s in evolve.seen
+    ]
     assert "Calls of the model" in (run.folder / "report.html").read_text()
 
 

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from helpers import COMMAND, NEAR_40, TINY, loopback, saved, task_folder, wait_for
+from mock_server import MockServer, completion
 from safetensors.numpy import load_file
 
 import elmjax
@@ -69,6 +70,22 @@ def test_two_hosts_found_through_slurm_make_the_run_that_one_does(finished, tmp_
     printed = [(tmp_path / f"out{index}").read_text() for index in range(2)]
     assert printed == [f"{tmp_path / 'host0' / 'run'}\n", ""]
     assert "Host 1 of 2" in said[1] and "report.html" in said[0] and "report" not in said[1]
+
+
+@slow
+def test_two_hosts_ask_a_server_once_and_agree_on_noisy_scores(tmp_path):
+    code = "```\ndef guess():\n    return {}\n```".format
+    server = MockServer(lambda body: completion(code(body["seed"] % 90 + 2)))
+    noisy = NEAR_40.replace("-abs(", "__import__('random').random() - abs(")
+    settings = {"task": task_folder(tmp_path / "t", noisy), "server": server.url, "model": "m"}
+    flags = [f"--{name}={value}" for name, value in settings.items()]
+    finish(tmp_path, "evolve", *flags, "--evaluations=12", "--remote.lag=4", "--out=run")
+    assert len(server.seen) == 12
+    alone = elmjax.evolve(evaluations=12, remote={"lag": 4}, out=tmp_path / "one", **settings)
+    server.close()
+    shared = elmjax.open_run(tmp_path / "host0" / "run")
+    assert list(shared) == list(alone)
+    assert shared.summary["fresh_fitness"] == alone.summary["fresh_fitness"]
 
 
 @slow

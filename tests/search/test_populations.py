@@ -114,7 +114,7 @@ def test_any_population_improves_any_task_and_resumes_exactly(tmp_path, task, po
         assert len(set(homes.values())) == 3
 
 
-@pytest.mark.parametrize("population", POPULATIONS)
+@pytest.mark.parametrize("population", [name for name in POPULATIONS if name != "terrains"])
 def test_no_failure_outranks_a_negative_score(tmp_path, population):
     bodies = ["return float('nan')", "return float('inf')", "while True: pass"]
     children = iter(f"def f():\n    {body}\n" for body in bodies)

@@ -15,7 +15,7 @@ from elmjax.runtime.commands import OBJECT, Inputs, Sweepable
 from elmjax.runtime.training import split_functions
 from elmjax.store import folder as files
 from elmjax.tasks.sodarace.score import Score
-from elmjax.tasks.sodarace.terrains import read_terrain
+from elmjax.tasks.sodarace.terrains import lasting_terrain, read_terrain
 
 if TYPE_CHECKING:
     from physics import Terrain
@@ -51,7 +51,7 @@ class InventSettings:
 
 def invent(
     folder: PathLike,
-    terrain: "str | Terrain",
+    terrain: "PathLike | Terrain",
     samples: int = 64,
     *,
     temperature: float = 1.0,
@@ -62,8 +62,9 @@ def invent(
 
     Args:
         folder: The folder of Stage 3, or of a pipeline.
-        terrain: A name such as `tunnel:headroom=8`, a `physics.Terrain`, or the label that the
-            training's report gives one. A model without a ResNet knows only its own terrains.
+        terrain: A name such as `tunnel:headroom=8`, a `physics.Terrain`, a CSV file of points,
+            or the label that the training's report gives one. A model without a ResNet knows only
+            its own terrains.
         samples: The number of walkers.
         temperature: A higher one gives more varied walkers, and 0 gives the likeliest.
         seed: The same seed gives the same walkers.
@@ -85,7 +86,7 @@ def invent(
 
     settings = config.merge_into(Stage3Training(), manifest.settings, {"mesh": {"model": 1}})
     name = config.merge_into(InventSettings(), {"terrain": terrain}).terrain
-    ground = read_terrain(name := settings.by_label.get(name, name))
+    ground = read_terrain(name := lasting_terrain(settings.by_label.get(name, name)))
     if settings.reward == OBJECT and not reward:
         log.warning("The model was trained on a reward, but these walkers are ranked by distance.")
     policy = TerrainPolicy.load(stage / files.MODEL, settings)

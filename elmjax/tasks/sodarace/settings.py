@@ -35,7 +35,8 @@ class SodaraceSettings:
     """The race."""
 
     terrain: str = "flat"
-    """flat, left-wall, right-wall, bumpy, tunnel, or custom; or as in tunnel:headroom=8."""
+    """flat, left-wall, right-wall, bumpy, tunnel, or custom; as in tunnel:headroom=8 or
+    random:seed=7; a CSV file of points; or in-program, as poet has it."""
     dimensions: dict[str, float] = field(default_factory=dict)
     """Of a named terrain, as in `headroom 4`, so that a sweep can vary one."""
     floor: tuple[tuple[float, float], ...] = ()

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from elmjax.programs.terrain_line import IN_PROGRAM
 from elmjax.tasks.sodarace.settings import BOUNDS, SEEDS, TASK_PROMPT, SodaraceSettings
 from elmjax.tasks.spec import TaskContext, TaskSpec
 
@@ -10,9 +11,10 @@ if TYPE_CHECKING:
 
 
 def make(context: TaskContext[SodaraceSettings]) -> "SodaraceTask":
+    from elmjax.tasks.sodarace.own_terrains import OwnTerrains
     from elmjax.tasks.sodarace.trials import TunableSodarace
 
-    return TunableSodarace(context)
+    return (OwnTerrains if context.settings.terrain == IN_PROGRAM else TunableSodarace)(context)
 
 
 HYBRID = {

@@ -11,6 +11,7 @@ import numpy as np
 import physics
 from elmjax.core import Artifact, Outcome, Status, UsageError, printable
 from elmjax.lm.mesh import make_mesh
+from elmjax.programs.terrain_line import IN_PROGRAM
 from elmjax.tasks.sandbox_task import SandboxTask
 from elmjax.tasks.sodarace.body import Body
 from elmjax.tasks.sodarace.notation import EditableBody
@@ -44,8 +45,12 @@ class SodaraceTask(SandboxTask):
                 f"these springs need sodarace.steps_per_second of at least {int(least) + 1}"
             )
         profiles = {name: p for name in ("floor", "ceiling") if (p := getattr(settings, name))}
-        self.terrain = read_terrain(settings.terrain, **settings.dimensions | profiles)
+        name = "flat" if settings.terrain == IN_PROGRAM else settings.terrain
+        self.terrain = read_terrain(name, **settings.dimensions | profiles)
         super().__init__("elmjax.tasks.sodarace.harness", context)
+
+    def terrain_of(self, program: str) -> physics.Terrain:
+        return self.terrain
 
     def build(self, programs: Sequence[str]) -> list[Artifact | Outcome]:
         walkers = list(map(read_plain_program, programs))

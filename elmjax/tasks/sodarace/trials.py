@@ -18,6 +18,7 @@ from elmjax.tasks.sodarace.task import SodaraceTask
 from elmjax.tasks.spec import TaskContext
 from elmjax.trials import STATUS_TYPE, Raced, Scores, Space, Template, Trials
 from physics.packing import pack_table
+from physics.terrains import Terrain
 from physics.walkers import WalkerTable
 
 # What is remembered: nodes, links and numerals in all, and tapes of one structure. To forget a tape
@@ -49,7 +50,9 @@ class TunableSodarace(SodaraceTask):
     def spaces(self, templates: Sequence[Template]) -> list[Space | None]:
         return list(map(_space, templates, self._tapes(templates)))
 
-    def race_trials(self, trials: Sequence[Trials]) -> Callable[[], Raced]:
+    def race_trials(
+        self, trials: Sequence[Trials], terrain: Terrain | None = None
+    ) -> Callable[[], Raced]:
         stacks, count = [], 0
         for each, tape in zip(trials, self._tapes([t.template for t in trials]), strict=True):
             built = tape.build(each.vectors) if tape else ()
@@ -59,7 +62,7 @@ class TunableSodarace(SodaraceTask):
         if not stacks:
             return lambda: Raced(Scores(status, fitness, {}), [None] * count)
         batch = pack_table(_as_table(stacks))
-        racing = self._engine.submit(self.race, batch)
+        racing = self._engine.submit(self.race, batch, terrain)
 
         def finish() -> Raced:
             rows, keys = np.concatenate([stack.rows for stack in stacks]), dict[int, bytes]()

@@ -1,0 +1,74 @@
+"""POET: terrains that evolve beside their walkers."""
+
+import numpy as np
+import pytest
+from helpers import SQUARE
+
+import elmjax
+from elmjax.methods.poet import novelty, pata_ec
+from elmjax.programs.terrain_line import split_terrain
+
+RULES = {"every": 2, "offspring": 6, "too_hard": 10, "solved": 45, "active": 3}
+SMALL = {"method": "poet", "batch": 128, "constants": {"trials": 16}, "poet": RULES}
+SMALL |= {"sodarace": {"seconds": 5}, "seed": 1}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return elmjax.evolve(evaluations=1536, out=tmp_path_factory.mktemp("poet") / "run", **SMALL)
+
+
+def on_its_terrain(programs, name):
+    with elmjax.make_task(sodarace={"terrain": name, "seconds": 5}) as task:
+        return [outcome.fitness or 0 for outcome in task(programs)]
+
+
+def test_ranks_are_clipped_and_centred():
+    scores = np.array([[0, 500], [20, 100], [60, 300], [90, 70], [150, 60]])
+    ranks = pata_ec(scores, 40, 200)
+    assert ranks.T.tolist() == [[-0.375, -0.375, 0, 0.25, 0.5], [0.375, 0, 0.375, -0.25, -0.5]]
+    known = np.array([[3.0, 0, 0, 0, 0, 99], [4.0, 1, 2, 3, 4, 99]])
+    assert novelty(np.zeros(2), known) == (5 + 1 + 2 + 3 + 4) / 5
+
+
+def test_a_new_terrain_is_neither_too_easy_nor_too_hard_for_the_champions_of_its_time(run):
+    kept = [c for c in run if c.program and c.outcome.fitness is not None]
+    newcomer = [c for c in kept if c.operator == "terrain"][-1]
+    champions = {}
+    for c in sorted(kept, key=lambda c: c.sort_key):
+        if c.id <= (newcomer.id - 1) // 128 * 128:
+            champions[split_terrain(c.program)[0]] = c.program
+    scores = on_its_terrain(champions.values(), name := split_terrain(newcomer.program)[0])
+    assert name not in champions and 10 <= max(scores) == newcomer.outcome.fitness < 45
+
+
+def test_annecs_counts_the_new_terrains_that_were_solved(run):
+    best = run.to_dataframe(programs=False).groupby("terrain", sort=False).fitness.max()
+    assert run.summary["terrains"] == len(best) > 3
+    assert run.summary["annecs"] == (best.to_numpy()[1:] >= 45).sum() > 0
+    assert run.summary["operators"]["transfer"]["admitted"] > 0
+    assert (run.folder / "report.html").read_text().count('<details class="terrain"') == len(best)
+
+
+def test_a_tuned_walker_has_the_score_of_its_own_text_and_terrain(run):
+    tuned = [c for c in run if c.operator == "constants" and c.program.startswith("# terrain")][-1]
+    assert on_its_terrain([tuned.program], split_terrain(tuned.program)[0]) == [
+        tuned.outcome.fitness
+    ]
+
+
+def test_it_resumes_from_inside_a_round(run, tmp_path, no_report):
+    inside = [c.id for c in run if c.operator == "terrain"][2]
+    part = elmjax.evolve(evaluations=inside, out=tmp_path, **SMALL)
+    assert list(elmjax.resume(part.folder, 1536)) == list(run)
+    assert part.history[-1] == run.history[-1]
+
+
+def test_a_programs_terrain_counts_only_where_that_is_the_rule():
+    wall = "# terrain: course:walls(-12,40,14,40) walls(12,40,14,40)\n"
+    programs = [SQUARE, wall + SQUARE, "# terrain: tunnel\n" + SQUARE]
+    flat, walled, wrong = elmjax.evaluate(programs, terrain="in-program")
+    assert walled.fitness < 12 < flat.fitness and "must be a course" in wrong.detail
+    assert {outcome.fitness for outcome in elmjax.evaluate(programs)} == {flat.fitness}
+    with pytest.raises(elmjax.UsageError, match="makes its own terrains"):
+        elmjax.evolve(method="poet", sodarace={"terrain": "bumpy"})
