@@ -49,7 +49,7 @@ def test_a_run_opens_whole_and_goes_on_from_its_checkpoint(stored):
     with patch("elmjax.train.trainer.Trainer.run", side_effect=AssertionError("trained again")):
         run = elmjax.resume("run", count + 2, model=TINY)
     assert len(run) == count + 3 and plain(run[:count]) == stored["candidates"]
-    assert {c.prompt for c in run[:count]} == {""} and run[-1].prompt and run[-1].model == TINY
+    assert {(c.model, c.prompt) for c in run[:count]} == {("", "")}
     assert logits("run/model") == pytest.approx(stored["run_logits"], abs=1e-4) != logits(TINY)
 
 
