@@ -98,6 +98,7 @@ def invent(
     samples: int = 64,
     temperature: float = 1.0,
     seed: int = 0,
+    refine: int = 0,
     json: Switch = False,
 ) -> None:
     """Sample walkers for a terrain from a trained model, race them, and print the best program.
@@ -108,9 +109,11 @@ def invent(
         samples: Walkers to choose from.
         temperature: Higher gives more varied walkers; 0 gives the likeliest.
         seed: All randomness derives from it.
+        refine: Spend so many further races on tuning the best sample's numbers.
         json: Print one JSON object for each sample, the best first.
     """
-    inventions = elmjax.invent(folder, terrain, samples, temperature=temperature, seed=seed)
+    options: dict[str, Any] = {"temperature": temperature, "seed": seed, "refine": refine}
+    inventions = elmjax.invent(folder, terrain, samples, **options)
     best = inventions[0]
     if json:
         for made in inventions:

@@ -179,6 +179,9 @@ def test_inventions_score_as_they_say(whole, cli):
     ran = [row for row in rows if row["status"] == "ok"]
     outcomes = elmjax.evaluate([row["program"] for row in ran], terrain="left-wall")
     assert [o.fitness for o in outcomes] == sorted((row["fitness"] for row in ran), reverse=True)
+    tuned, *others = map(json.loads, cli(*flags, "--json", "--refine", 64)[1].splitlines())
+    (outcome,) = elmjax.evaluate([tuned["program"]], terrain="left-wall")
+    assert others == rows[1:] and outcome.fitness == tuned["fitness"] > rows[0]["fitness"]
 
 
 def thrift(batch, race):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from elmjax import config
 from elmjax.core import Outcome, PathLike, UsageError
 from elmjax.methods.invention.evaluator import WalkerEvaluator
+from elmjax.methods.invention.samples import Sample
 from elmjax.methods.invention.settings import Stage3Training
 from elmjax.runs.commands import write_summary
 from elmjax.runtime.commands import OBJECT, Inputs, Sweepable
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("elmjax")
 
-MAX_SAMPLES = 2**20
+MAX_SAMPLES, MAX_RACES = 2**20, 10**8
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class InventSettings:
     samples: int = 64
     temperature: float = 1.0
     seed: int = 0
+    refine: int = 0
 
 
 def invent(
@@ -57,6 +59,7 @@ def invent(
     temperature: float = 1.0,
     seed: int = 0,
     reward: Score | None = None,
+    refine: int = 0,
 ) -> list[Invention]:
     """Sample walkers for a terrain from a trained model, and race them on it.
 
@@ -70,6 +73,8 @@ def invent(
         seed: The same seed gives the same walkers.
         reward: Scores the walkers, as in `train_stage3`. Without it they are scored by distance,
             even if the model was trained on a reward.
+        refine: Spend so many further races on tuning the numbers of the best sample, which the
+            tuned walker then replaces.
 
     Returns:
         Every sample. The best comes first, and the failures come last.
@@ -81,8 +86,11 @@ def invent(
         raise UsageError(f"reward must be a function reward(batch, race), not {reward!r:.60}")
     if not 1 <= samples <= MAX_SAMPLES:
         raise UsageError(f"samples must be from 1 to {MAX_SAMPLES:,}, not {samples}")
+    if not 0 <= refine <= MAX_RACES:
+        raise UsageError(f"refine must be from 0 to {MAX_RACES:,} races, not {refine}")
     stage, manifest = find_stage(folder, "stage3")
     from elmjax.methods.invention.policy import TerrainPolicy
+    from elmjax.methods.invention.refine import refined
 
     settings = config.merge_into(Stage3Training(), manifest.settings, {"mesh": {"model": 1}})
     name = config.merge_into(InventSettings(), {"terrain": terrain}).terrain
@@ -93,8 +101,14 @@ def invent(
     written = policy.sample(policy.vector(name), [0] * samples, f"invent {seed}", temperature)
     with closing(WalkerEvaluator(manifest.run_settings, None, reward=reward)) as evaluator:
         (outcomes,) = evaluator.race(written, [ground])
-    inventions = map(Invention, [sample.program for sample in written], outcomes)
-    return sorted(inventions, key=lambda i: (i.outcome.fitness is None, -(i.outcome.fitness or 0)))
+        inventions = sorted(
+            map(Invention, [sample.program for sample in written], outcomes),
+            key=lambda each: (each.outcome.fitness is None, -(each.outcome.fitness or 0)),
+        )
+        if refine and (best := inventions[0]).outcome.fitness is not None:
+            tuned = refined(best.program, name, refine, seed, manifest.run_settings or {}, reward)
+            inventions[0] = Invention(tuned, evaluator.race([Sample(tuned)], [ground])[0][0])
+    return inventions
 
 
 def find_stage(place: PathLike, kind: str) -> tuple[Path, files.Training]:
