@@ -209,6 +209,12 @@ def test_a_file_that_is_no_part_of_the_program_cannot_be_written(tmp_path):
     assert (outcome.status, outcome.detail) == ("invalid", "its files must be: main.py")
 
 
+def test_an_evaluator_may_import_its_function(tmp_path):
+    evaluator = "from scoring import evaluate\nresults_dir = 'logs'"
+    task = task_folder(tmp_path / "t", evaluator, **{"scoring.py": NEAR_40})
+    assert elmjax.evaluate([GUESS], task=task)[0].fitness == -39
+
+
 def test_an_evaluator_may_be_a_coroutine_and_sees_all_of_its_files(tmp_path):
     evaluator = """
         import glob  # It has no results_dir.

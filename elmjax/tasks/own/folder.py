@@ -20,6 +20,7 @@ EXAMPLES = {
     for name in ("circle-packing", "matrix-multiply")
 }
 BUILD_TOOLS = ("make", "cmake", "ninja")
+HAS_FUNCTION = re.compile(r"(\bdef |\bimport .*|^)\bevaluate(_stage1)?\b", re.M)
 SHINKA_SECONDS = 600  # It sets no limit itself.
 
 
@@ -58,8 +59,9 @@ def describe(folder: Path, own: OwnSettings) -> dict[str, Any]:
     starts = [root / name for name in own.files or [own.program] if name.endswith(".py")]
     texts = [source, *(read_program(start) for start in starts if start.is_file())]
     wanted = imports.safe(name for text in texts for name in imports.imported_by(text))
-    has_function = re.search(r"^\s*(async )?def evaluate(_stage1)?\(|^evaluate\b", source, re.M)
-    is_script = "results_dir" in source and not (has_function and path.name != "evaluate.py")
+    is_script = "results_dir" in source and (
+        path.name == layout.EVALUATORS[1] or not HAS_FUNCTION.search(source)
+    )
     alone = ("main" if is_script else "program") + own.suffix
     return {
         "folder": str(folder),
