@@ -34,6 +34,7 @@ def score(tmp_path, evaluator, programs=(GUESS,), files=None, **settings):
         ("Result({'a': np.array(3)}, {'log': b'one\\x1b'})", 3, "log: one\\x1b"),
         ("{'combined_score': 1, 'time': float('inf')}", 1, "time: inf"),
         ("0.25", 0.25, ""),
+        ("np.ma.masked", None, "not finite"),
         ("{'combined_score': float('nan'), 'a': 1}", None, "not finite"),
         ("{'a': float('inf'), 'b': 1}", None, "not finite"),
         ("{'error': 'no luck'}", None, "no number\nerror: no luck"),
