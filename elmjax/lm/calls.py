@@ -44,9 +44,15 @@ class ReplyLog(Protocol):
     def save(self, replies: dict[bytes, SavedReply], /) -> None: ...
 
 
+def model_and_url(entry: str) -> tuple[str, str]:
+    """From NAME@URL, or from NAME alone."""
+    model, at, rest = entry.partition("@http")
+    return model, at and f"http{rest}"
+
+
 def price_of(model: str, prices: Mapping[str, Sequence[float]]) -> Sequence[float] | None:
     """For a million tokens read, and written. One that is NAME@URL may be listed as NAME."""
-    return prices.get(model) or prices.get(model.partition("@http")[0])
+    return prices.get(model) or prices.get(model_and_url(model)[0])
 
 
 def money_for(paid: Mapping[str, TokenUsage], prices: Mapping[str, Sequence[float]]) -> float:

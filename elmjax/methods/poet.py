@@ -44,10 +44,10 @@ class Poet:
         walkers, offers = [each.champion for each in known], self._mutated(known, rng)
         scores = self._race(walkers, [*(each.name for each in known), *offers])
         old, new = scores[:, : len(known)], scores[:, len(known) :]
+        offered = list(offers.items())
         made = [
-            _moved("terrain", walkers[new[:, at].argmax()], name, parent)
+            _moved("terrain", walkers[new[:, at].argmax()], *offered[at])
             for at in self._admit(old, new)
-            for name, parent in [[*offers.items()][at]]
         ]
         made += [
             _moved("transfer", walkers[column.argmax()], home.name, home)

@@ -83,9 +83,10 @@ class GpMutator:
         else:
             name, results = step, [(self._classic(step, *each), None) for each in inputs]
         for group, (offspring, call) in zip(groups, results, strict=True):
-            for child in group if call else ():  # The first of two is charged for their call.
-                assert call
-                child.calls += (call if child is group[0] else call._replace(usage=TokenUsage()),)
+            if call:
+                group[0].calls += (call,)
+                for child in group[1:]:  # The first of two is charged for their call.
+                    child.calls += (call._replace(usage=TokenUsage()),)
             for child, tree in zip(group, offspring or [], strict=False):
                 child.tree, child.steps = tree, (*child.steps, name)
                 child.crossed |= step == "crossover"

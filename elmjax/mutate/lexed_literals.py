@@ -56,7 +56,7 @@ class LexedLiterals:
 
     def usual_space(self, template: Template) -> Space:
         befores, values = template.pieces[:-1], template.values
-        is_whole = np.array([numeral.lstrip("-").isdigit() for numeral in template.numerals], bool)
+        is_whole = literals.whole_numerals(template)
         is_named = np.array([bool(NAMED_CONSTANT.search(b[-200:])) for b in befores], bool)
         is_index = np.array([before.rstrip().endswith("[") for before in befores], bool)
         is_fixed = is_whole & ~is_named & (is_index | (np.abs(values) < FEWEST_WHOLE))

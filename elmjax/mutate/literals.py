@@ -65,11 +65,16 @@ def _is_base(pieces: tuple[str, ...], index: int) -> bool:
 
 def usual_space(template: Template) -> Space:
     """From the text alone."""
-    is_whole = np.array([numeral.lstrip("-").isdigit() for numeral in template.numerals], bool)
+    is_whole = whole_numerals(template)
     is_free = template.is_literal & ~(is_whole & _analyse(template.pieces)[2])
     limit, count = np.full(len(is_free), LARGEST), len(is_free)
     step = steps_of(template, is_free)
     return Space(step, -limit, limit, np.full(count, DECIMALS), np.arange(count))
+
+
+def whole_numerals(template: Template) -> np.ndarray:
+    """Which are written without a point or an exponent."""
+    return np.array([numeral.lstrip("-").isdigit() for numeral in template.numerals], bool)
 
 
 def steps_of(template: Template, is_free: np.ndarray) -> np.ndarray:

@@ -22,15 +22,10 @@ from elmjax.store.run import Run
 from elmjax.tasks.source import read_program
 
 # What a run has after each batch; and what else its summary may have.
-RUNNING: tuple[str, ...] = (
-    "best_fitness",
-    "qd_score",
-    "niches",
-    "clusters",
-    "mean_fitness",
-    "median_fitness",
+RUNNING = (
+    *("best_fitness", "qd_score", "niches", "clusters", "mean_fitness", "median_fitness"),
+    *("front", "terrains", "annecs"),
 )
-RUNNING += ("front", "terrains", "annecs")
 FINAL = (
     *("valid_share", "runnable_share", "duplicates", "prompt_tokens", "completion_tokens"),
     *("evaluations", "test_fitness", "perturbed_fitness", "held_out_fitness", "walking_niches"),

@@ -21,9 +21,9 @@ from elmjax.search.map_elites import checked_map
 from elmjax.search.settings import MapSettings
 
 ON_A_SERVER: dict[str, Layer] = {
-    group: {"max_new_tokens": 4096} for group in ("prompt", "gp", "elmer")
+    **{group: {"max_new_tokens": 4096} for group in ("prompt", "gp", "elmer")},
+    "own": {"near_duplicates": "reject"},
 }
-ON_A_SERVER["own"] = {"near_duplicates": "reject"}
 # The usual rate of a small model is for training from scratch, and would undo that training.
 RETRAINING_STEER = {"train": {"optimizer": "adamw", "learning_rate": 3e-4, "pack_tokens": 256}}
 SMALL_MODEL_BYTES = 120_000_000

@@ -38,18 +38,22 @@ class ImproveReplies:
 
     def prompt_of(self, child: Candidate) -> Prompt:
         """The recorded text, with the rules for ending a reply, which follow from the parents."""
-        prompt = self._made_again(child)
+        database = self._run.database
+        parents = tuple(next(database.candidates(id, id + 1)) for id in child.parents)
         if not child.prompt:  # An older folder recorded none.
-            return prompt
+            return self._made_again(parents, self._failure_shown(child, parents[0]))
+        prompt = self._made_again(parents, None)
         is_text = isinstance(prompt.content, str)
         return prompt._replace(content=child.prompt if is_text else user_message(child.prompt))
 
-    def _made_again(self, child: Candidate) -> Prompt:
+    def _failure_shown(self, child: Candidate, parent: Candidate) -> Candidate | None:
         database, schedule = self._run.database, self._run.schedule
         if (generation := schedule.generation(child.id)) not in self._failures:
             self._failures = {generation: failures_before(database, schedule, child.id)}
-        parents = tuple(next(database.candidates(id, id + 1)) for id in child.parents)
-        request = Request(parents, 0, recent_failure(self._failures[generation], parents[0]))
+        return recent_failure(self._failures[generation], parent)
+
+    def _made_again(self, parents: tuple[Candidate, ...], failure: Candidate | None) -> Prompt:
+        request = Request(parents, 0, failure)
         request = request if parents[1:] else minimal_request(request)
         prompt = self._improve.make_prompt(request, Random(0))
         assert isinstance(prompt, Prompt)

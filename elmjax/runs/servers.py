@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from elmjax.config import require_one_of
 from elmjax.core import Journal, TokenUsage, UsageError
-from elmjax.lm.calls import ReplyLog, money_for, price_of
+from elmjax.lm.calls import ReplyLog, model_and_url, money_for, price_of
 from elmjax.mutate.own import is_own
 from elmjax.runs.operators import specs_of, uses_model, uses_slots
 from elmjax.runs.populations import GENERATIONAL, STAND_INS
@@ -103,16 +103,10 @@ def connect(settings: Settings, log: ReplyLog | None = None) -> "RemoteModel":
     return RemoteModel(ensemble, remote, settings.siblings or 1, log)
 
 
-def model_and_url(entry: str) -> tuple[str, str]:
-    """From NAME@URL, or from NAME alone."""
-    model, at, rest = entry.partition("@http")
-    return model, at and f"http{rest}"
-
-
 def _check_prices(settings: Settings) -> None:
     members, prices = _members(settings), settings.remote.prices
+    known = dict.fromkeys(name for member in members for name in (member.model, member.name))
     for name in prices:
-        known = dict.fromkeys(name for member in members for name in (member.model, member.name))
         require_one_of("model in remote.prices:", name, known)
     unpriced = [m.model for m in members if m.weight and not price_of(m.name, prices)]
     if unpriced and (prices or settings.money_budget is not None):

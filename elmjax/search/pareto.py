@@ -31,8 +31,9 @@ class Pareto(BasePopulation):
         self._distances: dict[Point, float] = {}  # Empty until they are needed.
 
     def screen(self, outcome: Outcome) -> Outcome:
-        if lacking := [name for name in self.objectives if name not in values_of(outcome)]:
-            has = ", ".join(values_of(outcome))
+        values = values_of(outcome)
+        if lacking := [name for name in self.objectives if name not in values]:
+            has = ", ".join(values)
             detail = f"the Pareto front needs {lacking[0]}, and it has only {has}"
             return Outcome(Status.INVALID, detail=f"{detail}\n{outcome.detail}".strip())
         return outcome

@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from elmjax.core import UsageError
+from elmjax.lm.calls import model_and_url
 from elmjax.methods.elmer_training.settings import ElmerTraining
 from elmjax.methods.elmer_training.task import TracedTask
 from elmjax.mutate.elmer import Elmer
@@ -31,7 +32,7 @@ def describer_of(settings: ElmerTraining) -> Settings | None:
     """The settings of a run that would use that model."""
     if not settings.describer:
         return None
-    model, url = servers.model_and_url(settings.describer)
+    model, url = model_and_url(settings.describer)
     if not (model and url):
         raise UsageError("describer is a model and its server: NAME@http://localhost:8000/v1")
     remote = read_settings({"server": url, "model": model, "mutator": "elmer"})
